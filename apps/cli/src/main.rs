@@ -1,0 +1,3 @@
+//! The `placewire` program.
+
+fn main() {}

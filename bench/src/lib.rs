@@ -1,0 +1,1 @@
+//! Benchmarks of placewire, alone and beside its peers.

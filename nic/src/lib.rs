@@ -1,0 +1,11 @@
+//! Ethernet ports, and the host's routes and neighbours. Knows nothing of iWARP.
+//!
+//! This crate is an internal part of placewire, and its API may change in any release.
+
+mod port;
+mod routes;
+mod time;
+
+pub use port::{Mac, Port, PortCounters};
+pub use routes::{NextHop, Routes, Unreachable};
+pub use time::Time;

@@ -1,0 +1,3 @@
+//! RDMA on any Ethernet port.
+
+mod stream;

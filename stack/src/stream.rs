@@ -1,0 +1,72 @@
+//! The byte stream that MPA runs over: our TOE's, or the kernel's.
+
+use std::io;
+
+use placewire_nic::Unreachable;
+
+/// The longest record: an FPDU with the largest segment and its markers (RFC 5044 §4.5).
+pub(crate) const MAX_RECORD: usize = 65_536;
+
+/// How many bytes at the end of a record must share a TCP segment. They cover an FPDU's pad, a
+/// marker and the CRC, which Linux siw misreads if a segment ends inside them.
+pub(crate) const RECORD_TAIL: usize = 12;
+
+/// Why a stream ended without an orderly close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StreamError {
+    /// The peer answered our SYN with a reset.
+    Refused,
+    /// The peer reset the open connection.
+    Reset,
+    /// The peer did not answer within the timeout.
+    TimedOut,
+    /// The path to the peer failed, and did not come back within the timeout.
+    Unreachable(Unreachable),
+    /// Any other failure of the system.
+    Other(io::ErrorKind),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StreamStatus {
+    Connecting,
+    /// Established, though either direction may have been closed since.
+    Open,
+    Failed(StreamError),
+}
+
+/// One TCP connection. No call blocks or allocates, and the owner decides when bytes really go.
+pub(crate) trait ByteStream {
+    fn status(&self) -> StreamStatus;
+
+    /// The payload of a full TCP segment, after options: the EMSS of RFC 5044 §4.5.
+    fn segment_size(&self) -> usize;
+
+    /// How long a record may be to share a segment with the unsent records before it.
+    fn segment_room(&self) -> usize;
+
+    /// Contiguous room for one record of at most [`MAX_RECORD`] bytes, or `None` until the peer
+    /// has taken more. Segments start on record boundaries where they can.
+    fn reserve(&mut self, len: usize) -> Option<&mut [u8]>;
+
+    /// Queues the first `len` bytes of the last reservation as one record.
+    fn commit(&mut self, len: usize);
+
+    /// Queues as much of `bytes` as there is room for, with no record boundary.
+    fn write(&mut self, bytes: &[u8]) -> usize;
+
+    /// Some or all of the bytes that have arrived in order. Empty only if there are none. What
+    /// arrived before a FIN or a reset stays readable.
+    fn received(&mut self) -> &[u8];
+
+    /// Discards the first `len` bytes of [`ByteStream::received`].
+    fn consume(&mut self, len: usize);
+
+    /// Whether the peer's FIN has arrived, perhaps behind unread bytes.
+    fn peer_closed(&self) -> bool;
+
+    /// Sends a FIN after the queued bytes.
+    fn shutdown(&mut self);
+
+    /// Whether all queued bytes, and the FIN if there is one, would survive this process.
+    fn is_drained(&self) -> bool;
+}

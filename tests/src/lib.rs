@@ -1,0 +1,1 @@
+//! The lab: namespaces, veth pairs and peers for the tests.
