@@ -13,9 +13,12 @@
 //! net.a.command(placewire()).args(["ping", "192.0.2.2", "--count", "3"]).succeed();
 //! ```
 
+pub mod peer;
+
 mod bridge;
 mod capture;
 mod delay;
+mod guest;
 mod host;
 mod process;
 mod topology;
@@ -23,6 +26,7 @@ mod wait;
 
 pub use bridge::Bridge;
 pub use capture::{Capture, Pcap};
+pub use guest::{Guest, Job};
 pub use host::Host;
 pub use process::{Command, Output, Process, built, placewire};
 pub use rustix::process::Signal;

@@ -114,7 +114,7 @@ impl Command {
     #[track_caller]
     pub fn spawn(self) -> Process {
         let Self { host, mut inner, stdin, timeout, unprivileged } = self;
-        let name = format!("{inner:?}");
+        let name = format!("{:.300}", format!("{inner:?}"));
         // The build directory may lie where `nobody` cannot look, but a descriptor reaches it.
         let program = Path::new(inner.get_program());
         let opened = (unprivileged && program.is_absolute()).then(|| File::open(program).ok());

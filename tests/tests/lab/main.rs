@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use lab::{Bridge, Capture, Host, INTERFACE, Link, Node, Pair, Routed, Signal, wait_until};
+use lab::peer::{Carrier, Peer, Segment, Startup};
+use lab::{Bridge, Capture, Guest, Host, INTERFACE, Link, Node, Pair, Routed, Signal, wait_until};
 
 /// Sends `length` bytes over kernel TCP and checks that they arrive.
 fn transfer(from: &Node, to: &Node, address: SocketAddr, length: usize) {
@@ -97,4 +98,34 @@ fn grandchildren_end_when_the_test_is_killed() {
     assert!(is_alive(grandchild));
     victim.signal(Signal::KILL);
     wait_until("the grandchild's end", || !is_alive(grandchild));
+}
+
+#[test]
+fn the_guest_runs_commands_in_turn_and_siw_understands_the_scripted_peer() {
+    let net = Bridge::new(Link::default());
+    let guest = Guest::boot(&net);
+    let output = guest.run("echo out; echo err >&2; exit 3");
+    assert_eq!((output.code, &*output.stdout, &*output.stderr), (3, "out\n", "err\n"));
+    guest.set_siw("mpa_crc_required", 1);
+
+    let capture = Capture::start(&net.switch, &guest.port);
+    let listener = lab::peer::PeerListener::bind(&net.a, net.a.v4);
+    let port = listener.address().port();
+    let client = guest.spawn(&format!("echo go; rping -c -a {} -p {port} -C 1 -S 64", net.a.v4));
+    client.wait_for_line("go");
+    let mut peer: Peer = listener.accept();
+    assert_eq!(peer.recv_startup(), Startup::request().crc().enhanced(1, 1));
+    peer.send_startup(&Startup::reply().crc().enhanced(1, 1));
+    // rping opens with the address, STag and length of its text.
+    let advert = peer.recv().payload;
+    let to = u64::from_be_bytes(advert[..8].try_into().unwrap());
+    let stag = u32::from_be_bytes(advert[8..12].try_into().unwrap());
+    // Twelve bytes need no pad, which siw does not clear.
+    let read = lab::peer::ReadRequest { sink: (9, 90), size: 12, source: (stag, to) };
+    peer.send(Segment::read_request(1, read));
+    peer.expect(Segment::read_response(9, 90, b"rdma-ping-0:"));
+    assert_eq!(capture.finish().count("iwarp_rdma"), 3);
+
+    guest.spawn(&format!("rping -s -a {} -p 7174", guest.v4));
+    guest.wait_for_listener(7174);
 }
