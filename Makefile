@@ -1,0 +1,30 @@
+# Both targets are complete on a fresh Debian 12 with Rust: they install what is missing.
+
+# The lab makes network namespaces, so test binaries run as root. The build does not.
+AS_ROOT := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
+
+.PHONY: demo test lint build-tools test-tools
+
+demo: build-tools
+	cargo build --locked --release --bin placewire
+	scripts/as-root --if-possible "$${CARGO_TARGET_DIR:-target}/release/placewire" demo
+
+test: lint
+	scripts/as-root tests/siw-guest prepare
+	cargo build --locked --workspace
+	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
+
+lint: test-tools
+	cargo fmt --all --check
+	scripts/check-scripts
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --package placewire --no-default-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib
+
+build-tools:
+	scripts/install-packages scripts/build-packages.txt
+
+test-tools:
+	scripts/install-packages scripts/build-packages.txt scripts/test-packages.txt
+	cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
+	cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
