@@ -2,6 +2,7 @@
 //!
 //! This crate is an internal part of placewire, and its API may change in any release.
 
+pub mod host;
 mod port;
 mod routes;
 mod time;

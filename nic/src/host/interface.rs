@@ -1,0 +1,142 @@
+//! Interfaces and their addresses.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+
+use super::channels;
+use super::netlink::{Netlink, Request, attribute, ip, number, text, u16_at, u32_at};
+use crate::Mac;
+
+/// The lengths of `struct ifinfomsg` and `struct ifaddrmsg`.
+const LINK_HEADER_LEN: usize = 16;
+const ADDRESS_HEADER_LEN: usize = 8;
+const IFLA_XDP_ATTACHED: u16 = 2;
+const IFLA_INET6_CONF: u16 = 2;
+const DEVCONF_MTU6: usize = 2;
+
+/// A network interface, as it was when it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Interface {
+    /// Its number in its network namespace.
+    pub index: u32,
+    /// Its name, such as `eth0`.
+    pub name: String,
+    /// Its Ethernet address, or zeroes if it has none.
+    pub mac: Mac,
+    /// The largest IP packet that it carries.
+    pub mtu: usize,
+    /// The largest IPv6 packet, which a router or a setting may have made smaller.
+    pub ipv6_mtu: usize,
+    /// Whether it is set up, with or without a carrier.
+    pub is_up: bool,
+    /// Whether it is up and something is at the other end.
+    pub has_carrier: bool,
+    /// Whether it is the loopback interface.
+    pub is_loopback: bool,
+    /// Whether it carries Ethernet frames.
+    pub is_ethernet: bool,
+    /// Its own addresses.
+    pub addresses: Vec<IpAddr>,
+    /// The kind of a virtual interface, such as `veth` or `bridge`. An adapter has none.
+    pub kind: Option<String>,
+    /// How many receive queues are in use.
+    pub receive_queues: u32,
+    /// The index of the bond, bridge or other device that it is a member of.
+    pub master: Option<u32>,
+    /// Whether an XDP program is attached.
+    pub has_xdp_program: bool,
+}
+
+/// Every interface of the calling thread's network namespace, in the order of their indexes.
+pub fn interfaces() -> io::Result<Vec<Interface>> {
+    let mut netlink = Netlink::open()?;
+    let request = Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &link_header(0));
+    let mut interfaces = netlink.ask(&request, parse_link)?;
+    interfaces.sort_by_key(|interface| interface.index);
+    let addresses = addresses(&mut netlink)?;
+    for interface in &mut interfaces {
+        complete(interface, &netlink, &addresses);
+    }
+    Ok(interfaces)
+}
+
+/// The interface with this index. Fails with [`io::ErrorKind::NotFound`] if there is none.
+pub fn interface(index: u32) -> io::Result<Interface> {
+    let mut netlink = Netlink::open()?;
+    let mut interface = link(&mut netlink, index)?.ok_or_else(|| no_such_interface(index))?;
+    let addresses = addresses(&mut netlink)?;
+    complete(&mut interface, &netlink, &addresses);
+    Ok(interface)
+}
+
+pub(super) fn no_such_interface(index: u32) -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, format!("no interface has the index {index}"))
+}
+
+fn complete(interface: &mut Interface, netlink: &Netlink, addresses: &[(u32, IpAddr)]) {
+    let own = addresses.iter().filter(|(index, _)| *index == interface.index);
+    interface.addresses = own.map(|&(_, address)| address).collect();
+    if let Some(queues) = channels::receive_queues(netlink.as_fd(), &interface.name) {
+        interface.receive_queues = queues;
+    }
+}
+
+/// An interface without its addresses, or `None` if it is gone.
+pub(super) fn link(netlink: &mut Netlink, index: u32) -> io::Result<Option<Interface>> {
+    match netlink.ask(&Request::new(libc::RTM_GETLINK, 0, &link_header(index)), parse_link) {
+        Ok(mut links) => Ok(links.pop()),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EINVAL)) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The addresses of the host, each with the index of its interface.
+pub(super) fn addresses(netlink: &mut Netlink) -> io::Result<Vec<(u32, IpAddr)>> {
+    let request = Request::new(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_HEADER_LEN]);
+    netlink.ask(&request, |body| {
+        let (header, attributes) = body.split_at_checked(ADDRESS_HEADER_LEN)?;
+        let belongs_to_another_host = u32::from(header[2]) & libc::IFA_F_DADFAILED != 0;
+        // On a point-to-point link IFA_ADDRESS is the far end's.
+        let address = attribute(attributes, &[libc::IFA_LOCAL])
+            .or_else(|| attribute(attributes, &[libc::IFA_ADDRESS]))?;
+        (!belongs_to_another_host).then_some((index_in(header)?, ip(address)?))
+    })
+}
+
+/// The interface that a message about a link, an address or a neighbour concerns.
+pub(super) fn index_in(body: &[u8]) -> Option<u32> {
+    u32_at(body, 4)
+}
+
+pub(super) fn link_header(index: u32) -> [u8; LINK_HEADER_LEN] {
+    let mut header = [0; LINK_HEADER_LEN];
+    header[4..8].copy_from_slice(&index.to_ne_bytes());
+    header
+}
+
+fn parse_link(body: &[u8]) -> Option<Interface> {
+    let (header, attributes) = body.split_at_checked(LINK_HEADER_LEN)?;
+    let flags = u32_at(header, 8)?.cast_signed();
+    let find = |path: &[u16]| attribute(attributes, path);
+    let mtu = number(attributes, &[libc::IFLA_MTU])?;
+    let ipv6_mtu = find(&[libc::IFLA_AF_SPEC, libc::AF_INET6 as u16, IFLA_INET6_CONF])
+        .and_then(|settings| u32_at(settings, 4 * DEVCONF_MTU6));
+    Some(Interface {
+        index: index_in(header)?,
+        name: text(find(&[libc::IFLA_IFNAME])?),
+        mac: find(&[libc::IFLA_ADDRESS]).and_then(|mac| mac.try_into().ok()).unwrap_or_default(),
+        mtu: mtu as usize,
+        ipv6_mtu: ipv6_mtu.unwrap_or(mtu) as usize,
+        is_up: flags & libc::IFF_UP != 0,
+        has_carrier: flags & libc::IFF_LOWER_UP != 0,
+        is_loopback: flags & libc::IFF_LOOPBACK != 0,
+        is_ethernet: u16_at(header, 2)? == libc::ARPHRD_ETHER,
+        addresses: Vec::new(),
+        kind: find(&[libc::IFLA_LINKINFO, libc::IFLA_INFO_KIND]).map(text),
+        receive_queues: number(attributes, &[libc::IFLA_NUM_RX_QUEUES]).unwrap_or(1),
+        master: number(attributes, &[libc::IFLA_MASTER]),
+        has_xdp_program: find(&[libc::IFLA_XDP, IFLA_XDP_ATTACHED]).is_some_and(|how| how != [0]),
+    })
+}
