@@ -6,6 +6,8 @@ pub mod host;
 mod port;
 mod routes;
 mod time;
+#[cfg(feature = "xdp")]
+pub mod xdp;
 
 pub use port::{Mac, Port, PortCounters};
 pub use routes::{NextHop, Routes, Unreachable};

@@ -1,0 +1,157 @@
+//! Why AF_XDP cannot be had, and what to do about it.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+
+use rustix::process::{Resource, getrlimit};
+
+use crate::host::Interface;
+
+/// Why AF_XDP does not work on an interface. It displays as one sentence with the cause and cure.
+#[derive(Debug)]
+pub struct XdpError {
+    interface: String,
+    cause: Cause,
+}
+
+#[derive(Debug)]
+pub(super) enum Cause {
+    NoPrivilege,
+    NoKernelSupport,
+    Loopback,
+    NotEthernet,
+    Down,
+    Gone,
+    Stacked { kind: String },
+    Member,
+    ProgramAttached,
+    QueueBusy { queue: u32 },
+    LockedMemory { needed: usize },
+    MtuTooLarge { mtu: usize },
+    GenericModeTooSmall,
+    RingSize { size: u32 },
+    Failed { step: &'static str, error: io::Error },
+}
+
+impl Cause {
+    /// Explains the errors that mean the same at every `step`.
+    pub fn of(step: &'static str, error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES) => Self::NoPrivilege,
+            Some(libc::EAFNOSUPPORT | libc::ENOSYS) => Self::NoKernelSupport,
+            Some(libc::ENETDOWN) => Self::Down,
+            Some(libc::ENODEV) => Self::Gone,
+            None if error.kind() == ErrorKind::NotFound => Self::Gone,
+            _ => Self::Failed { step, error },
+        }
+    }
+
+    pub fn on(self, interface: &Interface) -> XdpError {
+        XdpError { interface: interface.name.escape_debug().to_string(), cause: self }
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        Self::of("setting it up", error)
+    }
+}
+
+impl XdpError {
+    /// The nearest kind of I/O error.
+    pub fn kind(&self) -> ErrorKind {
+        match &self.cause {
+            Cause::NoPrivilege => ErrorKind::PermissionDenied,
+            Cause::Down => ErrorKind::NetworkDown,
+            Cause::Gone => ErrorKind::NotFound,
+            Cause::ProgramAttached | Cause::QueueBusy { .. } => ErrorKind::ResourceBusy,
+            Cause::LockedMemory { .. } => ErrorKind::OutOfMemory,
+            Cause::RingSize { .. } => ErrorKind::InvalidInput,
+            Cause::Failed { error, .. } => error.kind(),
+            Cause::NoKernelSupport
+            | Cause::Loopback
+            | Cause::NotEthernet
+            | Cause::Stacked { .. }
+            | Cause::Member
+            | Cause::MtuTooLarge { .. }
+            | Cause::GenericModeTooSmall => ErrorKind::Unsupported,
+        }
+    }
+}
+
+impl fmt::Display for XdpError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const FALL_BACK: &str = "use the kernel transport";
+        let name = &self.interface;
+        match &self.cause {
+            Cause::NoPrivilege => write!(
+                f,
+                "xdp needs privilege: run as root, or grant CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, \
+                 CAP_PERFMON and CAP_IPC_LOCK"
+            ),
+            Cause::NoKernelSupport => write!(
+                f,
+                "this kernel lacks AF_XDP: use Linux 5.18 or later with CONFIG_XDP_SOCKETS, or \
+                 {FALL_BACK}"
+            ),
+            Cause::Loopback => {
+                write!(f, "{name} is the loopback interface, which xdp does not serve: {FALL_BACK}")
+            }
+            Cause::NotEthernet => write!(f, "{name} is not an Ethernet interface: {FALL_BACK}"),
+            Cause::Down => write!(f, "{name} is down: bring it up with `ip link set {name} up`"),
+            Cause::Gone => write!(f, "the interface {name} is gone: choose another"),
+            Cause::Stacked { kind } => write!(
+                f,
+                "{name} is a {kind} device, where frames might not reach xdp: use a plain \
+                 Ethernet interface, or {FALL_BACK}"
+            ),
+            Cause::Member => write!(
+                f,
+                "{name} is a member of a bond, a bridge or a like device, so frames might arrive \
+                 another way: use a plain Ethernet interface, or {FALL_BACK}"
+            ),
+            Cause::ProgramAttached => write!(
+                f,
+                "{name} is busy with another XDP program, perhaps another placewire's: stop its \
+                 owner, or {FALL_BACK}"
+            ),
+            Cause::QueueBusy { queue } => write!(
+                f,
+                "queue {queue} of {name} is busy with another AF_XDP socket: stop its owner, or \
+                 {FALL_BACK}"
+            ),
+            Cause::LockedMemory { needed } => write!(
+                f,
+                "xdp on {name} needs {} KiB of locked memory, and this user's processes share a \
+                 limit of {} KiB: raise it with `ulimit -l`, or grant CAP_IPC_LOCK",
+                needed >> 10,
+                getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX) >> 10,
+            ),
+            Cause::MtuTooLarge { mtu } => write!(
+                f,
+                "the MTU of {name}, {mtu}, is too large for AF_XDP before Linux 6.6: lower it to \
+                 3000, or {FALL_BACK}"
+            ),
+            Cause::GenericModeTooSmall => write!(
+                f,
+                "the driver of {name} refused native XDP, and generic mode drops large frames \
+                 before Linux 6.6: upgrade the kernel, or {FALL_BACK}"
+            ),
+            Cause::RingSize { size } => write!(
+                f,
+                "an xdp ring cannot have {size} entries: choose a power of two from 64 to 32768"
+            ),
+            Cause::Failed { step, error } => {
+                write!(f, "xdp on {name} failed while {step} ({error}): {FALL_BACK}")
+            }
+        }
+    }
+}
+
+impl std::error::Error for XdpError {}
+
+impl From<XdpError> for io::Error {
+    fn from(error: XdpError) -> Self {
+        Self::new(error.kind(), error)
+    }
+}

@@ -1,0 +1,199 @@
+//! The AF_XDP port: every queue of an interface, shared with the kernel.
+//!
+//! An XDP program takes the steered TCP flows, and the kernel keeps all other traffic. Nothing
+//! outlives the process, and a forked child gets a port that does nothing.
+
+mod assess;
+mod error;
+mod fork;
+mod open;
+mod program;
+mod queue;
+mod transmit;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use assess::assess;
+pub use error::XdpError;
+
+use self::error::Cause;
+use self::fork::Private;
+use self::program::{Hook, Program};
+use self::queue::{Batch, Queue};
+use self::transmit::Transmitter;
+use crate::host::{Interface, Watcher};
+use crate::{Mac, Port, PortCounters};
+
+/// How to open an [`XdpPort`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct XdpSettings {
+    /// The entries of each ring: a power of two from 64 to 32,768. Each takes 4 KiB of locked
+    /// memory on each queue. Rings above 512 shrink as needed to keep the sum within 128 MiB.
+    pub ring_size: u32,
+    /// Run the driver from [`Port::receive`]. It helps on adapters, and slows veth down.
+    pub busy_poll: bool,
+    /// Refuse an interface on which some frames might not reach the port.
+    pub cautious: bool,
+}
+
+impl Default for XdpSettings {
+    fn default() -> Self {
+        Self { ring_size: 2048, busy_poll: false, cautious: false }
+    }
+}
+
+/// A [`Port`] on AF_XDP sockets.
+///
+/// The number of queues and the longest frame are those that the interface had when it was opened.
+pub struct XdpPort {
+    /// First, so that the kernel has its traffic back before the sockets close.
+    _link: Private<OwnedFd>,
+    program: Program,
+    /// Before the queues, the first of which is to be the last owner of its socket.
+    transmitter: Transmitter,
+    queues: Vec<Private<Queue>>,
+    batch: Batch,
+    watcher: Option<Watcher>,
+    /// Kept current by the watcher.
+    mac: Arc<AtomicU64>,
+    hook: Hook,
+    max_frame: usize,
+    is_veth: bool,
+    generation: u32,
+    counters: PortCounters,
+}
+
+impl XdpPort {
+    /// Takes every receive queue of `interface`, which is in the calling thread's namespace.
+    ///
+    /// Attaching resets many adapters for a moment. If another socket holds a queue, this waits
+    /// three seconds for it.
+    pub fn open(interface: &Interface, settings: &XdpSettings) -> Result<Self, XdpError> {
+        Self::attach(interface, settings).map_err(|cause| cause.on(interface))
+    }
+
+    fn attach(interface: &Interface, settings: &XdpSettings) -> Result<Self, Cause> {
+        assess::check_interface(interface, settings.cautious)?;
+        let (program, mut own_addresses) = assess::load_program()?;
+        let interface = &open::vacant_interface(interface.index)?;
+        let (queues, transmit) = open::bind_queues(interface, settings)?;
+        let (hook, link) = open::attach(&program, interface, &queues, settings)?;
+
+        let mac = Arc::new(AtomicU64::new(0));
+        let current_mac = Arc::clone(&mac);
+        let watcher = Watcher::start(interface.index, move |[a, b, c, d, e, f], addresses| {
+            current_mac.store(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), Ordering::Relaxed);
+            own_addresses.replace(addresses);
+        })?;
+        let max_frame = open::max_frame(interface);
+        Ok(Self {
+            _link: link,
+            program,
+            transmitter: Transmitter::new(transmit, queues[0].binding.zero_copy, max_frame),
+            queues,
+            batch: Batch::new(),
+            watcher: Some(watcher),
+            mac,
+            hook,
+            max_frame,
+            is_veth: interface.kind.as_deref() == Some("veth"),
+            generation: fork::generation(),
+            counters: PortCounters::default(),
+        })
+    }
+
+    /// How the port is attached, such as `native mode, copy, 4 queues`.
+    pub fn mode(&self) -> String {
+        let hook = if self.hook == Hook::Native { "native" } else { "generic" };
+        let copy = if self.queues[0].binding.zero_copy { "zero-copy" } else { "copy" };
+        let plural = if self.queues.len() == 1 { "" } else { "s" };
+        format!("{hook} mode, {copy}, {} queue{plural}", self.queues.len())
+    }
+
+    /// In a forked child the rings are not mapped, and the maps are still the parent's.
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        self.generation != fork::generation()
+    }
+}
+
+impl Port for XdpPort {
+    fn mac(&self) -> Mac {
+        let [mac @ .., _, _] = self.mac.load(Ordering::Relaxed).to_le_bytes();
+        mac
+    }
+
+    fn max_frame(&self) -> usize {
+        self.max_frame
+    }
+
+    fn peer_may_skip_checksums(&self) -> bool {
+        self.is_veth
+    }
+
+    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
+        if self.is_inherited() {
+            let why = "an xdp port belongs to the process that opened it, not to a forked child";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
+        }
+        self.program.steer(local)
+    }
+
+    fn unsteer(&mut self, local: SocketAddr) {
+        if !self.is_inherited() {
+            self.program.unsteer(local);
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {
+        if self.is_inherited() {
+            return 0;
+        }
+        let frames: usize =
+            self.queues.iter_mut().map(|queue| queue.receive(&mut self.batch, on_frame)).sum();
+        self.counters.received += frames as u64;
+        frames
+    }
+
+    #[inline]
+    fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        if self.is_inherited() { None } else { self.transmitter.reserve(len) }
+    }
+
+    #[inline]
+    fn commit(&mut self, len: usize) {
+        self.counters.sent += u64::from(!self.is_inherited() && self.transmitter.commit(len));
+    }
+
+    #[inline]
+    fn flush(&mut self) -> bool {
+        self.is_inherited() || self.transmitter.flush()
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.queues.iter().map(|queue| queue.as_fd()).collect()
+    }
+
+    fn counters(&self) -> PortCounters {
+        let mut counters = self.counters;
+        for (dropped, invalid) in self.queues.iter().map(|queue| queue.losses()) {
+            counters.dropped += dropped;
+            counters.invalid_descriptors += invalid;
+        }
+        counters
+    }
+}
+
+impl Drop for XdpPort {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // The thread was not copied, and the signal to stop would reach the parent's.
+            std::mem::forget(self.watcher.take());
+        }
+    }
+}

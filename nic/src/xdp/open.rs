@@ -1,0 +1,151 @@
+//! Binds the queues and attaches the program, in the best mode that the driver has.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use xsk_rs::config::QueueSize;
+
+use super::XdpSettings;
+use super::error::Cause;
+use super::fork::Private;
+use super::program::{Hook, Program};
+use super::queue::{Binding, CHUNK, CHUNK_DATA, Plan, Queue, TransmitParts};
+use crate::host::{self, Interface};
+
+/// An owner that was just killed keeps its program until its memory has been freed.
+const PROGRAM_PATIENCE: Duration = Duration::from_millis(100);
+/// The kernel frees a closed socket's queue in the background.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
+const RING_SIZES: std::ops::RangeInclusive<u32> = 64..=32_768;
+/// On an adapter with many queues the rings shrink, down to a floor, to fit in 128 MiB.
+const RECEIVE_CHUNKS: u32 = 32_768;
+const SHRUNKEN_RING_FLOOR: u32 = 512;
+const TRANSMIT_CHUNKS: u32 = 1024;
+const ETHERNET_HEADER: usize = 14;
+
+fn retry_while_busy<T>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, Cause>,
+) -> Result<T, Cause> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let is_last = Instant::now() >= deadline;
+        match attempt() {
+            Err(Cause::ProgramAttached | Cause::QueueBusy { .. }) if !is_last => {
+                thread::sleep(RETRY_PAUSE);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The interface as it is now, provided that no program is attached to it.
+pub(super) fn vacant_interface(index: u32) -> Result<Interface, Cause> {
+    retry_while_busy(PROGRAM_PATIENCE, || match host::interface(index)? {
+        interface if interface.has_xdp_program => Err(Cause::ProgramAttached),
+        interface => Ok(interface),
+    })
+}
+
+/// The longest frame of the interface, or the longest that the kernel takes in pieces.
+pub(super) fn max_frame(interface: &Interface) -> usize {
+    (interface.mtu + ETHERNET_HEADER).min(16 * CHUNK_DATA)
+}
+
+fn ring_size(interface: &Interface, settings: &XdpSettings) -> Result<QueueSize, Cause> {
+    let size = settings.ring_size;
+    let share = RECEIVE_CHUNKS / interface.receive_queues.max(1).next_power_of_two();
+    QueueSize::new(size.min(share.max(SHRUNKEN_RING_FLOOR)))
+        .ok()
+        .filter(|_| size.is_power_of_two() && RING_SIZES.contains(&size))
+        .ok_or(Cause::RingSize { size })
+}
+
+/// Binds a socket to every receive queue. The first one also sends.
+pub(super) fn bind_queues(
+    interface: &Interface,
+    settings: &XdpSettings,
+) -> Result<(Vec<Private<Queue>>, TransmitParts), Cause> {
+    let ring = ring_size(interface, settings)?;
+    let transmit_chunks = ring.get().min(TRANSMIT_CHUNKS);
+    let needed = (interface.receive_queues * ring.get() + transmit_chunks) as usize * CHUNK;
+    let is_jumbo = max_frame(interface) > CHUNK_DATA;
+    let bindings = [
+        Binding { zero_copy: true, multi_buffer: is_jumbo },
+        Binding { zero_copy: false, multi_buffer: true },
+        Binding { zero_copy: false, multi_buffer: false },
+    ];
+    let open = |queue, transmit_chunks, bindings: &[Binding]| {
+        let plan = Plan { interface: &interface.name, queue, ring, transmit_chunks, bindings };
+        open_queue(&plan).map_err(|cause| match cause {
+            Cause::LockedMemory { .. } => Cause::LockedMemory { needed },
+            cause => cause,
+        })
+    };
+
+    let (first, transmit) = open(0, transmit_chunks, &bindings)?;
+    if is_jumbo && !first.binding.multi_buffer {
+        return Err(Cause::MtuTooLarge { mtu: interface.mtu });
+    }
+    // Some drivers have zero-copy on only part of their queues.
+    let bindings = &bindings[usize::from(!first.binding.zero_copy)..];
+    let mut queues = vec![first];
+    for queue in 1..interface.receive_queues {
+        match open(queue, 0, bindings) {
+            Ok((queue, _)) => queues.push(queue),
+            // A driver that does not report its channels may use fewer queues than it has.
+            Err(Cause::Failed { error, .. }) if error.raw_os_error() == Some(libc::EINVAL) => break,
+            Err(cause) => return Err(cause),
+        }
+    }
+    if settings.busy_poll {
+        for queue in &mut queues {
+            queue.prefer_busy_polling().map_err(|e| Cause::of("turning on busy polling", e))?;
+        }
+    }
+    Ok((queues, transmit))
+}
+
+fn open_queue(plan: &Plan<'_>) -> Result<(Private<Queue>, TransmitParts), Cause> {
+    let mut transmit = None;
+    let queue = retry_while_busy(QUEUE_PATIENCE, || {
+        Private::open(|| {
+            let (queue, parts) = Queue::open(plan)?;
+            transmit = Some(parts);
+            Ok(queue)
+        })
+    })?;
+    Ok((queue, transmit.expect("every queue is opened with its transmit rings")))
+}
+
+/// Attaches the program in the driver, or else in generic mode.
+pub(super) fn attach(
+    program: &Program,
+    interface: &Interface,
+    queues: &[Private<Queue>],
+    settings: &XdpSettings,
+) -> Result<(Hook, Private<OwnedFd>), Cause> {
+    for (index, queue) in (0..).zip(queues) {
+        program.deliver_to(index, queue.as_fd())?;
+    }
+    let attach = |hook| {
+        let link = Private::open(|| program.attach(interface.index, hook));
+        link.map(|link| (hook, link)).map_err(|error| match error.raw_os_error() {
+            Some(libc::EBUSY | libc::EEXIST) => Cause::ProgramAttached,
+            _ => Cause::of("attaching its program", error),
+        })
+    };
+    let binding = queues[0].binding;
+    match attach(Hook::Native) {
+        Err(Cause::Failed { .. }) if !binding.zero_copy => {
+            // Generic mode also sees frames of 64 KiB, which no device has cut to the MTU.
+            if settings.cautious && !binding.multi_buffer {
+                return Err(Cause::GenericModeTooSmall);
+            }
+            attach(Hook::Generic)
+        }
+        outcome => outcome,
+    }
+}
