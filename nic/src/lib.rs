@@ -5,6 +5,7 @@
 pub mod host;
 mod port;
 mod routes;
+pub mod sim;
 mod time;
 #[cfg(feature = "xdp")]
 pub mod xdp;

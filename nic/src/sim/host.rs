@@ -1,0 +1,156 @@
+//! A simulated host's port and routes.
+
+use std::io;
+use std::mem;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::BorrowedFd;
+
+use super::packet::ETHERNET_LEN;
+use super::{Host, Network};
+use crate::{Mac, NextHop, Port, PortCounters, Routes, Time, Unreachable};
+
+/// How many frames one call receives.
+const BATCH: usize = 64;
+
+/// See [`Network::port`].
+pub struct SimPort {
+    network: Network,
+    host: Host,
+    reserved: Vec<u8>,
+    committed: Vec<Vec<u8>>,
+    batch: Vec<Vec<u8>>,
+}
+
+impl SimPort {
+    pub(super) fn new(network: Network, host: Host) -> Self {
+        let (reserved, committed, batch) = Default::default();
+        Self { network, host, reserved, committed, batch }
+    }
+}
+
+impl Port for SimPort {
+    fn mac(&self) -> Mac {
+        self.host.mac()
+    }
+
+    fn max_frame(&self) -> usize {
+        ETHERNET_LEN + self.network.state().node(self.host).interface.mtu
+    }
+
+    fn peer_may_skip_checksums(&self) -> bool {
+        false
+    }
+
+    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
+        self.network.state().node(self.host).steered.insert(local);
+        Ok(())
+    }
+
+    fn unsteer(&mut self, local: SocketAddr) {
+        self.network.state().node(self.host).steered.remove(&local);
+    }
+
+    fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {
+        // The lock is not held over `on_frame`, which may ask the routes.
+        let mut state = self.network.state();
+        state.spare.append(&mut self.batch);
+        let now = state.now;
+        let node = state.node(self.host);
+        let count = if now < node.paused_until { 0 } else { node.received.len().min(BATCH) };
+        self.batch.extend(node.received.drain(..count));
+        node.counters.received += count as u64;
+        drop(state);
+        self.batch.iter_mut().for_each(|frame| on_frame(frame));
+        count
+    }
+
+    fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        let mut state = self.network.state();
+        let now = state.now;
+        let node = state.node(self.host);
+        while node.departures.pop_front_if(|at| *at <= now).is_some() {}
+        if node.departures.len() + self.committed.len() >= node.interface.transmit_ring {
+            return None;
+        }
+        // Every buffer can hold any frame, so none has to grow later.
+        let max_frame = ETHERNET_LEN + node.interface.mtu;
+        if self.reserved.capacity() == 0 {
+            self.reserved = state.spare.pop().unwrap_or_default();
+        }
+        self.reserved.reserve(max_frame.saturating_sub(self.reserved.len()));
+        self.reserved.resize(len, 0);
+        Some(&mut self.reserved)
+    }
+
+    fn commit(&mut self, len: usize) {
+        assert!(len <= self.reserved.len(), "more was committed than reserved");
+        self.reserved.truncate(len);
+        self.committed.push(mem::take(&mut self.reserved));
+    }
+
+    fn flush(&mut self) -> bool {
+        let mut state = self.network.state();
+        for frame in self.committed.drain(..) {
+            let node = state.node(self.host);
+            node.counters.sent += 1;
+            if frame.len() > ETHERNET_LEN + node.interface.mtu {
+                node.counters.invalid_descriptors += 1;
+            } else {
+                state.send(self.host, frame);
+            }
+        }
+        true
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    fn counters(&self) -> PortCounters {
+        self.network.state().node(self.host).counters
+    }
+}
+
+impl Drop for SimPort {
+    fn drop(&mut self) {
+        let mut state = self.network.state();
+        let node = state.node(self.host);
+        node.steered.clear();
+        node.received.clear();
+    }
+}
+
+/// See [`Network::routes`].
+pub struct SimRoutes {
+    pub(super) network: Network,
+    pub(super) host: Host,
+}
+
+impl Routes for SimRoutes {
+    fn next_hop(&mut self, _: Time, local: IpAddr, remote: IpAddr) -> NextHop {
+        let mut state = self.network.state();
+        let peer = (0..state.nodes.len() as u8).map(Host).find(|host| host.owns(remote));
+        let node = state.node(self.host);
+        let on_link = match remote {
+            IpAddr::V4(remote) => remote.octets()[..3] == [192, 0, 2],
+            IpAddr::V6(remote) => remote.segments()[..4] == [0x2001, 0xdb8, 0, 0],
+        };
+        NextHop::Unreachable(match (node.fault, peer) {
+            (Some(fault), _) => fault,
+            _ if !self.host.owns(local) => Unreachable::AddressGone,
+            (None, Some(peer)) => {
+                return NextHop::Ready { mac: peer.mac(), mtu: node.interface.mtu };
+            }
+            (None, None) if on_link => Unreachable::NoNeighbour,
+            (None, None) => Unreachable::NoRoute,
+        })
+    }
+
+    fn follow(&mut self) -> bool {
+        mem::take(&mut self.network.state().node(self.host).routes_changed)
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}

@@ -1,0 +1,197 @@
+//! The frames on their way, and the hosts between which they move.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashSet, VecDeque};
+use std::net::SocketAddr;
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::SeedableRng;
+
+use super::link::Wire;
+use super::packet::{self, ETHERNET_LEN};
+use super::{Host, Interface, Tap};
+use crate::{PortCounters, Time, Unreachable};
+
+#[derive(Default)]
+pub(super) struct Node {
+    pub interface: Interface,
+    pub steered: HashSet<SocketAddr>,
+    pub received: VecDeque<Vec<u8>>,
+    /// When each frame in the transmit ring will have left.
+    pub departures: VecDeque<Time>,
+    pub counters: PortCounters,
+    pub fault: Option<Unreachable>,
+    pub routes_changed: bool,
+    pub cut_until: Time,
+    pub paused_until: Time,
+    uplink: Wire,
+    downlink: Wire,
+}
+
+impl Node {
+    fn is_cut_off(&self, now: Time) -> bool {
+        self.fault.is_some() || now < self.cut_until
+    }
+
+    fn takes(&self, local: SocketAddr) -> bool {
+        let any = if local.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() };
+        self.steered.contains(&local) || self.steered.contains(&SocketAddr::new(any, local.port()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stop {
+    Switch,
+    Host(u8),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Arrival {
+    at: Time,
+    /// Keeps frames that arrive together in order.
+    serial: u64,
+    stop: Stop,
+    frame: Vec<u8>,
+}
+
+pub(super) struct State {
+    pub now: Time,
+    pub tap: Option<Tap>,
+    pub nodes: Vec<Node>,
+    /// Buffers to use again.
+    pub spare: Vec<Vec<u8>>,
+    arrivals: BinaryHeap<Reverse<Arrival>>,
+    serial: u64,
+    random: ChaCha8Rng,
+}
+
+impl State {
+    pub(super) fn new(seed: u64) -> Self {
+        let (nodes, spare, arrivals) = Default::default();
+        let random = ChaCha8Rng::seed_from_u64(seed);
+        Self { now: Time(0), tap: None, nodes, spare, arrivals, serial: 0, random }
+    }
+
+    pub(super) fn add_host(&mut self, interface: Interface) -> Host {
+        assert!(self.nodes.len() < 254, "a simulated network has at most 254 hosts");
+        self.nodes.push(Node { interface, ..Node::default() });
+        Host(self.nodes.len() as u8 - 1)
+    }
+
+    pub(super) fn node(&mut self, host: Host) -> &mut Node {
+        &mut self.nodes[usize::from(host.0)]
+    }
+
+    pub(super) fn buffer(&mut self) -> Vec<u8> {
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        buffer.clear();
+        buffer
+    }
+
+    fn copy_of(&mut self, frame: &[u8]) -> Vec<u8> {
+        let mut copy = self.buffer();
+        copy.extend_from_slice(frame);
+        copy
+    }
+
+    pub(super) fn inject(&mut self, host: Host, frame: &[u8]) {
+        let frame = self.copy_of(frame);
+        self.deliver(host, frame);
+    }
+
+    pub(super) fn send(&mut self, from: Host, mut frame: Vec<u8>) {
+        let now = self.now;
+        let passes = self.tap.as_mut().is_none_or(|tap| tap(now, from, &mut frame));
+        let node = &mut self.nodes[usize::from(from.0)];
+        let link = node.interface.uplink;
+        let times = node.uplink.carry(&link, now, &mut frame, &mut self.random);
+        while node.departures.pop_front_if(|at| *at <= now).is_some() {}
+        node.departures.push_back(node.uplink.busy_until);
+        if passes && !node.is_cut_off(now) && self.fits(&frame, link.mtu) {
+            self.schedule(times, Stop::Switch, frame);
+        } else {
+            self.spare.push(frame);
+        }
+    }
+
+    /// Complains to the sender if it does not.
+    fn fits(&mut self, frame: &[u8], mtu: usize) -> bool {
+        let fits = frame.len().saturating_sub(ETHERNET_LEN) <= mtu;
+        if !fits {
+            let mut reply = self.buffer();
+            let made = packet::too_big(frame, mtu, &mut reply);
+            self.schedule([made.map(|()| self.now), None], Stop::Switch, reply);
+        }
+        fits
+    }
+
+    fn schedule(&mut self, times: [Option<Time>; 2], stop: Stop, frame: Vec<u8>) {
+        if let Some(at) = times[1] {
+            let copy = self.copy_of(&frame);
+            self.schedule([Some(at), None], stop, copy);
+        }
+        self.serial += 1;
+        match times[0] {
+            Some(at) => {
+                self.arrivals.push(Reverse(Arrival { at, serial: self.serial, stop, frame }))
+            }
+            None => self.spare.push(frame),
+        }
+    }
+
+    fn forward(&mut self, mut frame: Vec<u8>) {
+        let to = Host(frame.get(5).copied().unwrap_or(u8::MAX));
+        let node = self.nodes.get(usize::from(to.0)).filter(|_| frame.starts_with(&to.mac()));
+        let Some(link) = node.map(|node| node.interface.downlink) else {
+            return self.spare.push(frame);
+        };
+        let mut times = [None; 2];
+        if self.fits(&frame, link.mtu) {
+            let node = &mut self.nodes[usize::from(to.0)];
+            if !node.is_cut_off(self.now) && node.downlink.has_room(&link, self.now, frame.len()) {
+                times = node.downlink.carry(&link, self.now, &mut frame, &mut self.random);
+            }
+        }
+        self.schedule(times, Stop::Host(to.0), frame);
+    }
+
+    fn deliver(&mut self, host: Host, frame: Vec<u8>) {
+        let node = self.node(host);
+        match packet::local_end(&frame).filter(|local| host.owns(local.ip())) {
+            Some(local) if !node.takes(local) => {
+                let mut reply = self.buffer();
+                match packet::reset(&frame, &mut reply) {
+                    Some(()) => self.send(host, reply),
+                    None => self.spare.push(reply),
+                }
+            }
+            Some(_) if node.received.len() < node.interface.receive_ring => {
+                return node.received.push_back(frame);
+            }
+            Some(_) => node.counters.dropped += 1,
+            None => {}
+        }
+        self.spare.push(frame);
+    }
+
+    pub(super) fn next_event_time(&self) -> Time {
+        let wakes = self.nodes.iter().filter_map(|node| {
+            let waits = node.paused_until > self.now || !node.received.is_empty();
+            waits.then(|| node.paused_until.max(self.now))
+        });
+        wakes.chain(self.arrivals.peek().map(|next| next.0.at)).min().unwrap_or(Time::NEVER)
+    }
+
+    pub(super) fn advance_to(&mut self, time: Time) {
+        while self.arrivals.peek().is_some_and(|next| next.0.at <= time)
+            && let Some(Reverse(Arrival { at, stop, frame, .. })) = self.arrivals.pop()
+        {
+            self.now = at;
+            match stop {
+                Stop::Switch => self.forward(frame),
+                Stop::Host(host) => self.deliver(Host(host), frame),
+            }
+        }
+        self.now = self.now.max(time);
+    }
+}
