@@ -1,0 +1,3 @@
+//! Memory that the stack manages itself.
+
+pub(crate) mod ring;

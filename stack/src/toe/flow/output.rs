@@ -1,0 +1,155 @@
+//! A flow's turn at the port.
+
+use placewire_nic::{Port, Time};
+
+use super::{Flow, Shared};
+use crate::toe::frame::Envelope;
+use crate::toe::handshake;
+use crate::toe::header::{ACK, Blocks, FIN, Header, PSH};
+use crate::toe::rtt::{INITIAL_TIMEOUT, back_off};
+use crate::toe::sender::Plan;
+
+/// How a turn ended.
+#[derive(PartialEq, Eq)]
+pub(in crate::toe) enum Progress {
+    Done,
+    /// There is more, for the next turn.
+    More,
+    PortFull,
+}
+
+impl Flow {
+    /// Sends up to `quota` segments of the stream, and counts them off it.
+    #[inline]
+    pub(in crate::toe) fn transmit(
+        &mut self,
+        now: Time,
+        port: &mut dyn Port,
+        quota: &mut usize,
+        shared: &mut Shared,
+    ) -> Progress {
+        if self.path.is_stale(now) {
+            self.follow_path(now, shared);
+        }
+        if self.opening.is_some() {
+            self.send_syn(now, shared);
+            return Progress::Done;
+        }
+        let Some(mac) = self.path.next_hop().filter(|_| self.is_open()) else {
+            return Progress::Done;
+        };
+        let envelope = shared.replies.envelope(self.ends, mac);
+        let mut progress = Progress::Done;
+        while let Some(plan) = self.sender.plan() {
+            if *quota == 0 {
+                progress = Progress::More;
+                break;
+            }
+            if !self.send_segment(now, &plan, &envelope, port, shared) {
+                return Progress::PortFull;
+            }
+            *quota -= 1;
+        }
+        self.sender.watch_window(now);
+        let expected = self.socket.expected();
+        if self.acks.window_is_low(expected) && !self.socket.peer_closed() {
+            self.acks.window_is(expected, self.socket.window(&mut shared.poller));
+        }
+        if self.acks.is_due(now) {
+            let ack = self.bare_ack(now, shared);
+            shared.replies.push(self.ends, mac, ack);
+        }
+        if std::mem::take(&mut self.probe_wanted) {
+            // An old sequence number draws an ACK, and carries no byte that could be believed.
+            let seq = self.sequence(self.sender.unacknowledged().start).wrapping_sub(1);
+            let probe = Header { seq, ..self.bare_ack(now, shared) };
+            shared.replies.push(self.ends, mac, probe);
+        }
+        progress
+    }
+
+    #[cold]
+    fn send_syn(&mut self, now: Time, shared: &mut Shared) {
+        let Some(opening) =
+            self.opening.as_mut().filter(|it| it.retry_at == Time::NEVER || it.sent == 0)
+        else {
+            return;
+        };
+        opening.retry_at = now + back_off(INITIAL_TIMEOUT, opening.sent, shared.max_wait());
+        let Some(mac) = self.path.next_hop() else { return };
+        if opening.sent == 0 {
+            opening.started = now;
+        } else {
+            self.retransmissions += 1;
+            shared.counters.retransmissions += 1;
+        }
+        opening.sent += 1;
+        let (mtu, stamp) = (self.path.route_mtu(), self.timestamps.value(now));
+        let syn = handshake::syn(&self.ends, mtu, shared.capacity, self.our_syn, stamp);
+        shared.replies.push(self.ends, mac, syn);
+    }
+
+    /// False, with nothing changed, if the port is full.
+    #[inline]
+    fn send_segment(
+        &mut self,
+        now: Time,
+        plan: &Plan,
+        envelope: &Envelope,
+        port: &mut dyn Port,
+        shared: &mut Shared,
+    ) -> bool {
+        let mut header = Header {
+            seq: self.sequence(plan.range.start),
+            ack: self.socket.expected(),
+            flags: ACK
+                | if plan.fin {
+                    FIN
+                } else if plan.push {
+                    PSH
+                } else {
+                    0
+                },
+            stamps: self.timestamps.option(now),
+            ..Header::default()
+        };
+        let at = envelope.payload_at(&header);
+        let bytes = plan.range.start..plan.range.end - u64::from(plan.fin);
+        let len = at + (bytes.end - bytes.start) as usize;
+        let Some(frame) = port.reserve(len) else { return false };
+        let frame = &mut frame[..len];
+        let parts @ [first, second] = self.sender.ring.slices(bytes);
+        let window = if plan.resend {
+            frame[at..at + first.len()].copy_from_slice(first);
+            frame[at + first.len()..].copy_from_slice(second);
+            self.retransmissions += 1;
+            shared.counters.retransmissions += 1;
+            self.socket.window(&mut shared.poller)
+        } else if plan.fin {
+            self.socket.send_fin(&mut shared.poller);
+            self.socket.window(&mut shared.poller)
+        } else {
+            self.socket.send(&mut shared.poller, parts, frame, at)
+        };
+        header.window = self.acks.advertise(header.ack, window);
+        envelope.seal(&header, frame);
+        port.commit(len);
+        self.sender.sent(now, plan);
+        true
+    }
+
+    /// An ACK without payload, which is taken as sent.
+    pub(super) fn bare_ack(&mut self, now: Time, shared: &mut Shared) -> Header {
+        let ack = self.socket.expected();
+        let blocks = self.acks.take_blocks(ack);
+        Header {
+            seq: self.sequence(self.sender.bare_position()),
+            ack,
+            flags: ACK,
+            window: self.acks.advertise(ack, self.socket.window(&mut shared.poller)),
+            stamps: self.timestamps.option(now),
+            blocks: if self.peer_offer.sack { blocks } else { Blocks::default() },
+            ..Header::default()
+        }
+    }
+}

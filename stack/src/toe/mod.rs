@@ -1,0 +1,416 @@
+//! The software TCP offload engine: TCP connections over a [`Port`].
+//!
+//! It does no I/O but through the port and the routes, and reads no clock. One poll is
+//! [`Toe::receive`], the events, then [`Toe::transmit`]. docs/tcp.md describes the design.
+
+mod acks;
+mod checksum;
+mod congestion;
+mod cookie;
+mod flow;
+mod frame;
+mod handshake;
+mod header;
+mod listen;
+mod liveness;
+mod outlet;
+mod path;
+mod rtt;
+mod scoreboard;
+mod send_ring;
+mod sender;
+mod socket;
+mod stream;
+mod table;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod timestamps;
+
+use std::any::Any;
+use std::io;
+use std::mem;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use placewire_nic::{Port, Routes, Time};
+
+use self::flow::{Flow, Progress, Shared};
+use self::frame::{ETHERNET_LEN, Ends, Parsed, Segment};
+use self::handshake::Secret;
+use self::header::{ACK, RST, SYN};
+use self::listen::Listeners;
+use self::outlet::Replies;
+use self::socket::Poller;
+pub(crate) use self::stream::Stream;
+use self::table::Table;
+use crate::stream::MAX_RECORD;
+
+const MIN_BUFFER: usize = 2 * MAX_RECORD;
+const MAX_BUFFER: usize = 1 << 28;
+const MIN_TIMEOUT: Duration = Duration::from_millis(1);
+/// How many segments a flow sends before the next has its turn.
+const TURN: usize = 16;
+/// How many segments one call sends, so that ACKs and timers are never left waiting for long.
+const BATCH: usize = 128;
+/// How many timers one call serves, for the same reason.
+const TIMER_BATCH: usize = 64;
+/// The wait for a full port starts here, and doubles while it takes nothing.
+const MIN_PORT_WAIT: Duration = Duration::from_micros(10);
+const MAX_PORT_WAIT: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    /// For connecting, and for a peer that stops answering, idle or not.
+    pub timeout: Duration,
+    /// The size of each ring. It is brought within 128 KiB and 256 MiB.
+    pub buffer_size: usize,
+    pub max_flows: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(10), buffer_size: 1 << 20, max_flows: 16_384 }
+    }
+}
+
+/// Names a flow until it is released or aborted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FlowId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// The listener with this token has a new flow, which must be released or aborted in the end.
+    Accepted { token: u64, flow: FlowId },
+    /// The flow's status changed, bytes or a FIN arrived, room came after a refusal, or it drained.
+    Ready { token: u64 },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counters {
+    /// Frames dropped for a wrong checksum.
+    pub bad_checksums: u64,
+    /// Segments accepted with the checksum that a kernel peer on veth leaves unfinished.
+    pub skipped_checksums: u64,
+    /// Segments sent again.
+    pub retransmissions: u64,
+    /// Expiries of a retransmission timer.
+    pub timeouts: u64,
+    /// SYNs that found the backlog full.
+    pub syn_cookies: u64,
+}
+
+pub(crate) struct Toe {
+    port: Box<dyn Port>,
+    may_skip_checksums: bool,
+    /// When to try a full port again, and the wait that led there.
+    port_retry: Option<(Time, Duration)>,
+    inner: Inner,
+}
+
+/// All but the port, which is borrowed while it shows its frames.
+struct Inner {
+    table: Table,
+    listeners: Listeners,
+    shared: Shared,
+    max_flows: usize,
+}
+
+/// Drops an IPv6 scope.
+fn unscoped(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip(), address.port())
+}
+
+impl Toe {
+    /// `seed` must be secret: sequence numbers and cookies come from it.
+    pub(crate) fn new(
+        port: Box<dyn Port>,
+        routes: Box<dyn Routes>,
+        settings: Settings,
+        seed: [u8; 32],
+    ) -> Self {
+        let shared = Shared {
+            routes,
+            poller: Poller::new(),
+            replies: Replies::new(port.mac()),
+            secret: Secret(seed),
+            counters: Counters::default(),
+            timeout: settings.timeout.max(MIN_TIMEOUT),
+            capacity: settings.buffer_size.clamp(MIN_BUFFER, MAX_BUFFER).next_multiple_of(4096),
+            port_mtu: port.max_frame().saturating_sub(ETHERNET_LEN),
+        };
+        let (table, listeners) = (Table::default(), Listeners::new());
+        let inner = Inner { table, listeners, shared, max_flows: settings.max_flows };
+        Self { may_skip_checksums: port.peer_may_skip_checksums(), port, port_retry: None, inner }
+    }
+
+    /// An unspecified address stands for all of its family. Peers not allowed get a reset.
+    pub(crate) fn listen(
+        &mut self,
+        local: SocketAddr,
+        token: u64,
+        allow: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
+    ) -> io::Result<()> {
+        let local = unscoped(local);
+        self.inner.listeners.check_free(local)?;
+        self.inner.table.steering.acquire(self.port.as_mut(), local)?;
+        self.inner.listeners.add(local, token, allow);
+        Ok(())
+    }
+
+    /// Accepted flows live on.
+    pub(crate) fn unlisten(&mut self, local: SocketAddr) {
+        if self.inner.listeners.remove(unscoped(local)) {
+            self.inner.table.steering.release(unscoped(local));
+            self.inner.table.steering.tidy(self.port.as_mut());
+        }
+    }
+
+    /// What the network has to say, a missing route included, comes as the flow's status.
+    pub(crate) fn connect(
+        &mut self,
+        now: Time,
+        local: SocketAddr,
+        remote: SocketAddr,
+        token: u64,
+    ) -> io::Result<FlowId> {
+        let Inner { table, shared, max_flows, .. } = &mut self.inner;
+        let usable = |end: SocketAddr| frame::is_unicast(end.ip()) && end.port() != 0;
+        if !usable(local) || !usable(remote) || local.is_ipv4() != remote.is_ipv4() {
+            let cause = "a connection needs two unicast addresses of one family, with ports";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        let ends = Ends::new(local, remote);
+        match table.find(&ends) {
+            Some(index) if table.flows[index].is_replaceable() => table.retire(index),
+            Some(_) => return Err(io::ErrorKind::AddrInUse.into()),
+            None => {}
+        }
+        if table.flows.len() >= *max_flows {
+            let cause = format!("the limit of {max_flows} TCP connections is reached");
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, cause));
+        }
+        let mut flow = Flow::connect(now, ends, shared)?;
+        flow.token = token;
+        table.steering.acquire(self.port.as_mut(), flow.steered)?;
+        let index = table.insert(flow);
+        table.attend(now, index, shared);
+        Ok(FlowId(index))
+    }
+
+    pub(crate) fn set_token(&mut self, flow: FlowId, token: u64) {
+        self.inner.table.flows[flow.0].token = token;
+    }
+
+    /// Keeps `guard` until the flow is really gone.
+    pub(crate) fn hold(&mut self, flow: FlowId, guard: Arc<dyn Any + Send + Sync>) {
+        self.inner.table.flows[flow.0].guard = Some(guard);
+    }
+
+    /// Takes in one batch of frames, then serves the timers. True if there was anything to do.
+    pub(crate) fn receive(&mut self, now: Time) -> bool {
+        let (inner, may_skip) = (&mut self.inner, self.may_skip_checksums);
+        let frames = self.port.receive(&mut |frame| inner.on_frame(now, frame, may_skip));
+        let timers = inner.next_timer() <= now;
+        if timers {
+            inner.on_timers(now);
+        }
+        inner.table.steering.tidy(self.port.as_mut());
+        frames > 0 || timers
+    }
+
+    #[inline]
+    pub(crate) fn next_event(&mut self) -> Option<Event> {
+        self.inner.table.next_event()
+    }
+
+    #[inline]
+    pub(crate) fn stream(&mut self, flow: FlowId) -> Stream<'_> {
+        let Table { flows, touched, .. } = &mut self.inner.table;
+        Stream { flow: &mut flows[flow.0], index: flow.0, touched }
+    }
+
+    /// The local and the remote address, without any IPv6 scope.
+    pub(crate) fn ends(&self, flow: FlowId) -> (SocketAddr, SocketAddr) {
+        let ends = &self.inner.table.flows[flow.0].ends;
+        (ends.local(), ends.remote())
+    }
+
+    /// Gives the flows that have something to send their turns, and flushes the port. If it leaves
+    /// some for the next call, [`Toe::deadline`] says so.
+    pub(crate) fn transmit(&mut self, now: Time) {
+        if !self.inner.has_output() && self.port_retry.is_none() {
+            return;
+        }
+        let port = self.port.as_mut();
+        let Inner { table, shared, .. } = &mut self.inner;
+        let mut sent = shared.replies.send(port);
+        let mut full = !shared.replies.is_empty();
+        while !full
+            && sent < BATCH
+            && let Some(index) = table.touched.pop_front()
+        {
+            let Some(flow) = table.flows.get_mut(index) else { continue };
+            if !mem::take(&mut flow.touched) {
+                continue;
+            }
+            if mem::take(&mut flow.was_read) {
+                flow.stir(now);
+            }
+            let mut quota = TURN;
+            let progress = flow.transmit(now, port, &mut quota, shared);
+            sent += TURN - quota + shared.replies.send(port);
+            full = progress == Progress::PortFull || !shared.replies.is_empty();
+            if table.review(now, index, shared) {
+                table.set_timer(index);
+                if progress != Progress::Done {
+                    table.touch(index);
+                }
+            }
+        }
+        table.set_port_full(full);
+        full |= !port.flush();
+        let wait = match self.port_retry {
+            Some((at, _)) if sent == 0 && now < at && full => return,
+            Some((_, wait)) if sent == 0 => (wait * 2).min(MAX_PORT_WAIT),
+            _ => MIN_PORT_WAIT,
+        };
+        self.port_retry = full.then(|| (now + wait, wait));
+    }
+
+    /// The owner is done. Queued bytes and a FIN still go, and input is discarded. The flow frees
+    /// itself within the timeout.
+    pub(crate) fn release(&mut self, now: Time, flow: FlowId) {
+        let Inner { table, shared, .. } = &mut self.inner;
+        table.flows[flow.0].release(now, shared);
+        table.attend(now, flow.0, shared);
+        table.steering.tidy(self.port.as_mut());
+    }
+
+    /// Frees the flow at once. The reset goes with the next [`Toe::transmit`].
+    pub(crate) fn abort(&mut self, flow: FlowId) {
+        let Inner { table, shared, .. } = &mut self.inner;
+        table.flows[flow.0].send_reset(shared);
+        table.remove(flow.0);
+        table.steering.tidy(self.port.as_mut());
+    }
+
+    /// When to poll next if no frame comes. It may be in the past, or sooner than is needed.
+    #[inline]
+    pub(crate) fn deadline(&self) -> Time {
+        match self.port_retry {
+            Some((at, _)) => at.min(self.inner.next_timer()),
+            None if self.inner.has_output() => Time(0),
+            None => self.inner.next_timer(),
+        }
+    }
+
+    /// Takes in changes of address, route, neighbour and link.
+    pub(crate) fn follow_routes(&mut self, now: Time) {
+        let Inner { table, shared, .. } = &mut self.inner;
+        if !shared.routes.follow() {
+            return;
+        }
+        for index in 0..table.flows.capacity() {
+            if table.flows.get_mut(index).is_some_and(|flow| flow.follow_path(now, shared)) {
+                table.attend(now, index, shared);
+            }
+        }
+        table.steering.tidy(self.port.as_mut());
+    }
+
+    /// Whether released flows still have bytes or a FIN that the peer has not acknowledged.
+    pub(crate) fn is_lingering(&self) -> bool {
+        self.inner.table.is_lingering()
+    }
+
+    pub(crate) fn port(&self) -> &dyn Port {
+        self.port.as_ref()
+    }
+
+    pub(crate) fn routes(&self) -> &dyn Routes {
+        self.inner.shared.routes.as_ref()
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        self.inner.shared.counters
+    }
+
+    pub(crate) fn retransmissions(&self, flow: FlowId) -> u64 {
+        self.inner.table.flows[flow.0].retransmissions
+    }
+}
+
+impl Inner {
+    #[inline]
+    fn has_output(&self) -> bool {
+        !self.table.touched.is_empty() || !self.shared.replies.is_empty()
+    }
+
+    #[inline]
+    fn next_timer(&self) -> Time {
+        self.table.timers.earliest().min(self.listeners.deadline())
+    }
+
+    #[inline]
+    fn on_frame(&mut self, now: Time, frame: &mut [u8], may_skip_checksum: bool) {
+        match frame::parse(frame, may_skip_checksum) {
+            Some(Parsed::Segment(segment)) => {
+                self.shared.counters.skipped_checksums += u64::from(segment.unchecked);
+                if let Some(index) = self.flow_for(now, &segment) {
+                    self.table.flows[index].on_segment(now, &segment, frame, &mut self.shared);
+                    self.table.attend(now, index, &mut self.shared);
+                }
+            }
+            Some(Parsed::Icmp { ends, seq, complaint }) => {
+                if let Some(index) = self.table.find(&ends) {
+                    self.table.flows[index].on_icmp(now, seq, complaint);
+                    self.table.attend(now, index, &mut self.shared);
+                }
+            }
+            Some(Parsed::BadChecksum) => self.shared.counters.bad_checksums += 1,
+            None => {}
+        }
+    }
+
+    #[inline]
+    fn flow_for(&mut self, now: Time, segment: &Segment) -> Option<usize> {
+        if let Some(index) = self.table.find(&segment.ends) {
+            let flow = &self.table.flows[index];
+            let opens = segment.header.flags & (SYN | ACK | RST) == SYN;
+            if !(flow.has_failed() || (opens && flow.is_replaceable())) {
+                return Some(index);
+            }
+            self.table.retire(index);
+        }
+        self.accept(now, segment)
+    }
+
+    #[cold]
+    fn accept(&mut self, now: Time, segment: &Segment) -> Option<usize> {
+        let Self { table, listeners, shared, max_flows } = self;
+        let arrival = listeners.on_segment(now, segment, table.flows.len() < *max_flows, shared)?;
+        let Segment { ends, source_mac, .. } = *segment;
+        let Ok(mut flow) = Flow::accept(now, ends, source_mac, &arrival.agreement, shared) else {
+            shared.replies.push(ends, source_mac, segment.header.reset(0));
+            return None;
+        };
+        (flow.steered, flow.token) = (arrival.listener, arrival.token);
+        table.steering.share(arrival.listener);
+        let index = table.insert(flow);
+        table.announce_accepted(arrival.token, index);
+        Some(index)
+    }
+
+    fn on_timers(&mut self, now: Time) {
+        if self.listeners.deadline() <= now {
+            self.listeners.sweep(now, &mut self.shared);
+        }
+        for _ in 0..TIMER_BATCH {
+            let Some(index) = self.table.timers.pop_due(now) else { break };
+            self.table.flows[index].on_timer(now, &mut self.shared);
+            self.table.attend(now, index, &mut self.shared);
+        }
+    }
+}

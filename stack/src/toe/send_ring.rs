@@ -1,0 +1,131 @@
+//! The bytes that the peer has yet to acknowledge, and where segments may be cut in them.
+//!
+//! A position counts bytes from the start of the stream, and never wraps.
+
+use std::io;
+use std::ops::Range;
+
+use crate::memory::ring::{Fifo, Pages};
+use crate::stream::{MAX_RECORD, RECORD_TAIL};
+
+pub(super) struct SendRing {
+    /// The ring, then slack into which a record may run, to be moved to the front on commit.
+    bytes: Pages,
+    capacity: usize,
+    /// The index in `bytes` of position `start`.
+    head: usize,
+    start: u64,
+    end: u64,
+    record_ends: Fifo<u64>,
+    /// The room that was last refused, or 0.
+    wanted: usize,
+}
+
+impl SendRing {
+    pub(super) fn new(capacity: usize) -> io::Result<Self> {
+        let bytes = Pages::new(capacity + MAX_RECORD)?;
+        let record_ends = Fifo::new(capacity / 32)?;
+        Ok(Self { bytes, capacity, head: 0, start: 0, end: 0, record_ends, wanted: 0 })
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.end
+    }
+
+    fn room(&self) -> usize {
+        if self.record_ends.is_full() {
+            0
+        } else {
+            self.capacity - (self.end - self.start) as usize
+        }
+    }
+
+    #[inline]
+    fn index(&self, position: u64) -> usize {
+        let index = self.head + (position - self.start) as usize;
+        if index >= self.capacity { index - self.capacity } else { index }
+    }
+
+    #[inline]
+    pub(super) fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        if len.max(1) > self.room() {
+            self.wanted = len.max(1);
+            return None;
+        }
+        let at = self.index(self.end);
+        Some(&mut self.bytes[at..at + len])
+    }
+
+    #[inline]
+    pub(super) fn commit(&mut self, len: usize) {
+        assert!(len <= self.room(), "more was committed than reserved");
+        let end = self.index(self.end) + len;
+        if end > self.capacity {
+            self.bytes.copy_within(self.capacity..end, 0);
+        }
+        self.end += len as u64;
+        self.record_ends.push(self.end);
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8]) -> usize {
+        let len = bytes.len().min(self.room());
+        if len < bytes.len() {
+            self.wanted = 1;
+        }
+        let at = self.index(self.end);
+        let (first, second) = bytes[..len].split_at(len.min(self.capacity - at));
+        self.bytes[at..at + first.len()].copy_from_slice(first);
+        self.bytes[..second.len()].copy_from_slice(second);
+        self.end += len as u64;
+        len
+    }
+
+    /// Whether the owner has more to send than the ring took.
+    pub(super) fn is_backlogged(&self) -> bool {
+        self.wanted > 0
+    }
+
+    /// Forgets the bytes before `position`. True if that makes the room that was refused.
+    pub(super) fn acknowledge(&mut self, position: u64) -> bool {
+        let position = position.min(self.end);
+        // Rewinding keeps a small exchange in a few lines of cache.
+        self.head = if position == self.end { 0 } else { self.index(position) };
+        self.start = position;
+        self.record_ends.discard(self.record_ends.partition_point(|&end| end <= position));
+        let satisfied = self.wanted > 0 && self.wanted <= self.room();
+        if satisfied {
+            self.wanted = 0;
+        }
+        satisfied
+    }
+
+    #[inline]
+    pub(super) fn slices(&self, range: Range<u64>) -> [&[u8]; 2] {
+        let (at, len) = (self.index(range.start), (range.end - range.start) as usize);
+        let first = len.min(self.capacity - at);
+        [&self.bytes[at..at + first], &self.bytes[..len - first]]
+    }
+
+    /// Where a segment from `start` of at most `limit` bytes ends: with a record if it can, and
+    /// never inside a record's tail. That is `start` itself if the limit is too small.
+    #[inline]
+    pub(super) fn cut(&self, start: u64, limit: usize) -> u64 {
+        let furthest = start + limit as u64;
+        if furthest >= self.end {
+            return self.end;
+        }
+        let whole = self.record_ends.partition_point(|&end| end <= furthest);
+        if whole > 0 && self.record_ends[whole - 1] > start {
+            return self.record_ends[whole - 1];
+        }
+        let tail = |end: &u64| end.saturating_sub(RECORD_TAIL as u64).max(start);
+        self.record_ends.get(whole).map_or(furthest, |end| tail(end).min(furthest))
+    }
+
+    pub(super) fn give_back(&mut self) {
+        if self.start == self.end {
+            self.bytes.give_back();
+            self.record_ends.give_back();
+        }
+    }
+}

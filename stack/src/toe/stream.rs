@@ -1,0 +1,89 @@
+//! A flow as its owner sees it.
+
+use std::collections::VecDeque;
+
+use super::flow::Flow;
+use crate::stream::{ByteStream, StreamStatus};
+
+/// Once the stream has failed or been shut down, it has no room.
+pub(crate) struct Stream<'a> {
+    pub(super) flow: &'a mut Flow,
+    pub(super) index: usize,
+    pub(super) touched: &'a mut VecDeque<usize>,
+}
+
+impl Stream<'_> {
+    #[inline]
+    fn touch(&mut self) {
+        if !std::mem::replace(&mut self.flow.touched, true) {
+            self.touched.push_back(self.index);
+        }
+    }
+
+    #[inline]
+    fn is_writable(&self) -> bool {
+        !self.flow.has_failed() && !self.flow.sender.is_closing()
+    }
+}
+
+impl ByteStream for Stream<'_> {
+    fn status(&self) -> StreamStatus {
+        self.flow.status
+    }
+
+    fn segment_size(&self) -> usize {
+        self.flow.sender.mss()
+    }
+
+    fn segment_room(&self) -> usize {
+        self.flow.sender.segment_room()
+    }
+
+    #[inline]
+    fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        if self.is_writable() { self.flow.sender.ring.reserve(len) } else { None }
+    }
+
+    #[inline]
+    fn commit(&mut self, len: usize) {
+        if len > 0 {
+            self.flow.sender.commit(len);
+            self.touch();
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> usize {
+        if !self.is_writable() {
+            return 0;
+        }
+        self.touch();
+        self.flow.sender.ring.write(bytes)
+    }
+
+    #[inline]
+    fn received(&mut self) -> &[u8] {
+        self.flow.socket.received()
+    }
+
+    #[inline]
+    fn consume(&mut self, len: usize) {
+        if len > 0 {
+            self.flow.socket.consume(len);
+            self.flow.was_read = true;
+            self.touch();
+        }
+    }
+
+    fn peer_closed(&self) -> bool {
+        self.flow.socket.peer_closed()
+    }
+
+    fn shutdown(&mut self) {
+        self.flow.sender.close();
+        self.touch();
+    }
+
+    fn is_drained(&self) -> bool {
+        self.flow.sender.is_drained()
+    }
+}
