@@ -1,0 +1,8 @@
+//! The ports and the host's routes, against the kernel.
+
+mod frames;
+mod rig;
+mod routes;
+mod xdp_data;
+mod xdp_life;
+mod xdp_steering;
