@@ -1,5 +1,6 @@
 //! One direction of a cable, and what can go wrong on it.
 
+use std::mem;
 use std::time::Duration;
 
 use rand_chacha::ChaCha8Rng;
@@ -28,7 +29,8 @@ pub struct Link {
     pub jitter: Duration,
     /// The chance of arriving twice.
     pub duplication: f64,
-    /// The chance of one flipped bit.
+    /// The chance of one flipped bit. No frame gets a second, which could hide the first from the
+    /// Internet checksum.
     pub corruption: f64,
 }
 
@@ -75,6 +77,7 @@ impl Wire {
         link: &Link,
         now: Time,
         frame: &mut [u8],
+        corrupt: &mut bool,
         random: &mut ChaCha8Rng,
     ) -> [Option<Time>; 2] {
         self.busy_until = self.busy_until.max(now) + link.time_for(frame.len());
@@ -87,7 +90,7 @@ impl Wire {
         }
         if happens(link.corruption, random) && !frame.is_empty() {
             let bit = random.next_u32() as usize % (frame.len() * 8);
-            frame[bit / 8] ^= 1 << (bit % 8);
+            frame[bit / 8] ^= u8::from(!mem::replace(corrupt, true)) << (bit % 8);
         }
         [true, happens(link.duplication, random)].map(|arrives| {
             let late = if happens(link.reordering, random) { fraction(random) } else { 0.0 };

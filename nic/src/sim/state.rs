@@ -41,7 +41,7 @@ impl Node {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stop {
-    Switch,
+    Switch { corrupt: bool },
     Host(u8),
 }
 
@@ -104,11 +104,12 @@ impl State {
         let passes = self.tap.as_mut().is_none_or(|tap| tap(now, from, &mut frame));
         let node = &mut self.nodes[usize::from(from.0)];
         let link = node.interface.uplink;
-        let times = node.uplink.carry(&link, now, &mut frame, &mut self.random);
+        let mut corrupt = false;
+        let times = node.uplink.carry(&link, now, &mut frame, &mut corrupt, &mut self.random);
         while node.departures.pop_front_if(|at| *at <= now).is_some() {}
         node.departures.push_back(node.uplink.busy_until);
         if passes && !node.is_cut_off(now) && self.fits(&frame, link.mtu) {
-            self.schedule(times, Stop::Switch, frame);
+            self.schedule(times, Stop::Switch { corrupt }, frame);
         } else {
             self.spare.push(frame);
         }
@@ -120,7 +121,7 @@ impl State {
         if !fits {
             let mut reply = self.buffer();
             let made = packet::too_big(frame, mtu, &mut reply);
-            self.schedule([made.map(|()| self.now), None], Stop::Switch, reply);
+            self.schedule([made.map(|()| self.now), None], Stop::Switch { corrupt: false }, reply);
         }
         fits
     }
@@ -139,7 +140,7 @@ impl State {
         }
     }
 
-    fn forward(&mut self, mut frame: Vec<u8>) {
+    fn forward(&mut self, mut frame: Vec<u8>, mut corrupt: bool) {
         let to = Host(frame.get(5).copied().unwrap_or(u8::MAX));
         let node = self.nodes.get(usize::from(to.0)).filter(|_| frame.starts_with(&to.mac()));
         let Some(link) = node.map(|node| node.interface.downlink) else {
@@ -149,7 +150,13 @@ impl State {
         if self.fits(&frame, link.mtu) {
             let node = &mut self.nodes[usize::from(to.0)];
             if !node.is_cut_off(self.now) && node.downlink.has_room(&link, self.now, frame.len()) {
-                times = node.downlink.carry(&link, self.now, &mut frame, &mut self.random);
+                times = node.downlink.carry(
+                    &link,
+                    self.now,
+                    &mut frame,
+                    &mut corrupt,
+                    &mut self.random,
+                );
             }
         }
         self.schedule(times, Stop::Host(to.0), frame);
@@ -188,7 +195,7 @@ impl State {
         {
             self.now = at;
             match stop {
-                Stop::Switch => self.forward(frame),
+                Stop::Switch { corrupt } => self.forward(frame, corrupt),
                 Stop::Host(host) => self.deliver(Host(host), frame),
             }
         }
