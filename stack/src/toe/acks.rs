@@ -16,6 +16,8 @@ pub(super) const BULK_DELAY: Duration = Duration::from_micros(25);
 const PUSH_DELAY: Duration = Duration::from_nanos(1);
 /// So many full segments are acknowledged without waiting.
 const STRETCH: usize = 16;
+/// And so many bytes, which the unscaled window of a SYN always lets through.
+const MAX_STRETCH: usize = 48 * 1024;
 /// The least time between challenge ACKs (RFC 5961 §7).
 const CHALLENGE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -27,6 +29,8 @@ pub(super) struct Acks {
     sent: u32,
     edge: u32,
     due: Time,
+    /// The deadline has passed, and any segment will do to carry the ACK.
+    overdue: bool,
     /// The longest payload seen, which stands for the peer's segment size.
     full_segment: usize,
     /// Blocks behind a gap, the newest first.
@@ -42,12 +46,15 @@ pub(super) struct Acks {
 
 impl Acks {
     pub(super) fn new(expected: u32, capacity: usize, shift: u8, mss: usize) -> Self {
+        let max_window = capacity.min(usize::from(u16::MAX) << shift);
         Self {
             shift,
-            max_window: capacity.min(usize::from(u16::MAX) << shift),
+            max_window,
             sent: expected,
-            edge: expected.wrapping_add(u16::MAX.into()),
+            // A SYN's window is smaller, but the first ACK mends that without a frame of its own.
+            edge: expected.wrapping_add(max_window as u32),
             due: Time::NEVER,
+            overdue: false,
             // A peer's segments may be smaller than ours, but hardly smaller than this.
             full_segment: mss.min(1024),
             blocks: Blocks::default(),
@@ -68,13 +75,13 @@ impl Acks {
 
     #[inline]
     pub(super) fn is_due(&self, now: Time) -> bool {
-        self.bare_wanted || self.due <= now
+        self.bare_wanted || self.overdue || self.due <= now
     }
 
     /// Turns a deadline that has come into a standing wish, so that it fires once.
     pub(super) fn on_timer(&mut self, now: Time) {
         if self.due <= now {
-            (self.due, self.bare_wanted) = (Time::NEVER, true);
+            (self.due, self.overdue) = (Time::NEVER, true);
         }
     }
 
@@ -102,15 +109,16 @@ impl Acks {
         // A kernel peer may hand over many segments as one.
         self.full_segment = self.full_segment.max(len.min(mss));
         let waiting = expected.wrapping_sub(self.sent) as usize;
-        self.due = if waiting >= (STRETCH * self.full_segment).min(self.max_window / 4) {
-            now
-        } else if waiting < 2 * self.full_segment {
-            self.due.min(now + LONE_DELAY)
-        } else if push || self.due <= now + PUSH_DELAY {
-            self.due.min(now + PUSH_DELAY)
-        } else {
-            now + BULK_DELAY
-        };
+        self.due =
+            if waiting >= (STRETCH * self.full_segment).min(self.max_window / 4).min(MAX_STRETCH) {
+                now
+            } else if waiting < 2 * self.full_segment {
+                self.due.min(now + LONE_DELAY)
+            } else if push || self.due <= now + PUSH_DELAY {
+                self.due.min(now + PUSH_DELAY)
+            } else {
+                now + BULK_DELAY
+            };
     }
 
     /// Whether another block would push out one that the peer has not been told of.
@@ -161,21 +169,14 @@ impl Acks {
     pub(super) fn advertise(&mut self, expected: u32, window: u16) -> u16 {
         let window = self.offered(window);
         self.edge = expected.wrapping_add(u32::from(window) << self.shift);
-        (self.sent, self.due) = (expected, Time::NEVER);
+        (self.sent, self.due, self.overdue) = (expected, Time::NEVER, false);
         window
     }
 
     /// Whether the peer has less than half the largest window left.
     #[inline]
     pub(super) fn window_is_low(&self, expected: u32) -> bool {
-        ahead(self.edge, expected) < (self.max_window / 2).min(usize::from(u16::MAX) / 2) as i64
-            || (self.sent == expected && self.was_narrow())
-    }
-
-    fn was_narrow(&self) -> bool {
-        // The window of a SYN is narrow only because it is not scaled.
-        let window = self.edge.wrapping_sub(self.sent) as usize;
-        window < self.max_window / 2 && window != usize::from(u16::MAX)
+        ahead(self.edge, expected) < (self.max_window / 2) as i64
     }
 
     /// Asks for a window update if it is worth a frame (RFC 9293 §3.8.6.2.2).

@@ -9,6 +9,8 @@ mod congestion;
 mod cookie;
 mod flow;
 mod frame;
+#[cfg(any(test, feature = "internals"))]
+pub mod fuzz;
 mod handshake;
 mod header;
 mod listen;

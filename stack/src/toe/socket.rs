@@ -172,6 +172,8 @@ impl Socket {
         // smoltcp reads the unscaled window of its SYN as scaled, and would overrun its ring.
         let room = (self.capacity - self.unread) as i64 - ahead(seq, self.expected);
         let len = payload.len().min(usize::try_from(room).ok().filter(|&room| room > 0)?);
+        // IPv6 can carry more than the plain header can describe.
+        let len = len.min(usize::from(u16::MAX) - HEADROOM);
         let end = seq.wrapping_add(len as u32);
         if !self.has_gap() || ahead(end, self.furthest) > 0 {
             self.furthest = end;

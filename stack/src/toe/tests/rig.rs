@@ -9,7 +9,7 @@ use placewire_nic::sim::{Host, Interface, Link, Network};
 
 use crate::stream::{ByteStream, MAX_RECORD, StreamStatus};
 use crate::toe::frame::{self, Envelope, Parsed, Segment};
-use crate::toe::header::Header;
+use crate::toe::header::{ACK, Header, Offer, SYN, Stamps};
 use crate::toe::{Event, FlowId, Settings, Stream, Toe};
 
 pub(super) const PORT: u16 = 7471;
@@ -365,5 +365,55 @@ impl Rig {
     /// Gives the server a segment of the client's latest flow.
     pub(super) fn forge(&self, header: &Header, payload: &[u8]) {
         self.forge_from(self.address(CLIENT, self.next_port), header, payload);
+    }
+}
+
+/// A client played by hand, so that it can do what ours never does.
+pub(super) struct Scripted {
+    pub rig: Rig,
+    /// All that the server sends. None of it arrives anywhere.
+    pub log: Log,
+    /// The next segment: an ACK at the start of both streams.
+    pub header: Header,
+}
+
+impl Scripted {
+    /// `syn` gives the options, and the sequence number.
+    pub(super) fn new(mut rig: Rig, syn: Header) -> Self {
+        let log = rig.filter(|_| false);
+        rig.forge(&Header { flags: SYN, ..syn }, &[]);
+        rig.run_for(us(50));
+        let header = Header {
+            seq: syn.seq.wrapping_add(1),
+            ack: log.from(SERVER)[0].header.seq.wrapping_add(1),
+            flags: ACK,
+            window: u16::MAX,
+            stamps: syn.stamps,
+            ..Header::default()
+        };
+        rig.forge(&header, &[]);
+        rig.run_for(us(1));
+        Self { rig, log, header }
+    }
+
+    /// With all of Linux's options, and sequence numbers that are about to wrap.
+    pub(super) fn modern() -> Self {
+        let offer = Offer { mss: Some(1460), window_scale: Some(7), sack: true };
+        let stamps = Some(Stamps { value: 1000, echo: 0 });
+        Self::new(Rig::new(), Header { seq: u32::MAX - 100, offer, stamps, ..Header::default() })
+    }
+
+    /// [`Scripted::header`], moved on in the client's stream and in the server's.
+    pub(super) fn at(&self, seq: u32, ack: u32) -> Header {
+        let (seq, ack) = (self.header.seq.wrapping_add(seq), self.header.ack.wrapping_add(ack));
+        Header { seq, ack, ..self.header }
+    }
+
+    /// Sends `len` bytes of the pattern, and returns what the server sends at once.
+    pub(super) fn play(&mut self, header: Header, len: usize) -> Vec<Seen> {
+        let before = self.log.from(SERVER).len();
+        self.rig.forge(&header, pattern(header.seq.wrapping_sub(self.header.seq).into(), len));
+        self.rig.run_for(us(1));
+        self.log.from(SERVER).split_off(before)
     }
 }

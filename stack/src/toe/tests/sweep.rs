@@ -1,7 +1,5 @@
-//! Two-way transfers under random faults. `TOE_SEEDS=FIRST..END` chooses other seeds.
+//! Two-way transfers under random faults.
 
-use std::env;
-use std::panic;
 use std::time::Duration;
 
 use placewire_nic::sim::{Interface, Link};
@@ -93,10 +91,5 @@ fn run(seed: u64) {
 
 #[test]
 fn every_byte_arrives_under_random_faults() {
-    let seeds = env::var("TOE_SEEDS").unwrap_or("0..500".into());
-    let (first, end) = seeds.split_once("..").expect("TOE_SEEDS is FIRST..END");
-    for seed in first.parse().unwrap()..end.parse::<u64>().unwrap() {
-        let passed = panic::catch_unwind(|| run(seed)).is_ok();
-        assert!(passed, "replay with TOE_SEEDS={seed}..{}", seed + 1);
-    }
+    super::for_seeds(1000, run);
 }
