@@ -121,13 +121,21 @@ impl Acks {
             };
     }
 
-    /// Whether another block would push out one that the peer has not been told of.
-    pub(super) fn is_crowded(&self) -> bool {
-        self.unreported + usize::from(self.received_twice.is_some()) >= MAX_BLOCKS
+    #[inline]
+    pub(super) fn has_unreported_blocks(&self) -> bool {
+        self.unreported > 0 || self.received_twice.is_some()
     }
 
-    /// RFC 2018 §4.
-    pub(super) fn out_of_order(&mut self, block: Block) {
+    /// Whether another segment could push out something that the peer has not been told of.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.unreported >= MAX_BLOCKS || self.received_twice.is_some()
+    }
+
+    /// Notes a segment, and the block behind a gap that smoltcp reported for it (RFC 2018 §4).
+    pub(super) fn out_of_order(&mut self, segment: Block, block: Block) {
+        if self.blocks.as_slice().iter().any(|old| old.contains(&segment)) {
+            self.received_twice = Some(segment);
+        }
         let mut blocks = Blocks::default();
         blocks.push(block);
         let mut unreported = 1;

@@ -33,6 +33,16 @@ pub(super) struct Block {
     pub end: u32,
 }
 
+impl Block {
+    pub(super) fn new(start: u32, len: usize) -> Self {
+        Self { start, end: start.wrapping_add(len as u32) }
+    }
+
+    pub(super) fn contains(&self, other: &Self) -> bool {
+        ahead(other.start, self.start) >= 0 && ahead(self.end, other.end) >= 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Blocks {
     blocks: [Block; MAX_BLOCKS],

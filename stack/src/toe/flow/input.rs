@@ -24,7 +24,7 @@ impl Flow {
         if self.opening.is_some() {
             return self.on_syn_reply(now, segment, shared);
         }
-        if !self.is_acceptable(now, header, segment.payload.len()) {
+        if !self.is_acceptable(now, header, segment.payload.len(), shared) {
             return;
         }
         self.liveness.heard(now);
@@ -79,7 +79,13 @@ impl Flow {
 
     /// Deals with every segment that must go no further, and returns false for it.
     #[inline]
-    fn is_acceptable(&mut self, now: Time, header: &Header, len: usize) -> bool {
+    fn is_acceptable(
+        &mut self,
+        now: Time,
+        header: &Header,
+        len: usize,
+        shared: &mut Shared,
+    ) -> bool {
         let start = ahead(header.seq, self.socket.expected());
         let end = start + len as i64;
         let beyond = start > (self.socket.capacity() - self.socket.unread()) as i64 + 1;
@@ -98,11 +104,8 @@ impl Flow {
         }
         if len > 0 && end <= 0 && !header.has(SYN | FIN) {
             // Its ACK was lost or late, or it is a keep-alive.
-            self.acks.received_twice(Block {
-                start: header.seq,
-                end: header.seq.wrapping_add(len as u32),
-            });
-            self.acks.want_now();
+            self.acks.received_twice(Block::new(header.seq, len));
+            self.ack_out_of_order(now, shared);
             return false;
         }
         let old = end < ahead(self.acks.last_sent(), self.socket.expected()) - 1;
@@ -150,7 +153,10 @@ impl Flow {
             let valid = 0 <= start && start < end && end as u64 <= sent.end - sent.start;
             valid.then(|| sent.start + start as u64..sent.start + end as u64)
         };
-        let twice = blocks.first().filter(|block| ahead(block.end, header.ack) <= 0);
+        // RFC 2883 §5
+        let twice = blocks.first().filter(|block| {
+            ahead(block.end, header.ack) <= 0 || blocks.get(1).is_some_and(|it| it.contains(block))
+        });
         let ack = Ack {
             position,
             blocks: array::from_fn(|index| blocks.get(index).and_then(in_flight).unwrap_or(0..0)),
@@ -194,11 +200,15 @@ impl Flow {
                 self.sender.mss(),
             );
         }
-        // RFC 5681 §4.2. With SACK, one ACK can speak for a whole batch.
-        self.acks.want_now();
         if let Some(block) = block {
-            self.acks.out_of_order(block);
+            self.acks.out_of_order(Block::new(header.seq, payload.len()), block);
         }
+        self.ack_out_of_order(now, shared);
+    }
+
+    /// RFC 5681 §4.2. With SACK, one ACK can speak for a whole batch.
+    fn ack_out_of_order(&mut self, now: Time, shared: &mut Shared) {
+        self.acks.want_now();
         if (!self.peer_offer.sack || self.acks.is_crowded())
             && let Some(mac) = self.path.next_hop()
         {

@@ -38,6 +38,12 @@ impl Flow {
         let Some(mac) = self.path.next_hop().filter(|_| self.is_open()) else {
             return Progress::Done;
         };
+        // Data carries no SACK blocks. Sent first, it would make the peer see losses (RFC 8985 §6).
+        if self.acks.has_unreported_blocks() {
+            let ack = self.bare_ack(now, shared);
+            shared.replies.push(self.ends, mac, ack);
+            shared.replies.send(port);
+        }
         let envelope = shared.replies.envelope(self.ends, mac);
         let mut progress = Progress::Done;
         while let Some(plan) = self.sender.plan() {

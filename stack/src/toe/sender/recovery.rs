@@ -46,8 +46,8 @@ struct Episode {
 /// What it takes to go back on a reduction.
 struct Undo {
     congestion: Congestion,
-    /// The timestamp of the first retransmission.
-    stamp: u32,
+    /// The timestamp of the first retransmission, until an echo has been compared with it.
+    stamp: Option<u32>,
     /// Retransmitted bytes that have not been reported as duplicates.
     resent: u64,
     timed_out: bool,
@@ -121,7 +121,7 @@ impl Sender {
     /// True if it makes room that the owner was refused.
     pub(in crate::toe) fn on_ack(&mut self, now: Time, ack: &Ack, clock: &mut Timestamps) -> bool {
         let predates = |stamp| ack.echo.map(|echo| ahead(echo, stamp) < 0);
-        let of_originals = self.recovery.undo.as_ref().and_then(|undo| predates(undo.stamp));
+        let of_originals = self.recovery.undo.as_ref().and_then(|undo| predates(undo.stamp?));
         let of_originals_too = self.recovery.probe.as_ref().and_then(|probe| predates(probe.stamp));
         let advanced = ack.position > self.acknowledged;
         let mut delivery = Delivery::default();
@@ -144,7 +144,8 @@ impl Sender {
             (recovery.expiries, recovery.probed) = (0, false);
         }
         if let Some(probe) = self.recovery.probe.take_if(|probe| probe.end <= ack.position) {
-            self.judge_probe(&probe, of_originals_too.unwrap_or(ack.received_twice > 0));
+            // While Linux delays an ACK it takes the timestamp of a duplicate, so the echo can mislead.
+            self.judge_probe(&probe, of_originals_too == Some(true) || ack.received_twice > 0);
         }
         self.judge_reduction(of_originals.filter(|_| delivery.covers_resent), ack.received_twice);
         let growing = self.recovery.episode.is_none_or(|episode| episode.growing);
@@ -192,7 +193,7 @@ impl Sender {
         let Some(undo) = &mut self.recovery.undo else { return };
         let all_twice = received_twice > 0 && received_twice == undo.resent;
         undo.resent = undo.resent.saturating_sub(received_twice);
-        if of_original.unwrap_or(all_twice) {
+        if of_original == Some(true) || all_twice {
             self.congestion = undo.congestion;
             if !undo.timed_out {
                 self.board.be_more_patient();
@@ -200,7 +201,7 @@ impl Sender {
             self.board.lose_none();
             (self.recovery.episode, self.recovery.undo) = (None, None);
         } else if of_original.is_some() {
-            self.recovery.undo = None;
+            undo.stamp = None;
         }
     }
 
@@ -219,7 +220,7 @@ impl Sender {
     }
 
     fn reduce(&mut self, now: Time, clock: &mut Timestamps) {
-        let (congestion, stamp) = (self.congestion, clock.tick(now));
+        let (congestion, stamp) = (self.congestion, Some(clock.tick(now)));
         self.recovery.undo = Some(Undo { congestion, stamp, resent: 0, timed_out: false });
         (self.recovery.urgent, self.recovery.probe) = (true, None);
         self.congestion.on_loss();

@@ -2,7 +2,7 @@
 
 use placewire_nic::sim::Interface;
 
-use super::rig::{CLIENT, Records, Rig, SERVER, Scripted, ms, us};
+use super::rig::{CLIENT, Records, Rig, SERVER, Scripted, Seen, ms, pattern, us};
 use crate::stream::{ByteStream, RECORD_TAIL};
 use crate::toe::Settings;
 use crate::toe::header::{Block, Header, Offer, Stamps};
@@ -91,9 +91,12 @@ fn delayed_acks_draw_only_a_few_needless_retransmissions() {
         while peer.rig.now() < due && log.from(SERVER).len() < before + 2 {
             peer.rig.run_for(us(100));
         }
-        let echo = log.from(SERVER)[before].header.stamps.unwrap().value;
+        let sent = log.from(SERVER).split_off(before);
+        let echo = sent.last().unwrap().header.stamps.unwrap().value;
         let stamps = Some(Stamps { value: 1000, echo });
-        peer.play(Header { stamps, ..peer.at(0, message * 100) }, 0);
+        let mut ack = Header { stamps, ..peer.at(0, message * 100) };
+        sent[1..].iter().for_each(|twice| ack.blocks.push(Block::new(twice.header.seq, twice.len)));
+        peer.play(ack, 0);
     }
     let (retransmissions, timeouts) = repairs(&peer.rig, SERVER);
     assert!(retransmissions <= 4 && timeouts == 0, "{retransmissions} {timeouts}");
@@ -128,6 +131,9 @@ fn every_gap_and_every_duplicate_is_reported() {
     peer.play(peer.at(400, 0), 100);
     let ack = peer.play(peer.at(0, 0), 100)[0].header;
     let expected = [block(&peer, 0, 100), block(&peer, 400, 500), block(&peer, 200, 300)];
+    assert_eq!(ack.blocks.as_slice(), expected);
+    let ack = peer.play(peer.at(250, 0), 50)[0].header;
+    let expected = [block(&peer, 250, 300), block(&peer, 200, 300), block(&peer, 400, 500)];
     assert_eq!(ack.blocks.as_slice(), expected);
 }
 
@@ -192,4 +198,16 @@ fn no_segment_ends_inside_the_tail_of_a_record() {
         }
         assert!(rig.counters(CLIENT).retransmissions > 10);
     }
+}
+
+/// An ACK that shows a retransmission to have arrived, but not yet what was sent before it, makes
+/// RACK take all that for lost.
+#[test]
+fn sack_blocks_go_ahead_of_data_that_carries_the_same_ack() {
+    let mut peer = Scripted::modern();
+    peer.rig.program(SERVER, |end| end.echoes = true);
+    peer.rig.forge(&peer.at(200, 0), pattern(200, 100));
+    let answer = peer.play(peer.at(0, 0), 100);
+    let shape = |seen: &Seen| (seen.header.blocks.as_slice().len(), seen.len);
+    assert_eq!(answer.iter().map(shape).collect::<Vec<_>>(), [(1, 0), (0, 100)]);
 }
