@@ -4,6 +4,8 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "xdp")]
     compile_xdp_program();
+    #[cfg(feature = "dpdk")]
+    compile_dpdk_shim();
 }
 
 #[cfg(feature = "xdp")]
@@ -23,4 +25,27 @@ fn compile_xdp_program() {
         .status()
         .expect("the xdp feature needs clang: install it, or name it in CLANG");
     assert!(status.success(), "clang could not compile {SOURCE}");
+}
+
+#[cfg(feature = "dpdk")]
+fn compile_dpdk_shim() {
+    const SOURCE: &str = "src/dpdk/shim.c";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let find = |link| {
+        let mut config = pkg_config::Config::new();
+        let found = config.atleast_version("22.11").cargo_metadata(link).probe("libdpdk");
+        found.unwrap_or_else(|error| panic!("the dpdk feature needs libdpdk-dev: {error}"))
+    };
+    let mut shim = cc::Build::new();
+    shim.file(SOURCE).opt_level(2).flags(["-include", "rte_config.h"]);
+    for directory in find(false).include_paths {
+        shim.flag("-isystem").flag(directory);
+    }
+    // The least that DPDK's headers accept. Its own flags may name the CPU that it was built on.
+    if std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64") {
+        shim.flag("-msse4.2");
+    }
+    shim.compile("placewire_dpdk");
+    // The libraries have to follow the shim on the linker's command line.
+    find(true);
 }

@@ -2,6 +2,13 @@
 //!
 //! This crate is an internal part of placewire, and its API may change in any release.
 
+#[cfg(any(feature = "xdp", feature = "dpdk"))]
+mod background;
+mod capture;
+#[cfg(feature = "dpdk")]
+pub mod dpdk;
+#[cfg(any(feature = "xdp", feature = "dpdk"))]
+mod fork;
 pub mod host;
 mod port;
 mod routes;
@@ -10,6 +17,7 @@ mod time;
 #[cfg(feature = "xdp")]
 pub mod xdp;
 
+pub use capture::Capture;
 pub use port::{Mac, Port, PortCounters};
 pub use routes::{NextHop, Routes, Unreachable};
 pub use time::Time;

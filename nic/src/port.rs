@@ -32,6 +32,12 @@ pub trait Port: Send {
     /// the kernel does on veth.
     fn peer_may_skip_checksums(&self) -> bool;
 
+    /// Whether the port verifies the TCP checksum of each frame that it shows, and fills in that
+    /// of each that it sends. If so the caller may skip both, but not the IPv4 header's checksum.
+    fn offloads_checksums(&self) -> bool {
+        false
+    }
+
     /// Takes TCP for `local`, and the ICMP errors that quote it, away from the kernel. An
     /// unspecified address stands for all of the interface's own addresses: `0.0.0.0` for IPv4
     /// and `::` for IPv6.

@@ -4,16 +4,18 @@
 //! does not.
 
 mod channels;
+#[cfg(feature = "dpdk")]
+pub(crate) mod configure;
 mod follow;
 mod interface;
 mod neighbour;
 mod netlink;
 mod route;
-#[cfg(feature = "xdp")]
+#[cfg(any(feature = "xdp", feature = "dpdk"))]
 mod watch;
 
 pub use follow::HostRoutes;
 pub use interface::{Interface, interface, interfaces};
 pub use route::{Route, route};
-#[cfg(feature = "xdp")]
-pub(crate) use watch::Watcher;
+#[cfg(any(feature = "xdp", feature = "dpdk"))]
+pub(crate) use watch::watch;

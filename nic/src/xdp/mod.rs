@@ -5,7 +5,6 @@
 
 mod assess;
 mod error;
-mod fork;
 mod open;
 mod program;
 mod queue;
@@ -21,11 +20,13 @@ pub use assess::assess;
 pub use error::XdpError;
 
 use self::error::Cause;
-use self::fork::Private;
+use self::open::Attachment;
 use self::program::{Hook, Program};
 use self::queue::{Batch, Queue};
 use self::transmit::Transmitter;
-use crate::host::{Interface, Watcher};
+use crate::background::Background;
+use crate::fork::{self, Private};
+use crate::host::{self, Interface};
 use crate::{Mac, Port, PortCounters};
 
 /// How to open an [`XdpPort`].
@@ -57,7 +58,7 @@ pub struct XdpPort {
     transmitter: Transmitter,
     queues: Vec<Private<Queue>>,
     batch: Batch,
-    watcher: Option<Watcher>,
+    _watcher: Background,
     /// Kept current by the watcher.
     mac: Arc<AtomicU64>,
     hook: Hook,
@@ -80,12 +81,12 @@ impl XdpPort {
         assess::check_interface(interface, settings.cautious)?;
         let (program, mut own_addresses) = assess::load_program()?;
         let interface = &open::vacant_interface(interface.index)?;
-        let (queues, transmit) = open::bind_queues(interface, settings)?;
-        let (hook, link) = open::attach(&program, interface, &queues, settings)?;
+        let Attachment { hook, link, transmit, queues } =
+            open::take_over(&program, interface, settings)?;
 
         let mac = Arc::new(AtomicU64::new(0));
         let current_mac = Arc::clone(&mac);
-        let watcher = Watcher::start(interface.index, move |[a, b, c, d, e, f], addresses| {
+        let watcher = host::watch(interface.index, move |[a, b, c, d, e, f], addresses| {
             current_mac.store(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), Ordering::Relaxed);
             own_addresses.replace(addresses);
         })?;
@@ -96,7 +97,7 @@ impl XdpPort {
             transmitter: Transmitter::new(transmit, queues[0].binding.zero_copy, max_frame),
             queues,
             batch: Batch::new(),
-            watcher: Some(watcher),
+            _watcher: watcher,
             mac,
             hook,
             max_frame,
@@ -186,14 +187,5 @@ impl Port for XdpPort {
             counters.invalid_descriptors += invalid;
         }
         counters
-    }
-}
-
-impl Drop for XdpPort {
-    fn drop(&mut self) {
-        if self.is_inherited() {
-            // The thread was not copied, and the signal to stop would reach the parent's.
-            std::mem::forget(self.watcher.take());
-        }
     }
 }

@@ -8,9 +8,9 @@ use xsk_rs::config::QueueSize;
 
 use super::XdpSettings;
 use super::error::Cause;
-use super::fork::Private;
 use super::program::{Hook, Program};
 use super::queue::{Binding, CHUNK, CHUNK_DATA, Plan, Queue, TransmitParts};
+use crate::fork::Private;
 use crate::host::{self, Interface};
 
 /// An owner that was just killed keeps its program until its memory has been freed.
@@ -63,10 +63,37 @@ fn ring_size(interface: &Interface, settings: &XdpSettings) -> Result<QueueSize,
         .ok_or(Cause::RingSize { size })
 }
 
-/// Binds a socket to every receive queue. The first one also sends.
-pub(super) fn bind_queues(
+/// The sockets of an interface, and the link that feeds them.
+pub(super) struct Attachment {
+    pub hook: Hook,
+    pub link: Private<OwnedFd>,
+    pub transmit: TransmitParts,
+    pub queues: Vec<Private<Queue>>,
+}
+
+/// Tries zero-copy, then copying in native mode, then generic mode.
+pub(super) fn take_over(
+    program: &Program,
     interface: &Interface,
     settings: &XdpSettings,
+) -> Result<Attachment, Cause> {
+    let mut try_zero_copy = true;
+    loop {
+        let (queues, transmit) = bind_queues(interface, settings, try_zero_copy)?;
+        match attach(program, interface, &queues, settings) {
+            Ok((hook, link)) => return Ok(Attachment { hook, link, transmit, queues }),
+            // A driver may bind without copying and yet refuse the program, as for its MTU.
+            Err(Cause::Failed { .. }) if queues[0].binding.zero_copy => try_zero_copy = false,
+            Err(cause) => return Err(cause),
+        }
+    }
+}
+
+/// Binds a socket to every receive queue. The first one also sends.
+fn bind_queues(
+    interface: &Interface,
+    settings: &XdpSettings,
+    try_zero_copy: bool,
 ) -> Result<(Vec<Private<Queue>>, TransmitParts), Cause> {
     let ring = ring_size(interface, settings)?;
     let transmit_chunks = ring.get().min(TRANSMIT_CHUNKS);
@@ -85,7 +112,7 @@ pub(super) fn bind_queues(
         })
     };
 
-    let (first, transmit) = open(0, transmit_chunks, &bindings)?;
+    let (first, transmit) = open(0, transmit_chunks, &bindings[usize::from(!try_zero_copy)..])?;
     if is_jumbo && !first.binding.multi_buffer {
         return Err(Cause::MtuTooLarge { mtu: interface.mtu });
     }
@@ -121,7 +148,7 @@ fn open_queue(plan: &Plan<'_>) -> Result<(Private<Queue>, TransmitParts), Cause>
 }
 
 /// Attaches the program in the driver, or else in generic mode.
-pub(super) fn attach(
+fn attach(
     program: &Program,
     interface: &Interface,
     queues: &[Private<Queue>],

@@ -6,14 +6,14 @@ use std::ffi::c_int;
 use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::{ptr, slice};
+use std::{fs, ptr, slice};
 
+use rustix::mm::{Advice, madvise};
 use rustix::net::{self, RecvFlags};
 use xsk_rs::config::{BindFlags, FrameSize, LibxdpFlags, QueueSize, SocketConfig, UmemConfig};
 use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
 
 use super::error::Cause;
-use super::fork;
 
 pub(super) const CHUNK: usize = 4096;
 /// The start of each chunk, which the kernel keeps for itself.
@@ -141,7 +141,7 @@ impl Queue {
         let chunks = chunks.split_off(receive_chunks);
         let parts = TransmitParts { ring: transmit, completions, memory: memory.clone(), chunks };
         let queue = Self { binding, ring, fill, memory, busy_poll: false };
-        fork::withhold_rings(queue.as_fd())?;
+        withhold_rings(queue.as_fd())?;
         Ok((queue, parts))
     }
 
@@ -268,4 +268,21 @@ fn bind(plan: &Plan<'_>, umem: &Umem) -> Result<Rings, Cause> {
         }
     }
     Err(Cause::of("binding a socket", refusal))
+}
+
+/// Leaves the rings of `socket` out of any child, where their mappings would keep it open.
+///
+/// xsk-rs does not tell where they are. Without `/proc` a child that never calls `exec` keeps them.
+fn withhold_rings(socket: BorrowedFd<'_>) -> io::Result<()> {
+    let name = format!("socket:[{}]", rustix::fs::fstat(socket)?.st_ino);
+    let maps = fs::read("/proc/thread-self/maps").unwrap_or_default();
+    for line in String::from_utf8_lossy(&maps).lines().filter(|line| line.ends_with(&name)) {
+        let mut bounds = line.split(['-', ' ']).map(|bound| usize::from_str_radix(bound, 16));
+        if let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) {
+            let rings = ptr::without_provenance_mut(start);
+            // SAFETY: the advice changes nothing in this process, and no child uses the rings.
+            unsafe { madvise(rings, end - start, Advice::LinuxDontFork) }?;
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,8 @@
 //! The ports and the host's routes, against the kernel.
 
+mod allocation;
+mod capture;
+mod dpdk;
 mod frames;
 mod rig;
 mod routes;

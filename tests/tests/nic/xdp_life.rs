@@ -63,7 +63,7 @@ fn assessing_changes_nothing_and_names_each_obstacle() {
 fn the_capabilities_that_the_error_names_suffice() {
     let net = Pair::new(Link::default());
     let (interface, settings) = (interface(&net.a), XdpSettings::default());
-    for missing in [CapabilitySet::NET_ADMIN, CapabilitySet::NET_RAW, CapabilitySet::BPF] {
+    for missing in NEEDED.iter() {
         net.a.run(|| {
             keep_only(NEEDED.difference(missing));
             assert_refused(assess(&interface), ErrorKind::PermissionDenied, "run as root");

@@ -1,19 +1,16 @@
-//! Keeps the link and the sockets from child processes, so that they end with their owner.
+//! Keeps a port's descriptors from child processes, so that they end with their owner.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::fs;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::ptr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::mm::{Advice, madvise};
 
 struct Withheld {
     descriptors: Vec<RawFd>,
@@ -30,7 +27,7 @@ thread_local! {
 
 /// How many forks lie between this process and the first that opened a port.
 #[inline]
-pub(super) fn generation() -> u32 {
+pub(crate) fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
 }
 
@@ -57,7 +54,7 @@ extern "C" fn in_child() {
 }
 
 /// The owner of a descriptor that no child inherits.
-pub(super) struct Private<T: AsFd>(ManuallyDrop<T>);
+pub(crate) struct Private<T: AsFd>(ManuallyDrop<T>);
 
 impl<T: AsFd> Private<T> {
     /// Holds back any `fork` until what `open` returns is safe from it.
@@ -99,21 +96,4 @@ impl<T: AsFd> Drop for Private<T> {
         // SAFETY: it is not used again. It closes here, while the lock still holds back `fork`.
         unsafe { ManuallyDrop::drop(&mut self.0) };
     }
-}
-
-/// Leaves the rings of `socket` out of any child, where their mappings would keep it open.
-///
-/// xsk-rs does not tell where they are. Without `/proc` a child that never calls `exec` keeps them.
-pub(super) fn withhold_rings(socket: BorrowedFd<'_>) -> io::Result<()> {
-    let name = format!("socket:[{}]", rustix::fs::fstat(socket)?.st_ino);
-    let maps = fs::read("/proc/thread-self/maps").unwrap_or_default();
-    for line in String::from_utf8_lossy(&maps).lines().filter(|line| line.ends_with(&name)) {
-        let mut bounds = line.split(['-', ' ']).map(|bound| usize::from_str_radix(bound, 16));
-        if let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) {
-            let rings = ptr::without_provenance_mut(start);
-            // SAFETY: the advice changes nothing in this process, and no child uses the rings.
-            unsafe { madvise(rings, end - start, Advice::LinuxDontFork) }?;
-        }
-    }
-    Ok(())
 }

@@ -1,0 +1,150 @@
+//! Records what passes through a port, which no capture on the interface would see.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::time::SystemTime;
+
+use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriteError, PcapWriter};
+
+use crate::{Mac, Port, PortCounters};
+
+/// The most that Wireshark accepts, and more than any frame.
+const SNAPSHOT_LEN: u32 = 262_144;
+
+/// A [`Port`] that writes each frame, in either direction, to a pcap file.
+///
+/// The file is up to date after each batch. It offers no checksum offload, so that the file holds
+/// the checksums of the wire.
+pub struct Capture {
+    port: Box<dyn Port>,
+    recorder: Recorder,
+    /// The port's own reservation cannot be read back, so frames are built here.
+    outgoing: Vec<u8>,
+}
+
+/// Empty after a failure.
+struct Recorder(Option<Recording>);
+
+struct Recording {
+    writer: PcapWriter<BufWriter<File>>,
+    on_failure: Box<dyn FnOnce(io::Error) + Send>,
+}
+
+impl Capture {
+    /// Starts recording to `file`. If a later write fails, `on_failure` is told, the recording
+    /// ends, and the port carries on.
+    pub fn new(
+        port: Box<dyn Port>,
+        file: File,
+        on_failure: impl FnOnce(io::Error) + Send + 'static,
+    ) -> io::Result<Self> {
+        let header = PcapHeader {
+            snaplen: SNAPSHOT_LEN,
+            ts_resolution: PcapTsResolution::NanoSecond,
+            ..PcapHeader::default()
+        };
+        let file = BufWriter::with_capacity(SNAPSHOT_LEN as usize, file);
+        let mut writer = PcapWriter::with_header(file, header).map_err(io_error)?;
+        writer.flush().map_err(io_error)?;
+        let recorder = Recorder(Some(Recording { writer, on_failure: Box::new(on_failure) }));
+        Ok(Self { outgoing: Vec::with_capacity(port.max_frame()), port, recorder })
+    }
+}
+
+fn io_error(error: PcapWriteError) -> io::Error {
+    match error {
+        PcapWriteError::Io(error) => error,
+        error => io::Error::other(error),
+    }
+}
+
+impl Recorder {
+    fn record(&mut self, frame: &[u8]) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.write(|writer| {
+            writer.write_packet(&PcapPacket::new(now, frame.len() as u32, frame)?).map(drop)
+        });
+    }
+
+    fn flush(&mut self) {
+        self.write(PcapWriter::flush);
+    }
+
+    fn write(
+        &mut self,
+        write: impl FnOnce(&mut PcapWriter<BufWriter<File>>) -> Result<(), PcapWriteError>,
+    ) {
+        if let Some(Err(error)) = self.0.as_mut().map(|recording| write(&mut recording.writer))
+            && let Some(recording) = self.0.take()
+        {
+            (recording.on_failure)(io_error(error));
+        }
+    }
+}
+
+impl Port for Capture {
+    fn mac(&self) -> Mac {
+        self.port.mac()
+    }
+
+    fn max_frame(&self) -> usize {
+        self.port.max_frame()
+    }
+
+    fn peer_may_skip_checksums(&self) -> bool {
+        self.port.peer_may_skip_checksums()
+    }
+
+    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
+        self.port.steer(local)
+    }
+
+    fn unsteer(&mut self, local: SocketAddr) {
+        self.port.unsteer(local);
+    }
+
+    fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {
+        let frames = self.port.receive(&mut |frame| {
+            self.recorder.record(frame);
+            on_frame(frame);
+        });
+        if frames > 0 {
+            self.recorder.flush();
+        }
+        frames
+    }
+
+    fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        self.outgoing.clear();
+        self.port.reserve(len)?;
+        self.outgoing.resize(len, 0);
+        Some(&mut self.outgoing)
+    }
+
+    fn commit(&mut self, len: usize) {
+        if let Some(frame) = self.outgoing.get(..len)
+            && let Some(room) = self.port.reserve(len)
+        {
+            room.copy_from_slice(frame);
+            self.port.commit(len);
+            self.recorder.record(frame);
+        }
+        self.outgoing.clear();
+    }
+
+    fn flush(&mut self) -> bool {
+        let is_done = self.port.flush();
+        self.recorder.flush();
+        is_done
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.port.descriptors()
+    }
+
+    fn counters(&self) -> PortCounters {
+        self.port.counters()
+    }
+}

@@ -1,0 +1,116 @@
+//! DPDK's environment (EAL), which starts once in a process, and the one port that it is given.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_int};
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use super::error::Cause;
+use super::shim::{self, Description, check};
+use crate::background;
+
+struct Eal {
+    arguments: Vec<String>,
+    /// The error number, if it did not start.
+    failure: Option<i32>,
+    /// How to find the port's device again after it has been closed.
+    known: Option<Description>,
+    is_claimed: bool,
+}
+
+static EAL: Mutex<Option<Eal>> = Mutex::new(None);
+
+fn lock() -> MutexGuard<'static, Option<Eal>> {
+    EAL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The sole right to the process's port.
+pub(super) struct Claim {
+    pub description: Description,
+}
+
+impl Claim {
+    /// Starts DPDK unless it is running.
+    pub fn take(arguments: &str) -> Result<Self, Cause> {
+        let arguments = shlex::split(arguments)
+            .filter(|_| !arguments.contains('\0'))
+            .ok_or(Cause::Unreadable)?;
+        let mut eal = lock();
+        let eal = eal.get_or_insert_with(|| {
+            let failure = start(&arguments).err().map(|e| e.raw_os_error().unwrap_or(libc::EINVAL));
+            Eal { arguments: arguments.clone(), failure, known: None, is_claimed: false }
+        });
+        match eal.failure {
+            _ if eal.arguments != arguments => return Err(Cause::OtherArguments),
+            _ if eal.is_claimed => return Err(Cause::InUse),
+            Some(code) => return Err(Cause::Eal(io::Error::from_raw_os_error(code))),
+            None => {}
+        }
+        let description = match (describe(), &eal.known) {
+            (Err(Cause::NoPort), Some(Description { bus, name, arguments, .. })) => {
+                // SAFETY: DPDK is running, and the shim ended each of these with a NUL.
+                unsafe { shim::pw_probe(bus.as_ptr(), name.as_ptr(), arguments.as_ptr()) };
+                describe()
+            }
+            (found, _) => found,
+        }?;
+        (eal.known, eal.is_claimed) = (Some(description.clone()), true);
+        Ok(Self { description })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(eal) = &mut *lock() {
+            eal.is_claimed = false;
+        }
+    }
+}
+
+fn describe() -> Result<Description, Cause> {
+    // SAFETY: a description holds only numbers.
+    let mut description = unsafe { std::mem::zeroed() };
+    // SAFETY: DPDK is running, and the pointer is to a live description.
+    match unsafe { shim::pw_describe(&mut description) } {
+        1 => Ok(description),
+        ports @ 2.. => Err(Cause::ManyPorts(ports)),
+        _ => Err(Cause::NoPort),
+    }
+}
+
+/// DPDK pins the thread that starts it, so it is given one of its own.
+fn start(given: &[String]) -> io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let cpu = (0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap_or(0);
+    let arguments: Vec<CString> =
+        with_defaults(given, cpu).into_iter().map(CString::new).collect::<Result<_, _>>()?;
+    let thread = background::spawn("placewire-eal", move || {
+        // DPDK keeps pointers into its arguments for good.
+        let pointers = arguments.into_iter().map(CString::into_raw).chain([std::ptr::null_mut()]);
+        let pointers = pointers.collect::<Vec<_>>().leak();
+        // SAFETY: these are C strings and a null, and nothing else is starting DPDK.
+        unsafe { shim::pw_start_eal(pointers.len() as c_int - 1, pointers.as_mut_ptr()) }
+    })?;
+    check(thread.join().unwrap_or(-libc::EINVAL)).map(drop)
+}
+
+/// Unless it is told otherwise, DPDK is to start no worker, leave no file and report only errors.
+fn with_defaults(given: &[String], cpu: usize) -> Vec<String> {
+    let has =
+        |options: &[&str]| given.iter().any(|word| options.iter().any(|o| word.starts_with(o)));
+    let mut arguments = vec!["placewire".to_owned()];
+    let mut add_unless = |options: &[&str], default: &str| {
+        arguments.extend((!has(options)).then(|| default.to_owned()));
+    };
+    add_unless(&["-l", "-c", "--lcores", "--main-lcore"], &format!("--lcores=0@{cpu}"));
+    add_unless(
+        &["--file-prefix", "--proc-type", "--in-memory", "--no-shconf", "--huge-"],
+        if has(&["--no-huge", "--legacy-mem"]) { "--no-shconf" } else { "--in-memory" },
+    );
+    add_unless(&["--telemetry", "--no-telemetry"], "--no-telemetry");
+    add_unless(&["--log-level"], "--log-level=*:error");
+    arguments.extend_from_slice(given);
+    arguments
+}

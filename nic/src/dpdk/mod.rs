@@ -1,0 +1,186 @@
+//! The DPDK port: one queue of any poll-mode driver, and a tap for all other traffic.
+//!
+//! The kernel sees the tap as the port itself, so it keeps the addresses, routes and neighbours.
+//! Its frames move only while [`Port::receive`] is being called.
+
+mod device;
+mod driver;
+mod eal;
+mod error;
+mod memif;
+mod packet;
+mod shim;
+mod steering;
+mod tap;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::BorrowedFd;
+
+pub use error::DpdkError;
+
+use self::device::Device;
+use self::driver::Driver;
+use self::eal::Claim;
+use self::error::Cause;
+use self::packet::Packet;
+use self::shim::BURST;
+use self::steering::Steering;
+use self::tap::Tap;
+use crate::{Mac, Port, PortCounters};
+
+const DEFAULT_MTU: usize = 1500;
+
+/// How to open a [`DpdkPort`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DpdkSettings {
+    /// DPDK's own arguments, quoted as for a shell. They have to name exactly one port.
+    pub eal_arguments: String,
+    /// The address and the prefix length to give the tap.
+    pub address: Option<(IpAddr, u8)>,
+    /// The tap's default route, which ranks below any that the host has.
+    pub gateway: Option<IpAddr>,
+    /// The MTU of the port and the tap: 1,500 by default, and at most 16,384.
+    pub mtu: Option<usize>,
+}
+
+/// A [`Port`] on a DPDK device. A process can have one at a time.
+pub struct DpdkPort {
+    device: Device,
+    tap: Tap,
+    steering: Steering,
+    driver: Driver,
+    mac: Mac,
+    /// Frames of the kernel are queued, which the caller does not know to flush.
+    is_forwarding: bool,
+    counters: PortCounters,
+}
+
+impl DpdkPort {
+    /// Starts the port, and makes its tap in the calling thread's network namespace.
+    ///
+    /// It waits up to ten seconds for the link. DPDK starts only once in a process, so every call
+    /// has to give the same arguments.
+    pub fn open(settings: &DpdkSettings) -> Result<Self, DpdkError> {
+        Ok(Self::start(settings)?)
+    }
+
+    fn start(settings: &DpdkSettings) -> Result<Self, Cause> {
+        let tap = Tap::create()?;
+        let claim = Claim::take(&settings.eal_arguments)?;
+        let (driver, mac) = (Driver::of(&claim.description), claim.description.mac);
+        let mtu = settings.mtu.unwrap_or(DEFAULT_MTU);
+        let is_ipv6 = settings.address.is_some_and(|(address, _)| address.is_ipv6());
+        let device = Device::start(claim, &driver, mtu, is_ipv6)?;
+        tap.configure(mac, mtu, settings.address, settings.gateway)?;
+        let steering = Steering::new(tap.index)?;
+        Ok(Self {
+            device,
+            tap,
+            steering,
+            driver,
+            mac,
+            is_forwarding: false,
+            counters: PortCounters::default(),
+        })
+    }
+
+    /// The index of the tap, for [`HostRoutes`](crate::host::HostRoutes).
+    pub fn interface(&self) -> u32 {
+        self.tap.index
+    }
+
+    /// What the port runs on, such as `net_memif driver, software checksums`.
+    pub fn mode(&self) -> String {
+        let checksums = if self.device.offloads_checksums { "offloaded" } else { "software" };
+        format!("{} driver, {checksums} checksums", self.driver.name)
+    }
+
+    /// Sends what the kernel has sent to the tap. With the ring full, a frame of it is lost.
+    #[inline]
+    fn forward_from_kernel(&mut self) {
+        for frame in (0..BURST).map_while(|_| self.tap.next_frame()) {
+            let Some(room) = self.device.reserve(frame.len()) else { break };
+            room.copy_from_slice(&frame);
+            self.is_forwarding |= self.device.commit(frame.len(), false);
+        }
+        self.is_forwarding = self.is_forwarding && !self.device.flush();
+    }
+}
+
+impl Port for DpdkPort {
+    fn mac(&self) -> Mac {
+        self.mac
+    }
+
+    fn max_frame(&self) -> usize {
+        self.device.max_frame
+    }
+
+    fn peer_may_skip_checksums(&self) -> bool {
+        false
+    }
+
+    fn offloads_checksums(&self) -> bool {
+        self.device.offloads_checksums
+    }
+
+    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
+        if self.device.is_inherited() {
+            let why = "a dpdk port belongs to the process that opened it, not to a forked child";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
+        }
+        self.steering.insert(local);
+        Ok(())
+    }
+
+    fn unsteer(&mut self, local: SocketAddr) {
+        self.steering.remove(local);
+    }
+
+    #[inline]
+    fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {
+        let (mut frames, verifies) = (0, self.device.offloads_checksums);
+        self.device.receive(|frame, checksum_is_good| {
+            let ours = Packet::in_frame(frame).filter(|packet| {
+                frame.starts_with(&self.mac)
+                    && packet.our_end().is_some_and(|end| self.steering.takes(end))
+            });
+            match ours {
+                None => self.tap.deliver(frame),
+                Some(packet) if verifies && !checksum_is_good && packet.has_bad_tcp_checksum() => {}
+                Some(_) => {
+                    frames += 1;
+                    on_frame(frame);
+                }
+            }
+        });
+        self.forward_from_kernel();
+        self.counters.received += frames as u64;
+        frames
+    }
+
+    #[inline]
+    fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        self.device.reserve(len)
+    }
+
+    #[inline]
+    fn commit(&mut self, len: usize) {
+        self.counters.sent += u64::from(self.device.commit(len, true));
+    }
+
+    #[inline]
+    fn flush(&mut self) -> bool {
+        self.device.flush()
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    fn counters(&self) -> PortCounters {
+        let (dropped, invalid_descriptors) = (self.device.dropped(), self.device.refused);
+        PortCounters { dropped, invalid_descriptors, ..self.counters }
+    }
+}
