@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::interface::{self, Interface, index_in};
-use super::neighbour::{self, State};
+use super::neighbour::{self, Prompter, State};
 use super::netlink::Netlink;
 use super::route;
 use crate::{NextHop, Routes, Time, Unreachable};
@@ -43,6 +43,19 @@ struct Neighbour {
 struct Host {
     link: Option<Interface>,
     addresses: HashSet<IpAddr>,
+    has_link_local_address: bool,
+}
+
+impl Host {
+    fn read(netlink: &mut Netlink, index: u32) -> io::Result<Self> {
+        let addresses = interface::addresses(netlink)?;
+        let mut usable = addresses.iter().filter(|a| a.interface == index && !a.is_tentative);
+        Ok(Self {
+            link: interface::link(netlink, index)?,
+            addresses: addresses.iter().map(|address| address.ip).collect(),
+            has_link_local_address: usable.any(|address| route::is_link_local(address.ip)),
+        })
+    }
 }
 
 /// The kernel's own routes and neighbours for one interface.
@@ -53,6 +66,7 @@ pub struct HostRoutes {
     interface: u32,
     requests: Netlink,
     notifications: Netlink,
+    prompter: Prompter,
     /// `None` after a change, until it is next needed.
     host: Option<Host>,
     paths: HashMap<(IpAddr, IpAddr), Path>,
@@ -77,7 +91,15 @@ impl HostRoutes {
         interface::link(&mut requests, interface)?
             .ok_or_else(|| interface::no_such_interface(interface))?;
         let (paths, neighbours) = Default::default();
-        Ok(Self { interface, requests, notifications, host: None, paths, neighbours })
+        Ok(Self {
+            interface,
+            requests,
+            notifications,
+            prompter: Prompter::open(),
+            host: None,
+            paths,
+            neighbours,
+        })
     }
 
     fn hop(&mut self, now: Time, local: IpAddr, remote: IpAddr) -> Result<Hop, Unreachable> {
@@ -93,12 +115,7 @@ impl HostRoutes {
     fn look_up(&mut self, local: IpAddr, remote: IpAddr) -> io::Result<Result<Hop, Unreachable>> {
         let host = match &mut self.host {
             Some(host) => host,
-            unread => unread.insert(Host {
-                link: interface::link(&mut self.requests, self.interface)?,
-                addresses: HashSet::from_iter(
-                    interface::addresses(&mut self.requests)?.into_iter().map(|(_, ip)| ip),
-                ),
-            }),
+            unread => unread.insert(Host::read(&mut self.requests, self.interface)?),
         };
         let Some(link) = &host.link else { return Ok(Err(Unreachable::LinkGone)) };
         if !link.has_carrier {
@@ -127,6 +144,11 @@ impl HostRoutes {
         }
         let mut state = neighbour::read(&mut self.requests, self.interface, address);
         if !matches!(state, State::Current(_) | State::Resolving) {
+            if state.mac().is_none()
+                && self.host.as_ref().is_some_and(|host| !host.has_link_local_address)
+            {
+                self.prompter.prompt(self.interface, address);
+            }
             state = match neighbour::solicit(&mut self.requests, self.interface, address) {
                 Ok(()) => neighbour::read(&mut self.requests, self.interface, address),
                 Err(_) => state.mac().map_or(State::Failed, State::Stale),
@@ -141,14 +163,16 @@ impl HostRoutes {
     fn reread_neighbour(&mut self, address: IpAddr) -> bool {
         let Some(known) = self.neighbours.get_mut(&address) else { return false };
         let state = neighbour::read(&mut self.requests, self.interface, address);
+        // A failed refresh asked only the old MAC, so resolution starts afresh.
+        if state == State::Unknown || (state == State::Failed && known.state.mac().is_some()) {
+            self.neighbours.remove(&address);
+            return true;
+        }
         let has_failed = state == State::Failed && known.state != State::Failed;
         let has_changed = has_failed || state.mac() != known.state.mac();
         known.state = state;
         known.has_news = state == State::Failed && (has_failed || known.has_news);
-        if state == State::Unknown {
-            self.neighbours.remove(&address);
-        }
-        has_changed || state == State::Unknown
+        has_changed
     }
 }
 

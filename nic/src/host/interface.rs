@@ -75,9 +75,9 @@ pub(super) fn no_such_interface(index: u32) -> io::Error {
     io::Error::new(io::ErrorKind::NotFound, format!("no interface has the index {index}"))
 }
 
-fn complete(interface: &mut Interface, netlink: &Netlink, addresses: &[(u32, IpAddr)]) {
-    let own = addresses.iter().filter(|(index, _)| *index == interface.index);
-    interface.addresses = own.map(|&(_, address)| address).collect();
+fn complete(interface: &mut Interface, netlink: &Netlink, addresses: &[Address]) {
+    let own = addresses.iter().filter(|address| address.interface == interface.index);
+    interface.addresses = own.map(|address| address.ip).collect();
     if let Some(queues) = channels::receive_queues(netlink.as_fd(), &interface.name) {
         interface.receive_queues = queues;
     }
@@ -92,16 +92,28 @@ pub(super) fn link(netlink: &mut Netlink, index: u32) -> io::Result<Option<Inter
     }
 }
 
-/// The addresses of the host, each with the index of its interface.
-pub(super) fn addresses(netlink: &mut Netlink) -> io::Result<Vec<(u32, IpAddr)>> {
+pub(super) struct Address {
+    pub interface: u32,
+    pub ip: IpAddr,
+    /// Still being checked for duplicates (RFC 4862 section 5.4).
+    pub is_tentative: bool,
+}
+
+/// The addresses of the whole host.
+pub(super) fn addresses(netlink: &mut Netlink) -> io::Result<Vec<Address>> {
     let request = Request::new(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_HEADER_LEN]);
     netlink.ask(&request, |body| {
         let (header, attributes) = body.split_at_checked(ADDRESS_HEADER_LEN)?;
-        let belongs_to_another_host = u32::from(header[2]) & libc::IFA_F_DADFAILED != 0;
+        let has = |flag| u32::from(header[2]) & flag != 0;
         // On a point-to-point link IFA_ADDRESS is the far end's.
         let address = attribute(attributes, &[libc::IFA_LOCAL])
             .or_else(|| attribute(attributes, &[libc::IFA_ADDRESS]))?;
-        (!belongs_to_another_host).then_some((index_in(header)?, ip(address)?))
+        let (interface, is_tentative) = (index_in(header)?, has(libc::IFA_F_TENTATIVE));
+        (!has(libc::IFA_F_DADFAILED)).then_some(Address {
+            interface,
+            ip: ip(address)?,
+            is_tentative,
+        })
     })
 }
 

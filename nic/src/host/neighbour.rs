@@ -1,7 +1,10 @@
 //! The kernel's ARP and neighbour discovery, put to work for frames that it never sees.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddrV6};
+use std::os::fd::OwnedFd;
+
+use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 
 use super::netlink::{Netlink, Request, attribute, family, ip, number, u16_at};
 use crate::Mac;
@@ -10,6 +13,7 @@ use crate::Mac;
 const HEADER_LEN: usize = 12;
 const NTF_EXT_LEARNED: u8 = 0x10;
 const NDA_FLAGS_EXT: u16 = 15;
+const DISCARD_PORT: u16 = 9;
 
 /// What the kernel knows of a neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +53,28 @@ pub(super) fn solicit(netlink: &mut Netlink, interface: u32, address: IpAddr) ->
         address,
         libc::NTF_USE,
     ))
+}
+
+/// Gives the kernel a real packet for an IPv6 neighbour: an empty datagram to discard (RFC 863).
+///
+/// A solicitation takes its source from the waiting packet, or else from a link-local address.
+/// With neither, the kernel sends none.
+pub(super) struct Prompter(Option<OwnedFd>);
+
+impl Prompter {
+    /// It does nothing on a host without IPv6.
+    pub fn open() -> Self {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        Self(net::socket_with(AddressFamily::INET6, SocketType::DGRAM, flags, None).ok())
+    }
+
+    /// A failure shows as the neighbour's.
+    pub fn prompt(&self, interface: u32, address: IpAddr) {
+        if let (Some(socket), IpAddr::V6(address)) = (&self.0, address) {
+            let to = SocketAddrV6::new(address, DISCARD_PORT, 0, interface);
+            let _ = net::sendto(socket, &[], SendFlags::empty(), &to);
+        }
+    }
 }
 
 /// The neighbour that a notification concerns.

@@ -47,7 +47,7 @@ pub fn route(
     Ok(Route { interface: way.interface, source, is_local: way.is_local })
 }
 
-fn is_link_local(address: IpAddr) -> bool {
+pub(super) fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }
 

@@ -25,7 +25,7 @@ pub(crate) fn watch(
     let mut report = move || -> io::Result<()> {
         if let Some(link) = interface::link(&mut requests, index)? {
             let all = interface::addresses(&mut requests)?.into_iter();
-            changed(link.mac, all.filter(|(of, _)| *of == index).map(|(_, ip)| ip).collect());
+            changed(link.mac, all.filter(|a| a.interface == index).map(|a| a.ip).collect());
         }
         Ok(())
     };

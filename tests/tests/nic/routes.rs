@@ -132,6 +132,13 @@ fn neighbours_are_resolved_unasked_by_any_kernel_traffic() {
 }
 
 #[test]
+fn an_interface_without_a_link_local_address_resolves_ipv6_neighbours() {
+    let net = Pair::new(Link::default());
+    net.a.ip("address del fe80::1/64 dev eth0");
+    Follower::new(&net.a).expect(V6, ready(interface(&net.b).mac, 1500));
+}
+
+#[test]
 fn gateways_and_route_mtus_are_followed() {
     let net = Routed::new(Link::default());
     let (mut follower, gateway) = (Follower::new(&net.a), interface_named(&net.router, "to-a").mac);
@@ -177,10 +184,7 @@ fn a_stale_neighbour_is_refreshed_and_a_permanent_one_is_left_alone() {
     net.a.ip("neigh add 2001:db8::2 lladdr 02:00:00:00:00:42 dev eth0 nud permanent");
     let (mut follower, peer) = (Follower::new(&net.a), interface(&net.b).mac);
     assert_eq!(follower.ask(V6), ready(OTHER_MAC, 1500));
-    wait_until("the true address", || {
-        follower.routes.follow();
-        follower.ask(V4) == ready(peer, 1500)
-    });
+    follower.expect(V4, ready(peer, 1500));
     assert!(net.a.ip("neigh show 2001:db8::2").contains("PERMANENT"));
 }
 
