@@ -8,6 +8,8 @@ mod host;
 mod link;
 mod packet;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

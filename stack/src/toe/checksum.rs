@@ -10,13 +10,13 @@ impl Sum {
         let word = |bytes: &[u8; 8]| u128::from(u64::from_ne_bytes(*bytes));
         let (words, rest) = bytes.as_chunks::<8>();
         let (blocks, words) = words.as_chunks::<4>();
-        // Separate sums, so that the additions do not wait for each other.
-        let (mut a, mut b, mut c, mut d) = (self.0, 0, 0, 0);
+        // Separate sums, so that the additions do not wait for each other. None can overflow.
+        let (mut a, mut b, mut c, mut d) = (self.0, 0u128, 0u128, 0u128);
         for block in blocks {
-            a += word(&block[0]);
-            b += word(&block[1]);
-            c += word(&block[2]);
-            d += word(&block[3]);
+            a = a.wrapping_add(word(&block[0]));
+            b = b.wrapping_add(word(&block[1]));
+            c = c.wrapping_add(word(&block[2]));
+            d = d.wrapping_add(word(&block[3]));
         }
         for bytes in words {
             a += word(bytes);

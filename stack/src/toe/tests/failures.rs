@@ -51,10 +51,11 @@ fn a_killed_peer_is_a_reset() {
 
 #[test]
 fn a_port_that_stays_full_times_out() {
-    let mut rig = transferring();
-    rig.network.configure(rig.nodes[CLIENT].host, |interface| interface.transmit_ring = 0);
-    rig.network.pause(rig.nodes[SERVER].host, ms(60_000));
-    assert_eq!(failure(&mut rig), (StreamError::TimedOut, 10));
+    for mut rig in [Rig::connected(), transferring()] {
+        rig.network.configure(rig.nodes[CLIENT].host, |interface| interface.transmit_ring = 0);
+        rig.network.pause(rig.nodes[SERVER].host, ms(60_000));
+        assert_eq!(failure(&mut rig), (StreamError::TimedOut, 10));
+    }
 }
 
 #[test]

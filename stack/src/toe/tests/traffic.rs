@@ -115,6 +115,17 @@ fn a_slow_reader_and_lost_window_updates_stall_nothing() {
 }
 
 #[test]
+fn a_probe_soon_makes_up_for_a_lost_window_update() {
+    let mut rig = Rig::connected();
+    rig.program(SERVER, |end| end.read_limit = 0);
+    rig.send(CLIENT, 4 << 20);
+    rig.run_for(ms(20));
+    rig.network.cut_off(rig.nodes[SERVER].host, ms(1));
+    rig.program(SERVER, |end| end.read_limit = u64::MAX);
+    assert!(rig.deliver(ms(30)) > ms(5));
+}
+
+#[test]
 fn a_shut_window_is_probed_for_as_long_as_the_peer_answers() {
     let mut rig = Rig::connected();
     rig.program(SERVER, |end| end.read_limit = 0);
