@@ -200,10 +200,15 @@ impl Flow {
         self.our_syn.wrapping_add(1).wrapping_add(position as u32)
     }
 
+    /// The sequence number for a segment without payload.
+    fn bare_sequence(&self) -> u32 {
+        self.sequence(self.sender.bare_position(1 << self.peer_offer.window_scale.unwrap_or(0)))
+    }
+
     /// Tells the peer that the connection is gone, if it may think otherwise.
     pub(super) fn send_reset(&self, shared: &mut Shared) {
         if let Some(mac) = self.path.next_hop().filter(|_| self.is_open() && !self.is_over()) {
-            let (seq, ack) = (self.sequence(self.sender.bare_position()), self.socket.expected());
+            let (seq, ack) = (self.bare_sequence(), self.socket.expected());
             let header = Header { seq, ack, flags: RST | ACK, ..Header::default() };
             shared.replies.push(self.ends, mac, header);
         }

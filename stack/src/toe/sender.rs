@@ -101,9 +101,10 @@ impl Sender {
         self.acknowledged..self.next
     }
 
-    /// The position for a segment without payload: the highest sent that the peer will accept.
-    pub(super) fn bare_position(&self) -> u64 {
-        if self.next <= self.edge + 1 { self.next } else { self.edge.max(self.acknowledged) }
+    /// The position for a segment without payload: the highest sent that the peer will accept. A
+    /// scaled window may seem to draw back by less than its `unit` (RFC 7323 §2.4).
+    pub(super) fn bare_position(&self, unit: u64) -> u64 {
+        if self.next <= self.edge + unit { self.next } else { self.edge.max(self.acknowledged) }
     }
 
     pub(super) fn close(&mut self) {

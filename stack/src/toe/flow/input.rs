@@ -24,9 +24,23 @@ impl Flow {
         if self.opening.is_some() {
             return self.on_syn_reply(now, segment, shared);
         }
-        if !self.is_acceptable(now, header, segment.payload.len(), shared) {
-            return;
+        if self.is_acceptable(now, header, segment.payload.len(), shared) {
+            self.take_segment(now, segment, frame, shared);
         }
+        if self.is_released() {
+            self.tend_released(now);
+        }
+    }
+
+    #[inline]
+    fn take_segment(
+        &mut self,
+        now: Time,
+        segment: &Segment,
+        frame: &mut [u8],
+        shared: &mut Shared,
+    ) {
+        let header = &segment.header;
         self.liveness.heard(now);
         if ahead(header.seq, self.acks.last_sent()) <= 0 {
             self.timestamps.remember(header.stamps);
@@ -42,9 +56,6 @@ impl Flow {
                 self.has_news = true;
             }
             self.acks.want_now();
-        }
-        if self.is_released() {
-            self.tend_released(now);
         }
     }
 
@@ -102,30 +113,42 @@ impl Flow {
             }
             return false;
         }
-        if len > 0 && end <= 0 && !header.has(SYN | FIN) {
-            // Its ACK was lost or late, or it is a keep-alive.
-            self.acks.received_twice(Block::new(header.seq, len));
-            self.ack_out_of_order(now, shared);
-            return false;
-        }
-        let old = end < ahead(self.acks.last_sent(), self.socket.expected()) - 1;
         // RFC 5961 §5.2
         let sent = self.sender.unacknowledged();
         let acknowledged = ahead(header.ack, self.sequence(sent.start));
         let oldest = -(self.sender.largest_window().min(sent.start) as i64);
         let plausible = (oldest..=(sent.end - sent.start) as i64).contains(&acknowledged);
+        let ancient = end < -(self.socket.capacity() as i64);
         // RFC 5961 §4.2 for a SYN, and RFC 7323 §5.3.
-        if header.has(SYN) || old || beyond || self.timestamps.is_stale(header.stamps) {
+        if header.has(SYN)
+            || ancient
+            || beyond
+            || !plausible
+            || self.timestamps.is_stale(header.stamps)
+        {
             self.acks.challenge(now);
             return false;
         }
-        if header.has(ACK) && !plausible {
-            self.acks.challenge(now);
-        } else if end == -1 {
+        if !header.has(ACK) {
+            return false;
+        }
+        let repeated = len > 0 && end <= 0 && !header.has(FIN);
+        if repeated || end < ahead(self.acks.last_sent(), self.socket.expected()) - 1 {
+            // RFC 9293 drops an old segment whole, but two ends that do so can wait on each other.
+            self.take_ack(now, header, false, shared);
+            if repeated {
+                self.acks.received_twice(Block::new(header.seq, len));
+                self.ack_out_of_order(now, shared);
+            } else {
+                self.acks.challenge(now);
+            }
+            return false;
+        }
+        if end == -1 {
             // A keep-alive, a window probe or a repeated FIN.
             self.acks.want_now();
         }
-        header.has(ACK) && plausible
+        true
     }
 
     #[inline]

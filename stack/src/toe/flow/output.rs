@@ -149,7 +149,7 @@ impl Flow {
         let ack = self.socket.expected();
         let blocks = self.acks.take_blocks(ack);
         Header {
-            seq: self.sequence(self.sender.bare_position()),
+            seq: self.bare_sequence(),
             ack,
             flags: ACK,
             window: self.acks.advertise(ack, self.socket.window(&mut shared.poller)),

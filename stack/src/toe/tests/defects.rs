@@ -115,3 +115,26 @@ fn the_advertised_window_is_always_honoured() {
     }
     assert!(sent > 1_000_000);
 }
+
+/// The same livelock by another way: a scaled window that seems to creep back holds each end's ACKs
+/// a little short of what the other has received.
+#[test]
+fn a_window_that_creeps_back_does_not_rewind_our_acks() {
+    let mut peer = Scripted::modern();
+    peer.rig.send(SERVER, 1000);
+    peer.rig.run_for(us(1));
+    let answer = peer.play(Header { window: 1000 >> 7, ..peer.at(500, 0) }, 100);
+    assert_eq!(answer[0].header.seq, peer.at(0, 1000).ack);
+}
+
+#[test]
+fn an_ack_counts_on_a_segment_that_is_itself_old() {
+    for len in [0, 100] {
+        let mut peer = Scripted::modern();
+        peer.play(peer.header, 100);
+        peer.rig.send(SERVER, 1000);
+        peer.rig.run_for(us(1));
+        assert_eq!(peer.play(peer.at(0, 1000), len).len(), 1);
+        assert!(peer.rig.stream(SERVER).is_drained());
+    }
+}
