@@ -21,7 +21,10 @@ pub(super) enum Cause {
     OtherArguments,
     #[error("this process's DPDK port is busy: close it first, or share it")]
     InUse,
-    #[error("the DPDK arguments give no usable port: name one with `-a` or `--vdev`")]
+    #[error(
+        "the DPDK arguments give no usable port: name one with `-a` or `--vdev`, and see any \
+         message of DPDK's own"
+    )]
     NoPort,
     #[error("the DPDK arguments give {0} ports: name just one with `-a`, or add `--no-pci`")]
     ManyPorts(i32),

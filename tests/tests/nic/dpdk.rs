@@ -4,6 +4,7 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::time::Instant;
 use std::{env, thread};
 
@@ -23,9 +24,9 @@ fn role() -> Option<String> {
     env::var(ROLE).ok()
 }
 
-fn play(role: &str, host: &Host) -> Process {
+fn play(role: &str, host: &Host, directory: &Path) -> Process {
     let test = thread::current().name().expect("the test's name").to_owned();
-    let command = host.command(env::current_exe().unwrap()).env(ROLE, role);
+    let command = host.command(env::current_exe().unwrap()).env(ROLE, role).current_dir(directory);
     command.args(["--exact", "--nocapture", &test]).timeout(3 * PATIENCE).spawn()
 }
 
@@ -35,7 +36,7 @@ fn finish(end: Process) {
 
 /// Runs `test` in a process of its own, inside an empty host.
 fn alone(test: impl FnOnce()) {
-    if role().is_some() { test() } else { finish(play("alone", &Host::new())) }
+    if role().is_some() { test() } else { finish(play("alone", &Host::new(), Path::new("/"))) }
 }
 
 fn settings(device: &str, number: u8, mtu: usize) -> DpdkSettings {
@@ -70,10 +71,11 @@ fn resolve(port: &mut DpdkPort, local: IpAddr, remote: IpAddr) -> (Mac, usize) {
     })
 }
 
-/// The two ends of a memif link. Its socket is abstract, and so private to the host.
+/// The two ends of a memif link. Its socket is a file in their working directory.
 struct Memif {
     host: Host,
     server: Process,
+    directory: tempfile::TempDir,
 }
 
 impl Memif {
@@ -81,16 +83,27 @@ impl Memif {
     const CLIENT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), PORT);
 
     fn start() -> Self {
-        let host = Host::new();
-        let server = play("server", &host);
+        let (host, directory) = (Host::new(), tempfile::tempdir().unwrap());
+        let server = play("server", &host, directory.path());
         server.wait_for_line("serving");
-        Self { host, server }
+        Self { host, server, directory }
+    }
+
+    fn run_client(&self, role: &str) {
+        finish(play(role, &self.host, self.directory.path()));
+    }
+
+    fn open(role: &str, number: u8, mtu: usize) -> DpdkPort {
+        let socket = env::current_dir().unwrap().join("link").display().to_string();
+        let device =
+            format!("net_memif0,role={role},bsize=10240,socket={socket},socket-abstract=no");
+        start(&settings(&device, number, mtu))
     }
 
     /// Sends every frame back, cut to its own MTU, until it is killed. It never naps, so that a
     /// client's end always finds it polling.
     fn serve(mtu: usize) -> ! {
-        let mut port = start(&settings("net_memif0,role=server,bsize=10240", 2, mtu));
+        let mut port = Self::open("server", 2, mtu);
         port.steer((Ipv4Addr::UNSPECIFIED, PORT).into()).unwrap();
         println!("serving");
         loop {
@@ -106,7 +119,7 @@ impl Memif {
     }
 
     fn connect(mtu: usize) -> (DpdkPort, Flow) {
-        let mut port = start(&settings("net_memif0,role=client,bsize=10240", 1, mtu));
+        let mut port = Self::open("client", 1, mtu);
         port.steer(Self::CLIENT).unwrap();
         // The kernel would not ask for an address that it has itself, on the server's tap.
         let server = host::interfaces().unwrap();
@@ -147,7 +160,7 @@ fn echo_over_memif(server_mtu: usize, client_mtu: usize, count: usize) {
         }
         None => {
             let link = Memif::start();
-            finish(play("client", &link.host));
+            link.run_client("client");
         }
     }
 }
@@ -181,7 +194,7 @@ fn a_memif_server_outlives_its_clients() {
         }
         None => {
             let link = Memif::start();
-            finish(play("client", &link.host));
+            link.run_client("client");
             assert!(link.server.is_running());
         }
     }
@@ -203,7 +216,7 @@ fn a_full_ring_holds_the_sender_back_but_a_dead_peer_does_not() {
         }
         None => {
             let link = Memif::start();
-            finish(play(&link.server.id().to_string(), &link.host));
+            link.run_client(&link.server.id().to_string());
         }
     }
 }
