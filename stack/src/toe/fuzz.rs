@@ -15,7 +15,7 @@ use super::checksum::Sum;
 use super::frame::{self, ETHERNET_LEN, Ends, Envelope, Parsed};
 use super::header::{ACK, Block, FIN, Header, Offer, PSH, SYN, Stamps};
 use super::{Event, FlowId, Settings, Toe};
-use crate::stream::{ByteStream, MAX_RECORD};
+use crate::stream::{ByteStream, MAX_RECORD, StreamStatus};
 
 /// Panics if the engine does, or if it hangs, sends a malformed frame or passes on a wrong byte.
 pub fn feed(data: &[u8]) {
@@ -82,7 +82,7 @@ struct Run {
     flow: Option<FlowId>,
     peer_syn: u32,
     written: u32,
-    /// `None` once a frame has been damaged, and the stream may hold anything.
+    /// `None` if the stream may hold anything: a frame was damaged, or the script gives the SYN.
     read: Option<u32>,
 }
 
@@ -106,6 +106,9 @@ impl Run {
                 panic!("the engine sent a malformed frame");
             };
             let (mut heard, payload) = (noted.lock().unwrap(), &frame[segment.payload]);
+            if segment.header.flags == SYN {
+                heard.syn = segment.header.seq;
+            }
             let position = segment.header.seq.wrapping_sub(heard.syn).wrapping_sub(1);
             let right = payload.iter().copied().eq(bytes_from(position).take(payload.len()));
             assert!(right, "the engine sent a wrong byte");
@@ -169,6 +172,9 @@ impl Run {
             if let Event::Accepted { flow, .. } = event {
                 self.flow = Some(flow);
             }
+        }
+        if self.flow.is_none_or(|flow| self.toe.stream(flow).status() != StreamStatus::Open) {
+            self.read = None;
         }
     }
 
