@@ -1,3 +1,15 @@
-//! Memory that the stack manages itself.
+//! Memory that the network reads and writes, and who may touch it.
 
+mod access;
+mod buffer;
 pub(crate) mod ring;
+mod scatter;
+mod span;
+mod table;
+
+pub use access::{Access, Grant};
+pub(crate) use buffer::BufferStack;
+pub use buffer::{Buffer, Buffers};
+pub use scatter::ScatterList;
+pub use span::Span;
+pub(crate) use table::{Denied, RegionTable, Scope};

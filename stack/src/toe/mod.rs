@@ -331,10 +331,6 @@ impl Toe {
         self.port.as_ref()
     }
 
-    pub(crate) fn routes(&self) -> &dyn Routes {
-        self.inner.shared.routes.as_ref()
-    }
-
     pub(crate) fn counters(&self) -> Counters {
         self.inner.shared.counters
     }

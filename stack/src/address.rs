@@ -1,0 +1,210 @@
+//! Addresses and subnets as people type them.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
+use std::str::FromStr;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Reads an address as people type it, and looks a host name up.
+///
+/// It takes `192.0.2.1`, `2001:db8::1`, `fe80::1%eth0` or a name, each with or without a port:
+/// `192.0.2.1:7174`, `[2001:db8::1]:7174`. A bare `:7174` stands for all addresses.
+///
+/// # Errors
+///
+/// [`ErrorKind::InvalidInput`] says what is wrong with the text, and [`ErrorKind::Unreachable`]
+/// that the name has no address.
+pub fn resolve(text: &str, default_port: u16) -> Result<SocketAddr> {
+    let wrong = |why: &str| Error::invalid(format!("{text:?} is not an address: {why}"));
+    let (host, port) = split_port(text.trim()).map_err(wrong)?;
+    let port = match port.map(str::trim) {
+        None => default_port,
+        Some(port) => port.parse().map_err(|_| wrong("the port must be a number up to 65535"))?,
+    };
+    let (host, scope) =
+        host.trim().split_once('%').map_or((host.trim(), None), |(h, s)| (h, Some(s)));
+    match (host.parse::<IpAddr>(), scope) {
+        (Ok(IpAddr::V6(ip)), Some(scope)) => {
+            let index = scope
+                .parse()
+                .or_else(|_| crate::transport::interface_named(scope).map(|i| i.index))?;
+            Ok(SocketAddrV6::new(ip, port, 0, index).into())
+        }
+        (_, Some(_)) => Err(wrong("only an IPv6 address takes %INTERFACE")),
+        (Ok(ip), None) => Ok((ip.to_canonical(), port).into()),
+        _ if host.is_empty() => Ok((Ipv6Addr::UNSPECIFIED, port).into()),
+        _ if host.contains('/') => Err(wrong("leave out the / and what follows it")),
+        _ if host.contains(':') => Err(wrong("write IPv6 as 2001:db8::1, or [2001:db8::1]:PORT")),
+        // The resolver would read `192.0.2` as 192.0.0.2, and `010` as 8.
+        _ if host.chars().all(|c| c.is_ascii_digit() || c == '.') => {
+            Err(wrong("IPv4 has four numbers from 0 to 255, without leading zeros"))
+        }
+        _ if !host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)) => {
+            Err(wrong("a host name has only letters, digits, dots and hyphens"))
+        }
+        _ => look_up(host, port),
+    }
+}
+
+fn split_port(text: &str) -> Result<(&str, Option<&str>), &'static str> {
+    if text.is_empty() {
+        return Err("it is empty");
+    }
+    if let Some(bracketed) = text.strip_prefix('[') {
+        let (host, rest) = bracketed.split_once(']').ok_or("the ] is missing")?;
+        return match rest.trim_start().strip_prefix(':') {
+            _ if host.trim().is_empty() => Err("the brackets are empty"),
+            None if !rest.is_empty() => Err("only :PORT may follow the ]"),
+            port => Ok((host, port)),
+        };
+    }
+    Ok(match text.split_once(':') {
+        Some((host, port)) if !port.contains(':') => (host, Some(port)),
+        _ => (text, None),
+    })
+}
+
+/// Prefers IPv4, so that a listener and its client agree on a name that has both.
+fn look_up(name: &str, port: u16) -> Result<SocketAddr> {
+    let found =
+        (name, port).to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    let text = || format!("cannot find an address for the host name {name:?}; check its spelling");
+    found.ok_or_else(|| Error::new(ErrorKind::Unreachable, text()))
+}
+
+/// The same address, with an IPv4-mapped one as IPv4.
+pub(crate) fn canonical(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        ip @ IpAddr::V4(_) => (ip, address.port()).into(),
+        IpAddr::V6(_) => address,
+    }
+}
+
+/// A range of addresses, parsed from `192.0.2.0/24`, `2001:db8::/32` or a single address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Subnet {
+    address: IpAddr,
+    prefix: u8,
+}
+
+impl Subnet {
+    /// The address as it was written, host part included.
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// The number of leading bits that count.
+    pub fn prefix(&self) -> u8 {
+        self.prefix
+    }
+
+    /// Whether `address` lies in the range. An IPv4-mapped address counts as IPv4.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let same_bits = match (self.address, address.to_canonical()) {
+            (IpAddr::V4(ours), IpAddr::V4(other)) => {
+                (ours.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            (IpAddr::V6(ours), IpAddr::V6(other)) => {
+                (ours.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            _ => return false,
+        };
+        same_bits >= self.prefix.into()
+    }
+}
+
+impl FromStr for Subnet {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wrong = |why: &str| Error::invalid(format!("{text:?} is not a subnet: {why}"));
+        let (address, prefix) =
+            text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p.trim())));
+        let address =
+            address.trim().trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
+        let address = address.map_err(|_| wrong("write it as 192.0.2.0/24 or 2001:db8::/32"))?;
+        let bits = if address.is_ipv4() { 32 } else { 128 };
+        let prefix = prefix
+            .map_or(Some(bits), |prefix| prefix.parse().ok().filter(|&prefix| prefix <= bits));
+        let prefix =
+            prefix.ok_or_else(|| wrong(&format!("the prefix must be a number up to {bits}")))?;
+        Ok(match address.to_canonical() {
+            mapped @ IpAddr::V4(_) if prefix >= 96 => Self { address: mapped, prefix: prefix - 96 },
+            _ => Self { address, prefix },
+        })
+    }
+}
+
+impl fmt::Display for Subnet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_read_as_people_type_them() {
+        for (typed, meant) in [
+            ("192.0.2.1", "192.0.2.1:7"),
+            (" 192.0.2.1 : 80 ", "192.0.2.1:80"),
+            ("2001:DB8::1", "[2001:db8::1]:7"),
+            ("[2001:db8::1]", "[2001:db8::1]:7"),
+            ("[2001:db8::1]:80", "[2001:db8::1]:80"),
+            ("::ffff:192.0.2.1", "192.0.2.1:7"),
+            ("fe80::1%lo", "[fe80::1%1]:7"),
+            ("[fe80::1%3]:80", "[fe80::1%3]:80"),
+            (":80", "[::]:80"),
+            ("[::]", "[::]:7"),
+            ("LocalHost:80", "127.0.0.1:80"),
+        ] {
+            assert_eq!(resolve(typed, 7).unwrap().to_string(), meant, "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_mistyped_address_names_its_fault() {
+        for (typed, fault) in [
+            ("", "empty"),
+            ("192.0.2", "four numbers"),
+            ("192.0.2.256", "four numbers"),
+            ("192.0.2.010", "leading zeros"),
+            ("192,0,2,1", "host name has only"),
+            ("192.0.2.1:70000", "port"),
+            ("192.0.2.1:", "port"),
+            ("192.0.2.1/24", "leave out"),
+            ("[2001:db8::1", "] is missing"),
+            ("[2001:db8::1]80", ":PORT"),
+            ("2001:db8:::1", "write IPv6"),
+            ("192.0.2.1%lo", "only an IPv6"),
+            ("fe80::1%nosuch0", "no interface"),
+        ] {
+            let error = resolve(typed, 7).unwrap_err().to_string();
+            assert!(error.contains(fault), "{typed}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_subnet_holds_just_its_addresses() {
+        for (subnet, address, inside) in [
+            ("192.0.2.0/25", "192.0.2.127", true),
+            ("192.0.2.0/25", "192.0.2.128", false),
+            ("192.0.2.7 / 24", "::ffff:192.0.2.9", true),
+            ("::ffff:192.0.2.0/120", "192.0.2.9", true),
+            ("192.0.2.1", "192.0.2.0", false),
+            ("0.0.0.0/0", "198.51.100.1", true),
+            ("0.0.0.0/0", "2001:db8::1", false),
+            ("[2001:db8::]/32", "2001:db8:ffff::1", true),
+            ("2001:db8::/32", "2001:db9::1", false),
+        ] {
+            let held = subnet.parse::<Subnet>().unwrap().contains(address.parse().unwrap());
+            assert_eq!(held, inside, "{address} in {subnet}");
+        }
+        for wrong in ["192.0.2.0/33", "192.0.2.0/", "192.0.2/24", "2001:db8::/129"] {
+            assert!(wrong.parse::<Subnet>().is_err(), "{wrong}");
+        }
+    }
+}

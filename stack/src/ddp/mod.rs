@@ -1,0 +1,4 @@
+//! DDP (RFC 5041): cutting messages into segments, and checking where a segment may land.
+
+pub(crate) mod placement;
+pub(crate) mod segmenter;

@@ -1,0 +1,196 @@
+//! The settings of an endpoint.
+
+use std::time::{Duration, Instant};
+
+use rand_chacha::ChaCha12Rng;
+use rand_chacha::rand_core::{RngCore, SeedableRng};
+
+use super::Endpoint;
+use crate::engine::{Clock, Engine, Settings};
+use crate::memory::RegionTable;
+use crate::mpa::MpaSettings;
+use crate::rdmap::Timeouts;
+use crate::transport::{Network, NetworkSettings, interface_named};
+use crate::{Error, Result, Subnet, Transport, toe};
+
+const TCP_BUFFERS: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 20;
+
+/// The settings of an [`Endpoint`]. [`EndpointBuilder::open`] checks them.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct EndpointBuilder {
+    settings: Settings,
+    transport: Transport,
+    interface: Option<String>,
+    allow: Vec<Subnet>,
+    mpa_revision: u8,
+    busy_poll: bool,
+    tcp_buffer: Option<usize>,
+    max_regions: usize,
+}
+
+impl Default for EndpointBuilder {
+    fn default() -> Self {
+        Self {
+            settings: Settings {
+                mpa: MpaSettings { crc: true, markers: false },
+                enhanced: true,
+                peer_to_peer: true,
+                timeouts: Timeouts {
+                    peer: Duration::from_secs(10),
+                    receive: Duration::from_secs(5),
+                },
+                max_connections: 65_536,
+                backlog: 4096,
+                background: true,
+            },
+            transport: Transport::Auto,
+            interface: None,
+            allow: Vec::new(),
+            mpa_revision: 2,
+            busy_poll: false,
+            tcp_buffer: None,
+            max_regions: 1 << 20,
+        }
+    }
+}
+
+impl EndpointBuilder {
+    /// The way to the wire. One that is named works or fails, except that a peer on the same host
+    /// is always reached by kernel TCP. Default: [`Transport::Auto`].
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// The interface to use. Default: the one that each address routes through.
+    pub fn interface(self, name: impl Into<String>) -> Self {
+        Self { interface: Some(name.into()), ..self }
+    }
+
+    /// Adds peers that listeners take, and so shuts out all others. Default: any peer.
+    pub fn allow(mut self, subnet: Subnet) -> Self {
+        self.allow.push(subnet);
+        self
+    }
+
+    /// Whether to ask for the MPA CRC. It is off only if neither end asks. Default: true.
+    pub fn crc(mut self, crc: bool) -> Self {
+        self.settings.mpa.crc = crc;
+        self
+    }
+
+    /// Whether to ask the peer for MPA markers. A peer that asks gets them anyway. Default: false.
+    pub fn markers(mut self, markers: bool) -> Self {
+        self.settings.mpa.markers = markers;
+        self
+    }
+
+    /// The MPA revision to connect with: 1, or 2 with a second try at 1 if the peer does not know
+    /// it. Listeners take both. Default: 2.
+    pub fn mpa_revision(self, mpa_revision: u8) -> Self {
+        Self { mpa_revision, ..self }
+    }
+
+    /// Whether to connect in peer-to-peer mode at revision 2. Without it, work that the accepting
+    /// end posts waits until the connecting end has sent something. Default: true.
+    pub fn peer_to_peer(mut self, peer_to_peer: bool) -> Self {
+        self.settings.peer_to_peer = peer_to_peer;
+        self
+    }
+
+    /// The limit for connecting, for answering a request, for closing, and for a peer that has
+    /// stopped answering. Default: 10 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeouts.peer = timeout;
+        self
+    }
+
+    /// How long a Send that finds no receive posted holds its connection back, before that is
+    /// terminated. A disconnect from either end cuts it to half a second. Default: 5 seconds.
+    pub fn receive_wait(mut self, wait: Duration) -> Self {
+        self.settings.timeouts.receive = wait;
+        self
+    }
+
+    /// Whether a thread drives the connections while the program neither polls nor waits. It
+    /// takes over within 4 ms, and the descriptors of queues depend on it. Default: true.
+    pub fn background(mut self, background: bool) -> Self {
+        self.settings.background = background;
+        self
+    }
+
+    /// Whether AF_XDP asks for preferred busy polling, which is meant for adapters and slows veth
+    /// down. Default: false.
+    pub fn busy_poll(self, busy_poll: bool) -> Self {
+        Self { busy_poll, ..self }
+    }
+
+    /// The size of each send and receive buffer of our own TCP, from 64 KiB to 16 MiB. A
+    /// connection moves at most this much in a round trip.
+    pub fn tcp_buffer(self, bytes: usize) -> Self {
+        Self { tcp_buffer: Some(bytes), ..self }
+    }
+
+    /// The most connections, those that are starting or closing included. Default: 65,536.
+    pub fn max_connections(mut self, limit: usize) -> Self {
+        self.settings.max_connections = limit;
+        self
+    }
+
+    /// The most regions and windows together. Default: 1,048,576.
+    pub fn max_regions(self, max_regions: usize) -> Self {
+        Self { max_regions, ..self }
+    }
+
+    /// The most connections that a listener holds until the program takes them. Past it, the
+    /// longest silent one is reset, or else the new one. Default: 4,096.
+    pub fn backlog(mut self, limit: usize) -> Self {
+        self.settings.backlog = limit;
+        self
+    }
+
+    /// Opens the endpoint, in the network namespace of the calling thread.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, the interface does not exist, or the process is out of
+    /// descriptors or threads.
+    pub fn open(self) -> Result<Endpoint> {
+        let mut seed = [0; 32];
+        rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())
+            .map_err(|error| Error::system("get random numbers", error))?;
+        Endpoint::start(self.build(Clock::Real(Instant::now()), seed)?)
+    }
+
+    pub(crate) fn build(self, clock: Clock, seed: [u8; 32]) -> Result<Engine> {
+        let Self { mut settings, transport, allow, busy_poll, .. } = self;
+        if !(1..=2).contains(&self.mpa_revision) {
+            return Err(Error::invalid(format!(
+                "the MPA revision must be 1 or 2, not {}",
+                self.mpa_revision
+            )));
+        }
+        if settings.timeouts.peer < Duration::from_millis(1) {
+            return Err(Error::invalid("the timeout must be at least a millisecond"));
+        }
+        if let Some(bytes) = self.tcp_buffer.filter(|bytes| !TCP_BUFFERS.contains(bytes)) {
+            return Err(Error::invalid(format!(
+                "a TCP buffer must have 64 KiB to 16 MiB, not {bytes} bytes"
+            )));
+        }
+        settings.enhanced = self.mpa_revision == 2;
+        let mut tcp = toe::Settings { timeout: settings.timeouts.peer, ..toe::Settings::default() };
+        tcp.buffer_size = self.tcp_buffer.unwrap_or(tcp.buffer_size);
+        // The engine keeps the limit itself, and can then tell of it.
+        tcp.max_flows = settings.max_connections.saturating_add(settings.backlog);
+        let interface = self.interface.as_deref().map(interface_named).transpose()?;
+        let mut random = ChaCha12Rng::from_seed(seed);
+        let [network_seed, stag_seed] =
+            [(); 2].map(|()| std::array::from_fn(|_| random.next_u32() as u8));
+        let network = Network::new(
+            NetworkSettings { transport, interface, allow, busy_poll, tcp },
+            network_seed,
+        )?;
+        Ok(Engine::new(settings, RegionTable::new(stag_seed, self.max_regions), network, clock))
+    }
+}

@@ -1,0 +1,92 @@
+//! What one end brings to a connection.
+
+use std::net::SocketAddr;
+
+use crate::ReadDepths;
+use crate::engine::Settings;
+use crate::rdmap::Offer;
+
+/// The terms on which to connect, accept or reject.
+///
+/// Private data as bytes, or `()` for none, converts to one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Handshake {
+    private_data: Vec<u8>,
+    depths: ReadDepths,
+    pub(super) source: Option<SocketAddr>,
+}
+
+impl Default for Handshake {
+    fn default() -> Self {
+        Self {
+            private_data: Vec::new(),
+            depths: ReadDepths { incoming: 64, outgoing: 64 },
+            source: None,
+        }
+    }
+}
+
+impl Handshake {
+    /// No private data, and read depths of 64.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Bytes for the peer's program, within the [`limits`](crate::limits). Linux siw takes less
+    /// than 252.
+    pub fn private_data(self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { private_data: bytes.into(), ..self }
+    }
+
+    /// The IRD and ORD to offer. At MPA revision 2 the two ends settle on depths that suit both;
+    /// at revision 1 the programs have to agree. Linux siw takes up to 128.
+    pub fn read_depths(self, incoming: u16, outgoing: u16) -> Self {
+        Self { depths: ReadDepths { incoming, outgoing }, ..self }
+    }
+
+    /// The local address to connect from. Port 0 picks a free one.
+    pub fn source(self, address: SocketAddr) -> Self {
+        Self { source: Some(address), ..self }
+    }
+
+    pub(super) fn into_offer(self, settings: &Settings) -> Offer {
+        let Self { private_data, depths, .. } = self;
+        Offer {
+            private_data,
+            depths,
+            enhanced: settings.enhanced,
+            peer_to_peer: settings.peer_to_peer,
+        }
+    }
+}
+
+impl From<()> for Handshake {
+    fn from((): ()) -> Self {
+        Self::new()
+    }
+}
+
+impl From<&[u8]> for Handshake {
+    fn from(bytes: &[u8]) -> Self {
+        Self::new().private_data(bytes)
+    }
+}
+
+impl From<Vec<u8>> for Handshake {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::new().private_data(bytes)
+    }
+}
+
+impl<const N: usize> From<[u8; N]> for Handshake {
+    fn from(bytes: [u8; N]) -> Self {
+        Self::new().private_data(bytes)
+    }
+}
+
+impl<const N: usize> From<&[u8; N]> for Handshake {
+    fn from(bytes: &[u8; N]) -> Self {
+        Self::new().private_data(bytes)
+    }
+}

@@ -1,0 +1,134 @@
+//! Listeners, and the connection requests that they yield.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::{Endpoint, Handshake, QueuePair};
+use crate::engine::{LinkId, Service};
+use crate::{ConnectionInfo, Error, Result, TransportChoice};
+
+/// A port that is listened on, for RDMA or for plain TCP.
+pub(super) struct Listening {
+    pub(super) endpoint: Endpoint,
+    key: usize,
+    pub(super) id: u64,
+    pub(super) address: SocketAddr,
+    pub(super) transport: TransportChoice,
+}
+
+impl Listening {
+    pub(super) fn new(endpoint: &Endpoint, address: SocketAddr, service: Service) -> Result<Self> {
+        let mut engine = endpoint.lock();
+        let (key, id) = engine.listen(address, service)?;
+        let (address, transport) = engine.network.listening_on(key);
+        Ok(Self { endpoint: endpoint.clone(), key, id, address, transport })
+    }
+
+    pub(super) fn wait(&self, timeout: Duration) -> Option<(LinkId, ConnectionInfo)> {
+        self.endpoint.shared().wait(timeout, |engine| engine.take_incoming(self.key))
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.endpoint.lock().unlisten(self.key);
+    }
+}
+
+/// Takes RDMA connection requests on one port. Dropping it leaves accepted connections running.
+pub struct Listener(Listening);
+
+impl Listener {
+    pub(super) fn new(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
+        Listening::new(endpoint, address, Service::Rdma).map(Self)
+    }
+
+    /// The number that its events carry.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The address, with the port that it really got.
+    pub fn address(&self) -> SocketAddr {
+        self.0.address
+    }
+
+    /// The transport on which peers on other hosts are served.
+    pub fn transport(&self) -> &TransportChoice {
+        &self.0.transport
+    }
+
+    /// The oldest request, without waiting. If there is none, it first drives the connections.
+    pub fn poll(&self) -> Option<ConnectionRequest> {
+        self.wait(Duration::ZERO)
+    }
+
+    /// The oldest request, sleeping for up to `timeout` until there is one.
+    pub fn wait(&self, timeout: Duration) -> Option<ConnectionRequest> {
+        let (link, info) = self.0.wait(timeout)?;
+        Some(ConnectionRequest { endpoint: self.0.endpoint.clone(), link, info, answered: false })
+    }
+
+    /// Why the latest connection that never became a request was dropped. It is told once.
+    pub fn take_failure(&self) -> Option<Error> {
+        self.0.endpoint.lock().take_failure(self.0.key)
+    }
+}
+
+/// A peer that waits for an answer, for up to the endpoint's timeout. Dropping it rejects it.
+pub struct ConnectionRequest {
+    endpoint: Endpoint,
+    link: LinkId,
+    info: ConnectionInfo,
+    answered: bool,
+}
+
+impl ConnectionRequest {
+    /// Who asks, with their private data and read depths.
+    pub fn info(&self) -> &ConnectionInfo {
+        &self.info
+    }
+
+    /// Joins the peer to an idle queue pair of the same endpoint. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) if the request is gone; or the queue pair is not
+    /// idle, or the handshake passes a limit. The peer is rejected, and the queue pair unchanged.
+    pub fn accept(mut self, queue_pair: &QueuePair, handshake: impl Into<Handshake>) -> Result<()> {
+        self.endpoint.require_same(&queue_pair.endpoint, "queue pair")?;
+        let handshake = handshake.into();
+        let mut engine = self.endpoint.lock();
+        let offer = handshake.into_offer(&engine.settings);
+        engine.accept(self.link, queue_pair.key, &offer)?;
+        self.answered = true;
+        Ok(())
+    }
+
+    /// Turns the peer away, with private data that says why.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) if the request is gone. If the handshake passes a
+    /// limit, the peer is rejected without it.
+    pub fn reject(mut self, handshake: impl Into<Handshake>) -> Result<()> {
+        self.send_rejection(handshake.into())
+    }
+
+    fn send_rejection(&mut self, handshake: Handshake) -> Result<()> {
+        let mut engine = self.endpoint.lock();
+        let offer = handshake.into_offer(&engine.settings);
+        engine.reject(self.link, &offer)?;
+        self.answered = true;
+        Ok(())
+    }
+}
+
+impl Drop for ConnectionRequest {
+    fn drop(&mut self) {
+        if !self.answered {
+            // It fails only if the request is gone already.
+            let _ = self.send_rejection(Handshake::new());
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Plain TCP through the same engine and transports.
+
+use std::io::{self, Read, Write};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
+use std::time::Duration;
+
+use super::Endpoint;
+use super::listener::Listening;
+use crate::engine::{Engine, LinkId, Service};
+use crate::stream::{StreamError, StreamStatus};
+use crate::{ConnectionInfo, Result, TransportChoice};
+
+/// Takes plain TCP connections on one port.
+pub struct StreamListener(Listening);
+
+impl StreamListener {
+    pub(super) fn new(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
+        Listening::new(endpoint, address, Service::Plain).map(Self)
+    }
+
+    /// The number that its events carry.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The address, with the port that it really got.
+    pub fn address(&self) -> SocketAddr {
+        self.0.address
+    }
+
+    /// The transport on which peers on other hosts are served.
+    pub fn transport(&self) -> &TransportChoice {
+        &self.0.transport
+    }
+
+    /// The oldest new connection, sleeping for up to `timeout` until there is one.
+    pub fn accept(&self, timeout: Duration) -> Option<Stream> {
+        self.0.wait(timeout).map(|(link, info)| Stream::new(&self.0.endpoint, link, info))
+    }
+}
+
+/// A plain TCP connection, whose peer may be any TCP.
+///
+/// It reads and writes through a shared reference too, so two threads can use one direction each.
+/// [`Write::flush`] waits until the bytes would survive this process. Dropping it closes it, and
+/// gives unsent bytes the endpoint's timeout to go.
+pub struct Stream {
+    endpoint: Endpoint,
+    link: LinkId,
+    info: ConnectionInfo,
+    patience: Duration,
+    shut_down: AtomicBool,
+}
+
+impl Stream {
+    fn new(endpoint: &Endpoint, link: LinkId, info: ConnectionInfo) -> Self {
+        Self {
+            endpoint: endpoint.clone(),
+            link,
+            info,
+            patience: Duration::MAX,
+            shut_down: false.into(),
+        }
+    }
+
+    pub(super) fn connect(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
+        let (link, info) = endpoint.lock().connect_plain(address)?;
+        let stream = Self::new(endpoint, link, info);
+        let timeout = endpoint.lock().settings.timeouts.peer;
+        let settled = |engine: &mut Engine| {
+            Some(engine.plain_status(link)).filter(|now| *now != StreamStatus::Connecting)
+        };
+        let error = match endpoint.shared().wait(timeout, settled) {
+            Some(StreamStatus::Failed(error)) => error,
+            Some(_) => return Ok(stream),
+            None => StreamError::TimedOut,
+        };
+        Err(error.explain(stream.remote(), false))
+    }
+
+    /// This end's address.
+    pub fn local(&self) -> SocketAddr {
+        self.info.local
+    }
+
+    /// The peer's address.
+    pub fn remote(&self) -> SocketAddr {
+        self.info.remote
+    }
+
+    /// The transport in use, and why.
+    pub fn transport(&self) -> &TransportChoice {
+        &self.info.transport
+    }
+
+    /// How long a read, write or flush sleeps before it fails with [`io::ErrorKind::WouldBlock`].
+    /// With zero it only polls. Default: for ever.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.patience = timeout;
+    }
+
+    /// Closes the sending direction after the bytes that were written. Reading goes on.
+    pub fn shutdown(&self) {
+        self.shut_down.store(true, Ordering::Relaxed);
+        self.endpoint.lock().shutdown_plain(self.link);
+    }
+
+    fn attempt<T>(&self, mut call: impl FnMut(&mut Engine) -> Poll<Result<T>>) -> io::Result<T> {
+        let outcome = self.endpoint.shared().wait(self.patience, |engine| match call(engine) {
+            Poll::Ready(result) => Some(result),
+            Poll::Pending => None,
+        });
+        Ok(outcome.ok_or(io::ErrorKind::WouldBlock)??)
+    }
+}
+
+impl Read for &Stream {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.attempt(|engine| engine.read_plain(self.link, out))
+    }
+}
+
+impl Write for &Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.attempt(|engine| {
+            if self.shut_down.load(Ordering::Relaxed) {
+                return Poll::Ready(Ok(None));
+            }
+            engine.write_plain(self.link, bytes).map_ok(Some)
+        });
+        written?
+            .ok_or_else(|| io::Error::new(io::ErrorKind::BrokenPipe, "the stream was shut down"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(|engine| engine.flush_plain(self.link))
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        (&*self).read(out)
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        (&*self).flush()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.endpoint.lock().close_plain(self.link);
+    }
+}

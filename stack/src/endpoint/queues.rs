@@ -1,0 +1,154 @@
+//! Completion queues and the event queue: polled, waited on, or watched through a descriptor.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Endpoint, check_depth};
+use crate::engine::Engine;
+use crate::limits::MAX_COMPLETIONS;
+use crate::rdmap::Mailbox;
+use crate::transport::Bell;
+use crate::{Completion, Error, Event, Notify, Result};
+
+fn new_bell() -> Result<Arc<Bell>> {
+    Bell::new().map(Arc::new).map_err(|error| Error::system("make a queue", error))
+}
+
+/// True if the mailbox is empty.
+fn arm<T>(
+    endpoint: &Endpoint,
+    bell: &Arc<Bell>,
+    notify: Notify,
+    mailbox: impl FnOnce(&mut Engine) -> Option<&mut Mailbox<T>>,
+) -> bool {
+    let mut engine = endpoint.lock();
+    bell.silence();
+    endpoint.shared().handover.summon();
+    mailbox(&mut engine).is_none_or(|mailbox| {
+        mailbox.arm(notify, Arc::clone(bell).into());
+        mailbox.items.is_empty()
+    })
+}
+
+/// Where the work of one or more queue pairs completes, whatever their transports.
+///
+/// To wait for it beside other descriptors, [`arm`](CompletionQueue::arm) it and watch [`AsFd`].
+#[derive(Clone)]
+pub struct CompletionQueue(pub(super) Arc<Completions>);
+
+pub(super) struct Completions {
+    pub(super) endpoint: Endpoint,
+    pub(super) key: usize,
+    bell: Arc<Bell>,
+}
+
+impl CompletionQueue {
+    pub(super) fn new(endpoint: &Endpoint, depth: usize) -> Result<Self> {
+        check_depth("completion queue", depth, MAX_COMPLETIONS)?;
+        if depth == 0 {
+            return Err(Error::invalid("a completion queue needs a depth of at least 1"));
+        }
+        let bell = new_bell()?;
+        let key = endpoint.lock().resources.completions.insert(Mailbox::new(depth));
+        Ok(Self(Arc::new(Completions { endpoint: endpoint.clone(), key, bell })))
+    }
+
+    /// The oldest completion, without waiting. If there is none, it first drives the connections.
+    #[inline]
+    pub fn poll(&self) -> Option<Completion> {
+        self.0.endpoint.shared().poll(|engine| self.mailbox(engine).items.pop_front())
+    }
+
+    /// Like [`CompletionQueue::poll`], but appends up to `most` to `out` and returns how many.
+    pub fn poll_many(&self, out: &mut Vec<Completion>, most: usize) -> usize {
+        let taken = self.0.endpoint.shared().poll(|engine| {
+            let items = &mut self.mailbox(engine).items;
+            let count = items.len().min(most);
+            out.extend(items.drain(..count));
+            (count > 0).then_some(count)
+        });
+        taken.unwrap_or(0)
+    }
+
+    /// The oldest completion, sleeping for up to `timeout` until there is one.
+    pub fn wait(&self, timeout: Duration) -> Option<Completion> {
+        self.0.endpoint.shared().wait(timeout, |engine| self.mailbox(engine).items.pop_front())
+    }
+
+    /// Clears the descriptor, and makes it readable again when a new completion that `notify`
+    /// names arrives. Returns whether the queue is empty; if it is not, poll before sleeping.
+    pub fn arm(&self, notify: Notify) -> bool {
+        arm(&self.0.endpoint, &self.0.bell, notify, |engine| Some(self.mailbox(engine)))
+    }
+
+    #[inline]
+    fn mailbox<'a>(&self, engine: &'a mut Engine) -> &'a mut Mailbox<Completion> {
+        &mut engine.resources.completions[self.0.key]
+    }
+}
+
+impl AsFd for CompletionQueue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.bell.as_fd()
+    }
+}
+
+impl Drop for Completions {
+    fn drop(&mut self) {
+        // Bound, so that its buffers are freed after the lock is.
+        let _mailbox = self.endpoint.lock().resources.completions.remove(self.key);
+    }
+}
+
+/// The [`Event`]s of an endpoint, for a program that serves many connections from one thread.
+///
+/// To wait for it beside other descriptors, [`arm`](EventQueue::arm) it and watch [`AsFd`].
+pub struct EventQueue {
+    endpoint: Endpoint,
+    bell: Arc<Bell>,
+}
+
+impl EventQueue {
+    pub(super) fn new(endpoint: &Endpoint) -> Result<Self> {
+        let bell = new_bell()?;
+        let events = &mut endpoint.lock().resources.events;
+        if events.is_some() {
+            return Err(Error::invalid("an endpoint has only one event queue"));
+        }
+        *events = Some(Mailbox::new(0));
+        Ok(Self { endpoint: endpoint.clone(), bell })
+    }
+
+    /// The oldest event, without waiting. If there is none, it first drives the connections.
+    pub fn poll(&self) -> Option<Event> {
+        self.endpoint.shared().poll(Self::take)
+    }
+
+    /// The oldest event, sleeping for up to `timeout` until there is one.
+    pub fn wait(&self, timeout: Duration) -> Option<Event> {
+        self.endpoint.shared().wait(timeout, Self::take)
+    }
+
+    /// Clears the descriptor, and makes it readable again when a new event arrives. Returns
+    /// whether the queue is empty; if it is not, poll before sleeping.
+    pub fn arm(&self) -> bool {
+        arm(&self.endpoint, &self.bell, Notify::Next, |engine| engine.resources.events.as_mut())
+    }
+
+    fn take(engine: &mut Engine) -> Option<Event> {
+        engine.resources.events.as_mut()?.items.pop_front()
+    }
+}
+
+impl AsFd for EventQueue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+impl Drop for EventQueue {
+    fn drop(&mut self) {
+        self.endpoint.lock().resources.events = None;
+    }
+}

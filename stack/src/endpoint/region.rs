@@ -1,0 +1,167 @@
+//! Memory regions and windows.
+
+use super::{Endpoint, ProtectionDomain};
+use crate::{Buffer, Grant, PostError, Result, Span};
+
+/// How much a copy moves at a time, so that a long one does not stall the connections.
+const COPY_STEP: usize = 256 * 1024;
+
+/// Registered memory. Peers may change it at any time, so it offers copies and never a slice.
+/// Dropping it ends all access at once, even in the middle of a message.
+///
+/// No slice survives the registration:
+///
+/// ```compile_fail,E0505
+/// # use placewire::*;
+/// # fn misuse(domain: &ProtectionDomain) -> u8 {
+/// let buffer = Buffer::zeroed(64);
+/// let slice = &buffer[..];
+/// let region = domain.register(buffer, Access::REMOTE_WRITE);
+/// slice[0]
+/// # }
+/// ```
+///
+/// Nor does the region give one:
+///
+/// ```compile_fail,E0608
+/// # fn misuse(region: &placewire::MemoryRegion) {
+/// let slice = &region[..];
+/// # }
+/// ```
+pub struct MemoryRegion {
+    endpoint: Endpoint,
+    key: usize,
+    span: Span,
+    deregistered: bool,
+}
+
+impl MemoryRegion {
+    pub(super) fn new(
+        domain: &ProtectionDomain,
+        buffer: Buffer,
+        grant: Grant,
+    ) -> Result<Self, PostError> {
+        let regions = &mut domain.endpoint.lock().resources.regions;
+        if let Err(error) = regions.admit(buffer.size() as u64, grant) {
+            return Err(PostError::new(error, buffer.into()));
+        }
+        let (key, span) = regions.register(domain.id, buffer, grant);
+        Ok(Self { endpoint: domain.endpoint.clone(), key, span, deregistered: false })
+    }
+
+    /// The name of the whole region, for peers and for local work.
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// False once its STag has been invalidated, by local work or by a peer.
+    pub fn is_valid(&self) -> bool {
+        self.endpoint.lock().resources.regions.is_valid(self.span.stag)
+    }
+
+    /// Copies out the bytes from `start` on. Up to 256 KiB are read in one step, during which no
+    /// segment is placed and no atomic runs.
+    ///
+    /// # Panics
+    ///
+    /// If they do not lie within the region.
+    pub fn read_at(&self, start: usize, out: &mut [u8]) {
+        let _ = self.span.slice(start as u64, out.len() as u64);
+        for (index, step) in out.chunks_mut(COPY_STEP).enumerate() {
+            self.endpoint
+                .lock()
+                .resources
+                .regions
+                .buffer(self.key)
+                .copy_out(start + index * COPY_STEP, step);
+        }
+    }
+
+    /// Copies `bytes` in at `start`, in the same steps as [`MemoryRegion::read_at`].
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit the region.
+    pub fn write_at(&self, start: usize, bytes: &[u8]) {
+        let _ = self.span.slice(start as u64, bytes.len() as u64);
+        for (index, step) in bytes.chunks(COPY_STEP).enumerate() {
+            self.endpoint
+                .lock()
+                .resources
+                .regions
+                .buffer(self.key)
+                .copy_in(start + index * COPY_STEP, step);
+        }
+    }
+
+    /// Opens `len` bytes from `start` on under an STag and rights of their own.
+    ///
+    /// # Errors
+    ///
+    /// If the range does not fit, the region is invalid, the window is writable and the region is
+    /// not, or the endpoint has its limit of regions.
+    pub fn window(
+        &self,
+        start: usize,
+        len: usize,
+        grant: impl Into<Grant>,
+    ) -> Result<MemoryWindow> {
+        let grant = grant.into();
+        let span = self.endpoint.lock().resources.regions.bind(self.key, start, len, grant)?;
+        Ok(MemoryWindow { endpoint: self.endpoint.clone(), span })
+    }
+
+    /// Replaces the STag and the rights, after an invalidation too. The old STag and all windows
+    /// stop working.
+    ///
+    /// # Errors
+    ///
+    /// If the offsets would pass 2^64. Nothing has changed then.
+    pub fn reregister(&mut self, grant: impl Into<Grant>) -> Result<Span> {
+        let grant = grant.into();
+        self.span = self.endpoint.lock().resources.regions.reregister(self.key, grant)?;
+        Ok(self.span)
+    }
+
+    /// Ends all access, that of its windows too, and gives the memory back.
+    pub fn deregister(mut self) -> Buffer {
+        self.take_buffer()
+    }
+
+    fn take_buffer(&mut self) -> Buffer {
+        self.deregistered = true;
+        self.endpoint.lock().resources.regions.deregister(self.key)
+    }
+}
+
+impl Drop for MemoryRegion {
+    fn drop(&mut self) {
+        if !self.deregistered {
+            self.take_buffer();
+        }
+    }
+}
+
+/// Part of a region, under its own STag and rights. Dropping it ends that access.
+pub struct MemoryWindow {
+    endpoint: Endpoint,
+    span: Span,
+}
+
+impl MemoryWindow {
+    /// The name of the window, for peers.
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// False once it has been invalidated, or its region has.
+    pub fn is_valid(&self) -> bool {
+        self.endpoint.lock().resources.regions.is_valid(self.span.stag)
+    }
+}
+
+impl Drop for MemoryWindow {
+    fn drop(&mut self) {
+        self.endpoint.lock().resources.regions.unbind(self.span.stag);
+    }
+}

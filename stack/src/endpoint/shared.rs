@@ -1,0 +1,199 @@
+//! The engine's lock, and the ways in which threads drive the engine and wait for it.
+
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
+
+use super::background::Handover;
+use crate::engine::Engine;
+use crate::transport::Bell;
+use crate::{Error, Result};
+
+struct Locked {
+    engine: Engine,
+    /// Of the blocked threads, one sleeps on the engine's descriptor. The rest follow it.
+    has_leader: bool,
+    followers: usize,
+}
+
+pub(super) struct Shared {
+    locked: Mutex<Locked>,
+    /// Threads that wait for the lock. It is not fair, so a spinning poller makes way for them.
+    contenders: AtomicU32,
+    changed: Condvar,
+    leader_bell: Bell,
+    pub(super) descriptor: Arc<OwnedFd>,
+    pub(super) handover: Handover,
+}
+
+/// The locked engine. Letting go wakes whoever has to know what was done.
+pub(super) struct Guard<'a> {
+    shared: &'a Shared,
+    locked: MutexGuard<'a, Locked>,
+}
+
+impl Shared {
+    pub(super) fn new(engine: Engine) -> Result<Self> {
+        let failed = |error| Error::system("open an endpoint", error);
+        Ok(Self {
+            descriptor: engine.network.descriptor(),
+            locked: Mutex::new(Locked { engine, has_leader: false, followers: 0 }),
+            contenders: AtomicU32::new(0),
+            changed: Condvar::new(),
+            leader_bell: Bell::new().map_err(failed)?,
+            handover: Handover::new().map_err(failed)?,
+        })
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> Guard<'_> {
+        Guard { shared: self, locked: self.lock_bare() }
+    }
+
+    /// For the background thread, which never makes another wait.
+    pub(super) fn try_lock(&self) -> Option<Guard<'_>> {
+        let locked = (!self.is_contended()).then(|| self.try_lock_bare())??;
+        Some(Guard { shared: self, locked })
+    }
+
+    /// Returns what `take` finds, after a round of progress if it finds nothing at first.
+    #[inline]
+    pub(super) fn poll<T>(&self, mut take: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
+        self.handover.note_poll();
+        let mut engine = self.lock();
+        take(&mut engine).or_else(|| {
+            engine.progress(false);
+            take(&mut engine)
+        })
+    }
+
+    /// Drives the engine, and sleeps between rounds, until `take` finds something.
+    pub(super) fn wait<T>(
+        &self,
+        timeout: Duration,
+        mut take: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        if let Some(found) = self.poll(&mut take) {
+            return Some(found);
+        }
+        let start = Instant::now();
+        let mut locked = self.lock_bare();
+        let mut woken = true;
+        let found = loop {
+            self.handover.note_wait();
+            let busy = locked.engine.progress(woken);
+            let (found, left) = (take(&mut locked.engine), timeout.saturating_sub(start.elapsed()));
+            if found.is_some() || left.is_zero() {
+                break found;
+            }
+            self.settle(&mut locked);
+            woken = !busy;
+            locked = if busy {
+                drop(locked);
+                self.lock_bare()
+            } else if locked.has_leader {
+                self.follow(locked, left)
+            } else {
+                self.lead(locked, left)
+            };
+        };
+        // A follower has to take the lead over.
+        locked.engine.stirred |= !locked.has_leader;
+        self.settle(&mut locked);
+        found
+    }
+
+    fn lead<'a>(
+        &'a self,
+        mut locked: MutexGuard<'a, Locked>,
+        timeout: Duration,
+    ) -> MutexGuard<'a, Locked> {
+        locked.has_leader = true;
+        locked.engine.set_alarm();
+        drop(locked);
+        self.leader_bell.wait(Some(self.descriptor.as_fd()), timeout);
+        let mut locked = self.lock_bare();
+        locked.has_leader = false;
+        locked
+    }
+
+    fn follow<'a>(
+        &'a self,
+        mut locked: MutexGuard<'a, Locked>,
+        timeout: Duration,
+    ) -> MutexGuard<'a, Locked> {
+        locked.followers += 1;
+        let (mut locked, _) =
+            self.changed.wait_timeout(locked, timeout).unwrap_or_else(PoisonError::into_inner);
+        locked.followers -= 1;
+        locked
+    }
+
+    /// Tells the sleeping threads what has changed while they slept.
+    #[inline]
+    fn settle(&self, locked: &mut Locked) {
+        if locked.has_leader || self.handover.is_watching() {
+            locked.engine.set_alarm();
+        }
+        if std::mem::take(&mut locked.engine.stirred) {
+            if locked.has_leader {
+                self.leader_bell.ring();
+            }
+            if locked.followers > 0 {
+                self.changed.notify_all();
+            }
+        }
+    }
+
+    #[inline]
+    fn is_contended(&self) -> bool {
+        self.contenders.load(Ordering::Relaxed) > 0
+    }
+
+    #[inline]
+    fn try_lock_bare(&self) -> Option<MutexGuard<'_, Locked>> {
+        match self.locked.try_lock() {
+            Ok(locked) => Some(locked),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    #[inline]
+    fn lock_bare(&self) -> MutexGuard<'_, Locked> {
+        if self.is_contended() {
+            std::thread::yield_now();
+        } else if let Some(locked) = self.try_lock_bare() {
+            return locked;
+        }
+        self.contenders.fetch_add(1, Ordering::Relaxed);
+        let locked = self.locked.lock().unwrap_or_else(PoisonError::into_inner);
+        self.contenders.fetch_sub(1, Ordering::Relaxed);
+        locked
+    }
+}
+
+impl Deref for Guard<'_> {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        &self.locked.engine
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.locked.engine
+    }
+}
+
+impl Drop for Guard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.shared.settle(&mut self.locked);
+    }
+}

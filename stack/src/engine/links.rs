@@ -1,0 +1,176 @@
+//! Links: the engine's TCP connections, each with its framing, its owner and its timer.
+
+use placewire_nic::Time;
+
+use super::Engine;
+use crate::lower::{Greeting, LowerLayer};
+use crate::mpa::Mpa;
+use crate::rdmap::{Linger, Step};
+use crate::stream::StreamStatus;
+use crate::transport::{Channel, Network};
+use crate::wire::startup::Side;
+use crate::{ConnectionInfo, Terminate};
+
+/// Names a link that may be gone, and its key reused, by the time the name is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LinkId {
+    /// First, so that the oldest link sorts first.
+    serial: u64,
+    pub(super) key: usize,
+}
+
+pub(super) enum Role {
+    /// Accepted by a listener, and not answered yet.
+    Incoming {
+        listener: usize,
+        request: Option<Greeting>,
+    },
+    /// Carries the queue pair with this key.
+    Pair(usize),
+    /// Plain TCP, which its handle reads and writes.
+    Plain,
+    Lingering(Linger),
+}
+
+pub(super) struct Link {
+    pub(super) id: LinkId,
+    pub(super) channel: Channel,
+    pub(super) role: Role,
+    mpa: Mpa,
+    /// When an incoming or lingering link is given up.
+    pub(super) expires: Time,
+    timer: Time,
+    scheduled: bool,
+}
+
+impl Link {
+    /// The lower layer, and the role beside it.
+    #[inline]
+    pub(super) fn split<'a>(
+        &'a mut self,
+        network: &'a mut Network,
+    ) -> (impl LowerLayer + use<'a>, &'a mut Role) {
+        (self.mpa.over(network.stream(&self.channel)), &mut self.role)
+    }
+
+    pub(super) fn describe(&mut self, network: &mut Network) -> ConnectionInfo {
+        let Channel { local, remote, choice, .. } = &self.channel;
+        let mut info = ConnectionInfo::new(*local, *remote, choice.clone());
+        info.retransmissions = network.retransmissions(&self.channel);
+        info.note_framing(self.split(network).0.framing());
+        info
+    }
+}
+
+impl Engine {
+    /// The token that the next link's channel must have.
+    pub(super) fn next_token(&self) -> u64 {
+        self.links.vacant_key() as u64
+    }
+
+    pub(super) fn add_link(&mut self, channel: Channel, side: Side, role: Role) -> LinkId {
+        let id = LinkId { serial: self.new_id(), key: self.links.vacant_key() };
+        let mpa = Mpa::new(side, self.settings.mpa);
+        self.links.insert(Link {
+            id,
+            channel,
+            role,
+            mpa,
+            expires: Time::NEVER,
+            timer: Time::NEVER,
+            scheduled: false,
+        });
+        self.schedule(id.key);
+        id
+    }
+
+    pub(super) fn find_link(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.links.get_mut(id.key).filter(|link| link.id == id)
+    }
+
+    /// A stale key does no harm: at worst some link is driven once for nothing.
+    #[inline]
+    pub(super) fn schedule(&mut self, key: usize) {
+        if self.links.get_mut(key).is_some_and(|link| !std::mem::replace(&mut link.scheduled, true))
+        {
+            self.ready.push_back(key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_timer(&mut self, key: usize, at: Time) {
+        let before = std::mem::replace(&mut self.links[key].timer, at);
+        if before != at {
+            self.timers.remove(&(before, key));
+            if at != Time::NEVER {
+                self.timers.insert((at, key));
+            }
+        }
+    }
+
+    /// Gives the link the endpoint's timeout from now on.
+    pub(super) fn start_expiry(&mut self, now: Time, key: usize) {
+        self.links[key].expires = now + self.settings.timeouts.peer;
+        self.set_timer(key, self.links[key].expires);
+    }
+
+    #[inline]
+    pub(super) fn drive(&mut self, now: Time, key: usize) {
+        let Some(link) = self.links.get_mut(key) else { return };
+        link.scheduled = false;
+        match link.role {
+            Role::Pair(pair) => self.drive_pair(now, key, pair),
+            Role::Incoming { listener, .. } => self.drive_incoming(now, key, listener),
+            Role::Lingering(_) => self.drive_lingering(now, key),
+            Role::Plain => {}
+        }
+    }
+
+    /// Takes the link from its owner, and closes it in good order.
+    pub(super) fn linger(&mut self, now: Time, key: usize, farewell: Option<Terminate>) {
+        self.links[key].role = Role::Lingering(Linger::new(farewell));
+        self.start_expiry(now, key);
+        self.drive_lingering(now, key);
+    }
+
+    fn drive_lingering(&mut self, now: Time, key: usize) {
+        let link = &mut self.links[key];
+        let expired = now >= link.expires;
+        let (mut lower, Role::Lingering(linger)) = link.split(&mut self.network) else { return };
+        let (step, open) = (linger.drive(&mut lower), lower.status() == StreamStatus::Open);
+        let drained = linger.is_drained(&lower);
+        drop(lower);
+        match step {
+            Step::Wait if !expired => {}
+            Step::Again if !expired => self.schedule(key),
+            _ if open && drained => {
+                let channel = self.remove_link(key);
+                self.network.release(now, channel);
+            }
+            _ => self.abort_link(key),
+        }
+    }
+
+    pub(super) fn abort_link(&mut self, key: usize) {
+        let channel = self.remove_link(key);
+        self.network.abort(channel);
+    }
+
+    pub(super) fn remove_link(&mut self, key: usize) -> Channel {
+        self.set_timer(key, Time::NEVER);
+        self.links.remove(key).channel
+    }
+
+    /// Whether ending the process now could lose bytes of connections that were closed.
+    pub(crate) fn has_undelivered(&mut self) -> bool {
+        self.network.is_lingering()
+            || self.links.iter_mut().any(|(_, link)| match link.split(&mut self.network) {
+                (lower, Role::Lingering(linger)) => !linger.is_drained(&lower),
+                _ => false,
+            })
+    }
+
+    pub(crate) fn has_links(&self) -> bool {
+        !self.links.is_empty()
+    }
+}

@@ -1,0 +1,193 @@
+//! The engine: joins connections to transports, and runs them to completion on one thread.
+
+mod links;
+mod listeners;
+mod pairs;
+mod plain;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use placewire_nic::Time;
+use slab::Slab;
+
+use self::links::Link;
+pub(crate) use self::links::LinkId;
+use self::listeners::Listening;
+pub(crate) use self::listeners::Service;
+use self::pairs::Pair;
+pub(crate) use self::pairs::PairPlan;
+use crate::memory::RegionTable;
+use crate::mpa::MpaSettings;
+use crate::rdmap::{Resources, Timeouts};
+use crate::transport::{Network, Signal};
+use crate::{Counters, Error, ErrorKind, Result};
+
+/// How many postings in a row each go to the wire at once. Those that follow with no poll in
+/// between are a burst, and wait for the next poll so that they share segments.
+const EAGER_POSTS: u32 = 4;
+
+/// How long the end of a burst waits for a poll before the background thread sends it.
+const BURST_WAIT: Duration = Duration::from_micros(50);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) mpa: MpaSettings,
+    pub(crate) enhanced: bool,
+    pub(crate) peer_to_peer: bool,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) max_connections: usize,
+    pub(crate) backlog: usize,
+    pub(crate) background: bool,
+}
+
+pub(crate) enum Clock {
+    Real(Instant),
+    #[cfg(feature = "internals")]
+    Virtual(Box<dyn Fn() -> Time + Send>),
+}
+
+pub(crate) struct Engine {
+    pub(crate) settings: Settings,
+    pub(crate) resources: Resources,
+    pub(crate) network: Network,
+    /// Something has happened that a blocked thread may be waiting for.
+    pub(crate) stirred: bool,
+    clock: Clock,
+    links: Slab<Link>,
+    pairs: Slab<Pair>,
+    /// By the network's key for them.
+    listeners: Vec<Option<Listening>>,
+    /// The links to drive, in turn.
+    ready: VecDeque<usize>,
+    timers: BTreeSet<(Time, usize)>,
+    /// The links whose Send waits for a shared receive queue, each with that queue.
+    starved: Vec<(usize, usize)>,
+    posts_since_progress: u32,
+    /// When output that a burst left queued has to go.
+    burst_due: Time,
+    last_id: u64,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        settings: Settings,
+        regions: RegionTable,
+        network: Network,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            settings,
+            resources: Resources::new(regions),
+            network,
+            stirred: false,
+            clock,
+            links: Slab::new(),
+            pairs: Slab::new(),
+            listeners: Vec::new(),
+            ready: VecDeque::new(),
+            timers: BTreeSet::new(),
+            starved: Vec::new(),
+            posts_since_progress: 0,
+            burst_due: Time::NEVER,
+            last_id: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        match &self.clock {
+            Clock::Real(origin) => Time::default() + origin.elapsed(),
+            #[cfg(feature = "internals")]
+            Clock::Virtual(read) => read(),
+        }
+    }
+
+    pub(crate) fn is_real_time(&self) -> bool {
+        matches!(self.clock, Clock::Real(_))
+    }
+
+    /// A number that no other object of this engine has had. Never 0.
+    pub(crate) fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// One round: a batch in, a turn for each link that is ready, a batch out. `woken` says that
+    /// the descriptor may be readable. True if there was anything to do.
+    pub(crate) fn progress(&mut self, woken: bool) -> bool {
+        let now = self.now();
+        let mut busy = self.network.receive(now, woken);
+        while let Some(signal) = self.network.next_signal() {
+            match signal {
+                Signal::Ready(token) => self.schedule(token as usize),
+                Signal::Accepted { listener, channel } => self.admit(now, listener, channel),
+            }
+        }
+        while let Some(&(_, key)) = self.timers.first().filter(|first| first.0 <= now) {
+            self.set_timer(key, Time::NEVER);
+            self.schedule(key);
+        }
+        for _ in 0..self.ready.len() {
+            let Some(key) = self.ready.pop_front() else { break };
+            busy = true;
+            self.drive(now, key);
+        }
+        self.transmit(now);
+        self.posts_since_progress = 0;
+        self.stirred |= busy;
+        busy
+    }
+
+    /// When [`Engine::progress`] has to run even if nothing arrives.
+    pub(crate) fn deadline(&self) -> Time {
+        if !self.ready.is_empty() {
+            return Time::default();
+        }
+        let timer = self.timers.first().map_or(Time::NEVER, |first| first.0);
+        timer.min(self.burst_due).min(self.network.deadline())
+    }
+
+    /// Makes the descriptor readable by the deadline.
+    pub(crate) fn set_alarm(&mut self) {
+        let (now, deadline) = (self.now(), self.deadline());
+        self.network.wake_by(now, deadline);
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        let (connections, queue_pairs, regions) =
+            (self.links.len(), self.pairs.len(), self.resources.regions.len());
+        let mut counters = Counters { connections, queue_pairs, regions, ..Counters::default() };
+        self.network.count(&mut counters);
+        counters
+    }
+
+    #[inline]
+    fn transmit(&mut self, now: Time) {
+        self.burst_due = Time::NEVER;
+        self.network.transmit(now);
+    }
+
+    /// Sends what a posting has queued, unless it is part of a burst. With no background thread
+    /// nothing would send a burst's end, so then every posting goes at once.
+    #[inline]
+    fn transmit_posted(&mut self) {
+        self.posts_since_progress = self.posts_since_progress.saturating_add(1);
+        if self.posts_since_progress <= EAGER_POSTS || !self.settings.background {
+            self.transmit(self.now());
+        } else if self.burst_due == Time::NEVER {
+            self.burst_due = self.now() + BURST_WAIT;
+        }
+    }
+
+    fn check_connection_limit(&self) -> Result<()> {
+        if self.links.len() >= self.settings.max_connections {
+            let text = format!(
+                "this endpoint has its limit of {} connections",
+                self.settings.max_connections
+            );
+            return Err(Error::new(ErrorKind::LimitReached, text));
+        }
+        Ok(())
+    }
+}

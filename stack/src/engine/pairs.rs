@@ -1,0 +1,255 @@
+//! Queue pairs: their making, connecting, posting and end.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use placewire_nic::Time;
+
+use super::Engine;
+use super::links::Role;
+use crate::memory::Scope;
+use crate::rdmap::{Connection, Offer, Receive, ReceiveQueue, ReceiveSource, Requester, Step};
+use crate::wire::startup::Side;
+use crate::{ConnectionInfo, Error, ErrorKind, PostError, Result, State, Work};
+
+/// The keys and sizes that a new queue pair gets.
+pub(crate) struct PairPlan {
+    pub(crate) domain: u64,
+    pub(crate) send_completions: usize,
+    pub(crate) receive_completions: usize,
+    pub(crate) send_depth: usize,
+    pub(crate) receive_depth: usize,
+    pub(crate) shared_receives: Option<usize>,
+}
+
+pub(super) struct Pair {
+    pub(super) connection: Connection,
+    pub(super) link: Option<usize>,
+    /// What the link had to tell when it left.
+    last_info: Option<ConnectionInfo>,
+    /// The local address that the program asked for.
+    source: Option<SocketAddr>,
+}
+
+impl Engine {
+    /// Returns its key and its id.
+    pub(crate) fn create_pair(&mut self, plan: &PairPlan) -> (usize, u64) {
+        let scope = Scope { domain: plan.domain, queue_pair: self.new_id() };
+        let sink_stag = self.resources.regions.unused_stag();
+        let requester = Requester::new(scope, plan.send_completions, plan.send_depth, sink_stag);
+        let own = || ReceiveSource::Own(ReceiveQueue::new(plan.receive_depth));
+        let receives = (
+            plan.receive_completions,
+            plan.shared_receives.map_or_else(own, ReceiveSource::Shared),
+        );
+        let connection =
+            Connection::new(&mut self.resources, requester, receives, self.settings.timeouts);
+        (
+            self.pairs.insert(Pair { connection, link: None, last_info: None, source: None }),
+            scope.queue_pair,
+        )
+    }
+
+    /// Returns the connection, so that its buffers can be freed without the lock.
+    pub(crate) fn destroy_pair(&mut self, pair: usize) -> Connection {
+        let now = self.now();
+        self.detach(now, pair, None);
+        self.transmit(now);
+        let connection = self.pairs.remove(pair).connection;
+        connection.abandon(&mut self.resources);
+        connection
+    }
+
+    pub(crate) fn connection(&mut self, pair: usize) -> &mut Connection {
+        &mut self.pairs[pair].connection
+    }
+
+    pub(crate) fn pair_info(&mut self, pair: usize) -> Option<ConnectionInfo> {
+        let Pair { connection, link, last_info, .. } = &self.pairs[pair];
+        let mut info = link
+            .map(|key| self.links[key].describe(&mut self.network))
+            .or_else(|| last_info.clone())?;
+        connection.describe(&mut info);
+        Some(info)
+    }
+
+    /// If it fails, the queue pair is still idle.
+    pub(crate) fn connect(
+        &mut self,
+        pair: usize,
+        remote: SocketAddr,
+        source: Option<SocketAddr>,
+        offer: Offer,
+    ) -> Result<()> {
+        self.pairs[pair].connection.require_idle()?;
+        let request = offer.request()?;
+        self.pairs[pair].source = source;
+        let remote = self.dial(pair, remote)?;
+        let now = self.now();
+        self.pairs[pair].connection.connect(remote, offer, request, now);
+        self.transmit(now);
+        Ok(())
+    }
+
+    fn dial(&mut self, pair: usize, remote: SocketAddr) -> Result<SocketAddr> {
+        self.check_connection_limit()?;
+        let (now, token) = (self.now(), self.next_token());
+        let channel = self.network.connect(now, remote, self.pairs[pair].source, token)?;
+        let remote = channel.remote;
+        self.pairs[pair].link = Some(self.add_link(channel, Side::Initiator, Role::Pair(pair)).key);
+        Ok(remote)
+    }
+
+    pub(crate) fn disconnect(&mut self, pair: usize) {
+        let now = self.now();
+        let Pair { connection, link, .. } = &mut self.pairs[pair];
+        match (connection.disconnect(now), *link) {
+            (true, Some(key)) => self.drive_pair(now, key, pair),
+            _ => {
+                connection.end(&mut self.resources, None);
+                self.detach(now, pair, None);
+            }
+        }
+        self.stirred = true;
+        self.transmit(now);
+    }
+
+    /// Flushes at once, without waiting for queued work or for the peer.
+    pub(crate) fn abort(&mut self, pair: usize) {
+        let now = self.now();
+        let error = Error::fixed(ErrorKind::ConnectionLost, "the connection was aborted here");
+        self.pairs[pair].connection.end(&mut self.resources, Some(error));
+        self.detach(now, pair, None);
+        self.stirred = true;
+        self.transmit(now);
+    }
+
+    #[inline]
+    pub(crate) fn post(&mut self, pair: usize, mut work: Work) -> Result<(), PostError> {
+        let connection = &mut self.pairs[pair].connection;
+        if let Err(error) = connection.admit(&mut self.resources, &mut work) {
+            return Err(work.refuse(error));
+        }
+        connection.post(&mut self.resources, work);
+        self.frame_posted(pair);
+        self.transmit_posted();
+        Ok(())
+    }
+
+    /// Stops at the first refusal, which stays in `batch` with all after it.
+    pub(crate) fn post_all(&mut self, pair: usize, batch: &mut VecDeque<Work>) -> Result<()> {
+        let connection = &mut self.pairs[pair].connection;
+        let mut admitted = Ok(());
+        while let Some(work) = batch.pop_front_if(|work| {
+            admitted = connection.admit(&mut self.resources, work);
+            admitted.is_ok()
+        }) {
+            connection.post(&mut self.resources, work);
+        }
+        self.frame_posted(pair);
+        self.transmit_posted();
+        admitted
+    }
+
+    #[inline]
+    fn frame_posted(&mut self, pair: usize) {
+        self.stirred = true;
+        let Pair { connection, link: Some(key), .. } = &mut self.pairs[pair] else { return };
+        let key = *key;
+        let step = connection
+            .transmit(&mut self.links[key].split(&mut self.network).0, &mut self.resources);
+        if !matches!(step, Step::Wait) {
+            self.take_step(self.now(), key, pair, step);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn post_receive(&mut self, pair: usize, receive: Receive) -> Result<(), PostError> {
+        let Pair { connection, link, .. } = &mut self.pairs[pair];
+        connection.post_receive(&mut self.resources, receive)?;
+        self.stirred |= connection.state() == State::Closed;
+        if let Some(key) = link.filter(|_| connection.is_held()) {
+            self.schedule(key);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn post_shared_receive(
+        &mut self,
+        queue: usize,
+        domain: u64,
+        receive: Receive,
+    ) -> Result<(), PostError> {
+        let resources = &mut self.resources;
+        resources.shared_receives[queue].post(
+            &mut resources.regions,
+            Scope { domain, queue_pair: 0 },
+            receive,
+        )?;
+        // One receive feeds one Send: the one that has waited longest.
+        if let Some(at) = self.starved.iter().position(|starved| starved.1 == queue) {
+            let (key, _) = self.starved.remove(at);
+            self.schedule(key);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn drive_pair(&mut self, now: Time, key: usize, pair: usize) {
+        let connection = &mut self.pairs[pair].connection;
+        let step = connection.drive(
+            &mut self.links[key].split(&mut self.network).0,
+            &mut self.resources,
+            now,
+        );
+        let deadline = connection.deadline();
+        if let Some(queue) = connection.shared_queue() {
+            let held = connection.is_held();
+            self.note_starved(key, queue, held);
+        }
+        self.set_timer(key, deadline);
+        self.take_step(now, key, pair, step);
+    }
+
+    fn note_starved(&mut self, key: usize, queue: usize, held: bool) {
+        match (self.starved.iter().position(|starved| starved.0 == key), held) {
+            (None, true) => self.starved.push((key, queue)),
+            (Some(at), false) => drop(self.starved.remove(at)),
+            _ => {}
+        }
+        // A link that was woken for a receive may have ended without taking it.
+        if self.resources.shared_receives[queue].len() > 0
+            && let Some(&(next, _)) = self.starved.iter().find(|starved| starved.1 == queue)
+        {
+            self.schedule(next);
+        }
+    }
+
+    #[inline]
+    fn take_step(&mut self, now: Time, key: usize, pair: usize, step: Step) {
+        match step {
+            Step::Wait => {}
+            Step::Again => self.schedule(key),
+            Step::Ended(farewell) => self.detach(now, pair, farewell),
+            Step::Redial => {
+                let remote = self.links[key].channel.remote;
+                self.pairs[pair].last_info = self.pair_info(pair);
+                self.pairs[pair].link = None;
+                self.abort_link(key);
+                if let Err(error) = self.dial(pair, remote) {
+                    self.pairs[pair].connection.end(&mut self.resources, Some(error));
+                }
+            }
+        }
+    }
+
+    fn detach(&mut self, now: Time, pair: usize, farewell: Option<crate::Terminate>) {
+        let Some(key) = self.pairs[pair].link else { return };
+        self.pairs[pair].last_info = self.pair_info(pair);
+        self.pairs[pair].link = None;
+        if let Some(queue) = self.pairs[pair].connection.shared_queue() {
+            self.note_starved(key, queue, false);
+        }
+        self.linger(now, key, farewell);
+    }
+}

@@ -1,0 +1,108 @@
+//! What connections and endpoints report about themselves.
+
+use std::net::SocketAddr;
+
+use crate::lower::{Framing, Greeting};
+use crate::{ReadDepths, ReadyToReceive, TransportChoice};
+
+/// What a connection negotiated and has moved, at the moment of asking.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ConnectionInfo {
+    /// This end's address.
+    pub local: SocketAddr,
+    /// The peer's address.
+    pub remote: SocketAddr,
+    /// The transport in use, and why.
+    pub transport: TransportChoice,
+    /// The revision of the peer's MPA start-up frame: 1 or 2.
+    pub mpa_revision: u8,
+    /// Whether FPDUs carry a CRC, in both directions.
+    pub crc: bool,
+    /// Whether the peer asked for markers.
+    pub sends_markers: bool,
+    /// Whether this end asked for markers.
+    pub receives_markers: bool,
+    /// Whether the peer's start-up frame chose peer-to-peer mode, in which either end may send first.
+    pub peer_to_peer: bool,
+    /// The first message of peer-to-peer mode, once it is known.
+    pub ready_to_receive: Option<ReadyToReceive>,
+    /// This end's IRD and ORD, once connected.
+    pub read_depths: Option<ReadDepths>,
+    /// The peer's IRD, if it told.
+    pub peer_ird: Option<u16>,
+    /// The peer's ORD, if it told.
+    pub peer_ord: Option<u16>,
+    /// What the peer sent with its request, acceptance or rejection.
+    pub private_data: Vec<u8>,
+    /// Payload bytes of Sends, Writes and Read Responses that have gone to the transport.
+    pub bytes_sent: u64,
+    /// Payload bytes of Sends, Writes and Read Responses that have been placed.
+    pub bytes_received: u64,
+    /// How many receives the peer has used, which shows who drains a shared queue.
+    pub receives_used: u64,
+    /// TCP segments sent again. Kernel TCP keeps its own count, which `ss -ti` shows.
+    pub retransmissions: u64,
+}
+
+impl ConnectionInfo {
+    pub(crate) fn new(local: SocketAddr, remote: SocketAddr, transport: TransportChoice) -> Self {
+        Self {
+            local,
+            remote,
+            transport,
+            mpa_revision: 1,
+            crc: false,
+            sends_markers: false,
+            receives_markers: false,
+            peer_to_peer: false,
+            ready_to_receive: None,
+            read_depths: None,
+            peer_ird: None,
+            peer_ord: None,
+            private_data: Vec::new(),
+            bytes_sent: 0,
+            bytes_received: 0,
+            receives_used: 0,
+            retransmissions: 0,
+        }
+    }
+
+    pub(crate) fn note_framing(&mut self, framing: Framing) {
+        (self.mpa_revision, self.crc) = (framing.revision, framing.crc);
+        (self.sends_markers, self.receives_markers) =
+            (framing.sends_markers, framing.receives_markers);
+    }
+
+    pub(crate) fn note_greeting(&mut self, greeting: &Greeting) {
+        self.private_data.clone_from(&greeting.private_data);
+        if let Some(word) = greeting.enhanced {
+            (self.peer_to_peer, self.peer_ird, self.peer_ord) =
+                (word.peer_to_peer, word.ird, word.ord);
+        }
+    }
+}
+
+/// What an endpoint holds, and what its bypass transports have counted since it was opened.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Connections, those that are starting or closing included.
+    pub connections: usize,
+    /// Queue pairs.
+    pub queue_pairs: usize,
+    /// Memory regions and windows.
+    pub regions: usize,
+    /// Ethernet frames sent.
+    pub frames_sent: u64,
+    /// Ethernet frames received.
+    pub frames_received: u64,
+    /// Frames lost on the way in, because a ring was full.
+    pub frames_dropped: u64,
+    /// Frames dropped for a wrong checksum.
+    pub bad_checksums: u64,
+    /// Frames taken from a kernel peer on veth, which leaves its checksums unfinished.
+    pub unfinished_checksums: u64,
+    /// TCP segments sent again.
+    pub retransmissions: u64,
+}

@@ -1,0 +1,37 @@
+//! Hooks for this project's simulator, fuzzers and benchmarks. They may change in any release.
+
+use std::net::IpAddr;
+
+use placewire_nic::{Port, Routes, Time};
+
+use crate::engine::Clock;
+pub use crate::toe::fuzz::feed as fuzz_tcp;
+use crate::{Endpoint, EndpointBuilder, Result};
+
+/// One host of a simulated network.
+pub struct SimulatedHost {
+    /// Its port.
+    pub port: Box<dyn Port>,
+    /// Its routes.
+    pub routes: Box<dyn Routes>,
+    /// The address that it connects from.
+    pub address: IpAddr,
+    /// Reads the virtual time.
+    pub clock: Box<dyn Fn() -> Time + Send>,
+    /// Decides every random number that the endpoint draws.
+    pub seed: u64,
+}
+
+/// An endpoint in virtual time. It moves only when it is polled, so do not wait on it.
+pub fn simulated_endpoint(builder: EndpointBuilder, host: SimulatedHost) -> Result<Endpoint> {
+    let mut seed = [0; 32];
+    seed[..8].copy_from_slice(&host.seed.to_le_bytes());
+    let mut engine = builder.background(false).build(Clock::Virtual(host.clock), seed)?;
+    engine.network.simulate(host.port, host.routes, host.address)?;
+    Endpoint::start(engine)
+}
+
+/// When [`Endpoint::progress`] has to run even if no frame arrives.
+pub fn deadline(endpoint: &Endpoint) -> Time {
+    endpoint.with_engine(|engine| engine.deadline())
+}

@@ -1,0 +1,262 @@
+//! Owned ranges of memory: the only way by which bytes reach the engine.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+/// A range of memory with one owner, which reads as a byte slice.
+///
+/// Posting a buffer moves it to the queue pair, and its completion gives it back. Registering it
+/// moves it to the region. So no slice can exist while the network uses the memory.
+///
+/// A buffer in flight cannot be touched:
+///
+/// ```compile_fail,E0382
+/// # use placewire::*;
+/// # fn misuse(queue_pair: &QueuePair) {
+/// let mut buffer = Buffer::zeroed(64);
+/// queue_pair.post(Work::send(buffer));
+/// buffer[0] = 1;
+/// # }
+/// ```
+///
+/// Nor can a slice outlast the posting of a receive:
+///
+/// ```compile_fail,E0505
+/// # use placewire::*;
+/// # fn misuse(queue_pair: &QueuePair) -> u8 {
+/// let buffer = Buffer::zeroed(64);
+/// let slice = &buffer[..];
+/// queue_pair.post_receive(0, buffer);
+/// slice[0]
+/// # }
+/// ```
+pub struct Buffer(Box<Node>);
+
+/// Boxed, with a link, so that any number of buffers come back without an allocation.
+struct Node {
+    /// `capacity` initialised bytes from here on are this buffer's alone.
+    start: NonNull<u8>,
+    len: usize,
+    capacity: usize,
+    /// `None` for memory that the caller keeps alive.
+    allocation: Option<Arc<Allocation>>,
+    next: Option<Buffer>,
+}
+
+struct Allocation(NonNull<[u8]>);
+
+// SAFETY: a node owns its range as a `Box<[u8]>` does, and writes only through `&mut`.
+unsafe impl Send for Node {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Node {}
+// SAFETY: an allocation is never read or written, only freed by its last owner.
+unsafe impl Send for Allocation {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Allocation {}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from `Box::leak`, and the last buffer into it is gone.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+impl Buffer {
+    /// A buffer of `len` zeros. Large ones take no physical memory until they are written.
+    pub fn zeroed(len: usize) -> Self {
+        vec![0; len].into()
+    }
+
+    /// A buffer over memory that the caller owns. Nothing is copied or pinned.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` must stay valid until the buffer, and all split from it, are
+    /// dropped: for reads, and for writes too unless nothing is received or written into them.
+    /// Other code may use the memory meanwhile, as it may with an adapter, but then only through
+    /// raw pointers, and the buffer must not be used as a slice.
+    pub unsafe fn from_raw(start: NonNull<u8>, len: usize) -> Self {
+        Self(Box::new(Node { start, len, capacity: len, allocation: None, next: None }))
+    }
+
+    /// The greatest length that [`Buffer::set_len`] takes.
+    pub fn capacity(&self) -> usize {
+        self.0.capacity
+    }
+
+    /// Chooses how many bytes the slice shows and work uses. The others keep their values.
+    ///
+    /// # Panics
+    ///
+    /// If `len` is above the capacity.
+    pub fn set_len(&mut self, len: usize) {
+        assert!(len <= self.0.capacity, "length {len} is above the capacity {}", self.0.capacity);
+        self.0.len = len;
+    }
+
+    /// Keeps the first `at` bytes, and returns the rest as a buffer of its own, without copying.
+    ///
+    /// # Panics
+    ///
+    /// If `at` is above the length.
+    pub fn split_off(&mut self, at: usize) -> Self {
+        let node = &mut *self.0;
+        assert!(at <= node.len, "cannot split {} bytes at {at}", node.len);
+        let rest = Node {
+            // SAFETY: `at` is within the range, or one past its end.
+            start: unsafe { node.start.add(at) },
+            len: node.len - at,
+            capacity: node.capacity - at,
+            allocation: node.allocation.clone(),
+            next: None,
+        };
+        (node.len, node.capacity) = (at, at);
+        Self(Box::new(rest))
+    }
+
+    /// The length, found without making a slice.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.0.len
+    }
+
+    pub(crate) fn is_aligned(&self, offset: usize, alignment: usize) -> bool {
+        (self.0.start.addr().get() + offset).is_multiple_of(alignment)
+    }
+
+    #[inline]
+    fn checked(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset <= self.0.len && len <= self.0.len - offset, "range outside the buffer");
+        self.0.start.as_ptr().wrapping_add(offset)
+    }
+
+    #[inline]
+    pub(crate) fn copy_out(&self, offset: usize, out: &mut [u8]) {
+        let source = self.checked(offset, out.len());
+        // SAFETY: the range was checked, and `out` is borrowed exclusively, so they are apart.
+        unsafe { ptr::copy_nonoverlapping(source, out.as_mut_ptr(), out.len()) }
+    }
+
+    #[inline]
+    pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
+        let target = self.checked(offset, bytes.len());
+        // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
+    }
+
+    /// Stores the last byte after all others: verbs programs spin on it to see a Write arrive.
+    #[inline]
+    pub(crate) fn copy_in_last_byte_last(&mut self, offset: usize, bytes: &[u8]) {
+        let Some((&last, before)) = bytes.split_last() else { return };
+        self.copy_in(offset, before);
+        let target = self.checked(offset + before.len(), 1);
+        // SAFETY: the byte was checked, and no slice of it exists while `self` is borrowed.
+        unsafe { AtomicU8::from_ptr(target) }.store(last, Ordering::Release);
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the range is initialised and ours, and `len` never passes `capacity`.
+        unsafe { std::slice::from_raw_parts(self.0.start.as_ptr(), self.0.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.0.start.as_ptr(), self.0.len) }
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    fn from(bytes: Vec<u8>) -> Self {
+        let bytes = NonNull::from(Box::leak(bytes.into_boxed_slice()));
+        let (start, len) = (bytes.cast(), bytes.len());
+        let allocation = Some(Arc::new(Allocation(bytes)));
+        Self(Box::new(Node { start, len, capacity: len, allocation, next: None }))
+    }
+}
+
+impl From<&[u8]> for Buffer {
+    fn from(bytes: &[u8]) -> Self {
+        bytes.to_vec().into()
+    }
+}
+
+impl From<&str> for Buffer {
+    fn from(text: &str) -> Self {
+        text.as_bytes().into()
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer of {} bytes", self.0.len)
+    }
+}
+
+/// Buffers on their way back, newest first.
+#[derive(Debug, Default)]
+pub(crate) struct BufferStack(Option<Buffer>);
+
+impl BufferStack {
+    #[inline]
+    pub(crate) fn push(&mut self, mut buffer: Buffer) {
+        buffer.0.next = self.0.take();
+        self.0 = Some(buffer);
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<Buffer> {
+        let mut top = self.0.take()?;
+        self.0 = top.0.next.take();
+        Some(top)
+    }
+
+    /// Empties the stack, oldest first.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Buffers {
+        let mut reversed = Self::default();
+        while let Some(buffer) = self.pop() {
+            reversed.push(buffer);
+        }
+        Buffers(reversed)
+    }
+}
+
+impl Drop for BufferStack {
+    /// A loop, because dropping a long list by recursion would overflow the stack.
+    #[inline]
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}
+
+/// The buffers that work gives back, in the order in which they were posted.
+#[derive(Default)]
+pub struct Buffers(BufferStack);
+
+impl Iterator for Buffers {
+    type Item = Buffer;
+
+    #[inline]
+    fn next(&mut self) -> Option<Buffer> {
+        self.0.pop()
+    }
+}
+
+impl fmt::Debug for Buffers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let buffers = std::iter::successors(self.0.0.as_ref(), |buffer| buffer.0.next.as_ref());
+        f.debug_list().entries(buffers).finish()
+    }
+}

@@ -1,0 +1,198 @@
+//! The local memory of one piece of work.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::{Access, Buffer, BufferStack, Denied, RegionTable, Scope, Span};
+use crate::limits::{MAX_MESSAGE, MAX_PIECES};
+use crate::{Error, ErrorKind, Result};
+
+/// The local memory of one message: [`Buffer`]s, [`Span`]s of local regions, or both, in order.
+///
+/// A buffer, a span, an array of either, or `()` for no bytes, converts to one. Up to four pieces
+/// need no allocation.
+#[derive(Debug, Default)]
+pub struct ScatterList {
+    pieces: SmallVec<[Piece; 4]>,
+    len: u64,
+}
+
+#[derive(Debug)]
+enum Piece {
+    Owned(Buffer),
+    /// Looked up at each use, so that deregistering takes effect at once (RFC 5042 §6.2.2).
+    Registered(Span),
+}
+
+impl Piece {
+    #[inline]
+    fn len(&self) -> u64 {
+        match self {
+            Self::Owned(buffer) => buffer.size() as u64,
+            Self::Registered(span) => span.len,
+        }
+    }
+
+    /// The buffer that holds the piece, and where the piece starts in it.
+    #[inline]
+    fn locate<'a>(
+        &'a mut self,
+        regions: &'a mut RegionTable,
+        scope: Scope,
+        rights: Access,
+    ) -> Result<(&'a mut Buffer, usize)> {
+        match self {
+            Self::Owned(buffer) => Ok((buffer, 0)),
+            Self::Registered(span) => {
+                regions.locate(scope, *span, rights).map_err(|denied| unusable(*span, denied))
+            }
+        }
+    }
+}
+
+#[cold]
+fn unusable(Span { stag, offset, len }: Span, denied: Denied) -> Error {
+    let text = format!("cannot use {len} bytes at {offset:#x}: local STag {stag:#x} {denied}");
+    Error::new(ErrorKind::LocalProtection, text)
+}
+
+impl ScatterList {
+    /// Appends more memory.
+    #[inline]
+    pub fn push(&mut self, more: impl Into<ScatterList>) {
+        let more = more.into();
+        self.len = self.len.saturating_add(more.len);
+        self.pieces.extend(more.pieces);
+    }
+
+    #[inline]
+    fn of(piece: Piece) -> Self {
+        let mut list = Self { len: piece.len(), pieces: SmallVec::new() };
+        list.pieces.push(piece);
+        list
+    }
+
+    /// Within `u32` once [`ScatterList::check`] has passed.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// The checks of posting.
+    #[inline]
+    pub(crate) fn check(
+        &mut self,
+        regions: &mut RegionTable,
+        scope: Scope,
+        rights: Access,
+    ) -> Result<()> {
+        let beyond = |text: String| Err(Error::new(ErrorKind::LimitReached, text));
+        if self.pieces.len() > MAX_PIECES {
+            let count = self.pieces.len();
+            return beyond(format!("the work has {count} pieces, and the limit is {MAX_PIECES}"));
+        }
+        if self.len > MAX_MESSAGE as u64 {
+            let len = self.len;
+            return beyond(format!("the message has {len} bytes, and the limit is {MAX_MESSAGE}"));
+        }
+        let mut pieces = self.pieces.iter_mut().filter(|piece| piece.len() > 0);
+        pieces.try_for_each(|piece| piece.locate(regions, scope, rights).map(drop))
+    }
+
+    #[inline]
+    pub(crate) fn gather(
+        &mut self,
+        regions: &mut RegionTable,
+        scope: Scope,
+        offset: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        self.walk(offset, out.len(), |piece, within, range| {
+            let (buffer, start) = piece.locate(regions, scope, Access::NONE)?;
+            buffer.copy_out(start + within, &mut out[range]);
+            Ok(())
+        })
+    }
+
+    #[inline]
+    pub(crate) fn scatter(
+        &mut self,
+        regions: &mut RegionTable,
+        scope: Scope,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        self.walk(offset, bytes.len(), |piece, within, range| {
+            let (buffer, start) = piece.locate(regions, scope, Access::LOCAL_WRITE)?;
+            buffer.copy_in(start + within, &bytes[range]);
+            Ok(())
+        })
+    }
+
+    /// Visits each piece under `len` bytes at `offset`, with the offset into the piece and the
+    /// part of those bytes that it holds.
+    #[inline]
+    fn walk(
+        &mut self,
+        mut offset: usize,
+        len: usize,
+        mut visit: impl FnMut(&mut Piece, usize, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        for piece in &mut self.pieces {
+            let size = piece.len() as usize;
+            let count = size.saturating_sub(offset).min(len - done);
+            if count > 0 {
+                visit(piece, offset, done..done + count)?;
+                done += count;
+            }
+            offset = offset.saturating_sub(size);
+        }
+        Ok(())
+    }
+
+    /// Moves the owned pieces out.
+    #[inline]
+    pub(crate) fn give_back(&mut self, returned: &mut BufferStack) {
+        for piece in self.pieces.drain(..) {
+            if let Piece::Owned(buffer) = piece {
+                returned.push(buffer);
+            }
+        }
+    }
+}
+
+impl From<Buffer> for ScatterList {
+    #[inline]
+    fn from(buffer: Buffer) -> Self {
+        Self::of(Piece::Owned(buffer))
+    }
+}
+
+impl From<Span> for ScatterList {
+    #[inline]
+    fn from(span: Span) -> Self {
+        Self::of(Piece::Registered(span))
+    }
+}
+
+impl From<()> for ScatterList {
+    fn from((): ()) -> Self {
+        Self::default()
+    }
+}
+
+impl<T: Into<ScatterList>, const N: usize> From<[T; N]> for ScatterList {
+    fn from(pieces: [T; N]) -> Self {
+        pieces.into_iter().collect()
+    }
+}
+
+impl<T: Into<ScatterList>> FromIterator<T> for ScatterList {
+    fn from_iter<I: IntoIterator<Item = T>>(pieces: I) -> Self {
+        let mut list = Self::default();
+        pieces.into_iter().for_each(|piece| list.push(piece));
+        list
+    }
+}

@@ -1,0 +1,52 @@
+//! The name of a range of registered memory.
+
+use crate::wire::{put, u32_at, u64_at};
+use crate::{Error, Result};
+
+/// Names a range of registered memory, on this host or on the peer.
+///
+/// It is only a name: whoever owns the memory checks it at each use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The key of the region or window.
+    pub stag: u32,
+    /// The tagged offset of the first byte.
+    pub offset: u64,
+    /// The number of bytes.
+    pub len: u64,
+}
+
+impl Span {
+    /// The `len` bytes that start `start` bytes into this span.
+    ///
+    /// # Panics
+    ///
+    /// If they do not lie within it.
+    #[must_use]
+    pub fn slice(self, start: u64, len: u64) -> Self {
+        let fits = start <= self.len && len <= self.len - start;
+        assert!(fits, "{len} bytes at {start} do not fit a span of {}", self.len);
+        Self { stag: self.stag, offset: self.offset.wrapping_add(start), len }
+    }
+
+    /// The three fields, big-endian, to send to the peer.
+    pub fn to_bytes(self) -> [u8; 20] {
+        let mut bytes = [0; 20];
+        put(&mut bytes, 0, self.stag.to_be_bytes());
+        put(&mut bytes, 4, self.offset.to_be_bytes());
+        put(&mut bytes, 12, self.len.to_be_bytes());
+        bytes
+    }
+
+    /// Reads what [`Span::to_bytes`] made.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless there are exactly 20 bytes.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        if bytes.len() != 20 {
+            return Err(Error::invalid(format!("a span has 20 bytes, not {}", bytes.len())));
+        }
+        Ok(Self { stag: u32_at(bytes, 0), offset: u64_at(bytes, 4), len: u64_at(bytes, 12) })
+    }
+}

@@ -1,0 +1,386 @@
+//! The send queue: work goes out, and completes, in the order posted (RFC 5040 §5.5).
+
+use std::collections::VecDeque;
+
+use super::fault::Fault;
+use super::resources::{enqueue, queue_for};
+use super::work::Action;
+use super::{Completion, ReadyToReceive, Resources, Work};
+use crate::ddp::segmenter::{Message, Segmenter};
+use crate::lower::LowerLayer;
+use crate::memory::{BufferStack, Scope, Span};
+use crate::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
+use crate::wire::segment::{Opcode, Queue, Target};
+use crate::wire::terminate::Code;
+use crate::{Error, ErrorKind, Terminate};
+
+/// The target of our own empty messages. Some adapters refuse STag 0 even there.
+const NOWHERE: Span = Span { stag: 1, offset: 0, len: 0 };
+
+struct Entry {
+    work: Work,
+    /// Ours, not the program's: it never completes.
+    hidden: bool,
+    /// The MSN of its Read or Atomic Request, which also serves as the atomic's id.
+    msn: u32,
+}
+
+/// Why a response was not taken.
+pub(super) enum Refusal {
+    Peer(Code),
+    Local(Error),
+}
+
+impl From<Code> for Refusal {
+    fn from(code: Code) -> Self {
+        Self::Peer(code)
+    }
+}
+
+pub(crate) struct Requester {
+    scope: Scope,
+    completions: usize,
+    depth: usize,
+    /// The first `issued` have gone out. Whatever is done leaves at once, so if any has gone out
+    /// the first awaits a response.
+    entries: VecDeque<Entry>,
+    issued: usize,
+    hidden: usize,
+    /// How many at the back were posted after the connection began to close.
+    too_late: Option<usize>,
+    /// Reads and atomics that await a response, and how many may.
+    outstanding: u16,
+    ord: Option<u16>,
+    /// Names the memory of whichever Read is oldest. It is in no table, so a Write cannot use it.
+    sink_stag: u32,
+    response_bytes: usize,
+    bytes_read: u64,
+    /// The next entry's Write has gone, and its immediate data has not.
+    immediate_due: bool,
+    /// The entry that a fault is blamed on.
+    culprit: Option<usize>,
+    unsignalled: BufferStack,
+}
+
+impl Requester {
+    pub(crate) fn new(scope: Scope, completions: usize, depth: usize, sink_stag: u32) -> Self {
+        Self {
+            scope,
+            completions,
+            depth,
+            entries: queue_for(depth),
+            issued: 0,
+            hidden: 0,
+            too_late: None,
+            outstanding: 0,
+            ord: None,
+            sink_stag,
+            response_bytes: 0,
+            bytes_read: 0,
+            immediate_due: false,
+            culprit: None,
+            unsignalled: BufferStack::default(),
+        }
+    }
+
+    pub(super) fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, work: Work) {
+        if let Some(count) = &mut self.too_late {
+            *count += 1;
+        }
+        enqueue(&mut self.entries, Entry { work, hidden: false, msn: 0 });
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, resources: &mut Resources, work: &mut Work) -> Result<(), Error> {
+        if self.entries.len() - self.hidden >= self.depth {
+            let text = "the send queue is full; poll for completions, or make it deeper";
+            return Err(Error::fixed(ErrorKind::QueueFull, text));
+        }
+        resources.admit_work(self.completions)?;
+        if work.awaits_response() && self.ord == Some(0) {
+            return Err(no_read_depth());
+        }
+        work.check(&mut resources.regions, self.scope)
+    }
+
+    pub(super) fn start(&mut self, ord: u16) {
+        self.ord = Some(ord);
+    }
+
+    /// Puts an empty message of our own before all that has not gone out.
+    pub(super) fn insert_empty(&mut self, kind: ReadyToReceive) {
+        let work = match kind {
+            ReadyToReceive::Send => Work::send(()),
+            ReadyToReceive::Write => Work::write((), NOWHERE),
+            ReadyToReceive::Read => Work::read((), NOWHERE),
+        };
+        self.entries.insert(self.issued, Entry { work, hidden: true, msn: 0 });
+        self.hidden += 1;
+    }
+
+    /// Work posted from here on waits only to be flushed (RFC 5041 §6.2.1).
+    pub(super) fn close(&mut self) {
+        self.too_late.get_or_insert(0);
+    }
+
+    #[inline]
+    fn next(&self) -> Option<&Entry> {
+        let open = self.entries.len() - self.too_late.unwrap_or(0);
+        (self.issued < open).then(|| &self.entries[self.issued])
+    }
+
+    /// Whether the next entry may go out now.
+    #[inline]
+    pub(super) fn is_ready(&self) -> bool {
+        self.next().is_some_and(|Entry { work, .. }| {
+            // With an ORD of 0, one may try: a ready-to-receive Read goes, and any other fails.
+            let full = self.outstanding >= self.ord.unwrap_or(0).max(1);
+            !(work.awaits_response() && full || work.fenced && self.outstanding > 0)
+        })
+    }
+
+    /// Whether all that was posted in time has completed.
+    pub(super) fn is_idle(&self) -> bool {
+        self.issued == 0 && self.next().is_none()
+    }
+
+    /// Grows while our Reads make progress, and not when a peer repeats itself.
+    pub(super) fn bytes_read(&self) -> u64 {
+        let wanted = self.entries.front().map_or(0, |entry| entry.work.local.len());
+        self.bytes_read + self.response_bytes.min(wanted) as u64
+    }
+
+    pub(super) fn is_between_entries(&self) -> bool {
+        !self.immediate_due
+    }
+
+    /// Sends more of the next entry. True once all of it has gone.
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        segmenter: &mut Segmenter,
+        resources: &mut Resources,
+    ) -> Result<bool, Fault> {
+        let went = self.issue(lower, segmenter, resources).map_err(|error| {
+            self.culprit = Some(self.issued);
+            Fault::Local(Code::LOCAL_FAULT, error)
+        })?;
+        if went {
+            self.outstanding += u16::from(self.entries[self.issued].work.awaits_response());
+            self.issued += 1;
+            self.complete_finished(resources);
+        }
+        Ok(went)
+    }
+
+    #[inline]
+    fn issue(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        segmenter: &mut Segmenter,
+        resources: &mut Resources,
+    ) -> Result<bool, Error> {
+        let Entry { work, hidden, msn } = &mut self.entries[self.issued];
+        if work.awaits_response() && self.ord == Some(0) && !*hidden {
+            return Err(no_read_depth());
+        }
+        *msn = segmenter.next_msn(Queue::Request);
+        let (len, solicited) = (work.local.len(), work.solicited);
+        let regions = &mut resources.regions;
+        let gather = |at: usize, out: &mut [u8]| work.local.gather(regions, self.scope, at, out);
+        let immediate = if solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };
+        match work.action {
+            Action::Send { invalidate } => {
+                let opcode = match (solicited, invalidate.is_some()) {
+                    (false, false) => Opcode::Send,
+                    (false, true) => Opcode::SendInvalidate,
+                    (true, false) => Opcode::SendSolicited,
+                    (true, true) => Opcode::SendSolicitedInvalidate,
+                };
+                segmenter.send(
+                    lower,
+                    Message::untagged(opcode, invalidate.unwrap_or(0), len),
+                    gather,
+                )
+            }
+            Action::Write { remote, immediate: value } => {
+                let write = Message::tagged(Opcode::Write, remote.stag, remote.offset, len);
+                if !self.immediate_due && !segmenter.send(lower, write, gather)? {
+                    return Ok(false);
+                }
+                self.immediate_due = value.is_some_and(|value| {
+                    !segmenter.send_body(lower, immediate, &value.to_be_bytes())
+                });
+                Ok(!self.immediate_due)
+            }
+            Action::Immediate(value) => {
+                Ok(segmenter.send_body(lower, immediate, &value.to_be_bytes()))
+            }
+            Action::Read { remote } => {
+                let request = ReadRequest {
+                    sink_stag: self.sink_stag,
+                    sink_offset: 0,
+                    len: len as u32,
+                    source_stag: remote.stag,
+                    source_offset: remote.offset,
+                };
+                Ok(segmenter.send_body(lower, Opcode::ReadRequest, &request.to_bytes()))
+            }
+            Action::Atomic { remote: Span { stag, offset, .. }, atomic } => {
+                let request = AtomicRequest { id: *msn, stag, offset, atomic };
+                Ok(segmenter.send_body(lower, Opcode::AtomicRequest, &request.to_bytes()))
+            }
+            Action::Invalidate(stag) => {
+                resources.regions.check_invalidate(self.scope, stag).map_err(|denied| {
+                    let text = format!("cannot invalidate: local STag {stag:#x} {denied}");
+                    Error::new(ErrorKind::LocalProtection, text)
+                })?;
+                resources.regions.invalidate(stag);
+                Ok(true)
+            }
+            Action::Unsupported(why) => Err(Error::invalid(why)),
+        }
+    }
+
+    /// Places a segment of a Read Response, which must match the oldest Read (RFC 5040 §5.2.2).
+    #[inline]
+    pub(super) fn take_read_response(
+        &mut self,
+        resources: &mut Resources,
+        (stag, offset): (u32, u64),
+        payload: &[u8],
+        last: bool,
+    ) -> Result<(), Refusal> {
+        let oldest = self.entries.front_mut().filter(|_| self.issued > 0);
+        let Some(Entry { work: Work { action: Action::Read { .. }, local, .. }, .. }) = oldest
+        else {
+            return Err(Code::UNEXPECTED_OPCODE.into());
+        };
+        self.culprit = Some(0);
+        if !payload.is_empty() {
+            if stag != self.sink_stag {
+                return Err(Code::SINK_STAG.into());
+            }
+            let end = offset.checked_add(payload.len() as u64).ok_or(Code::SINK_WRAP)?;
+            if end > local.len() as u64 {
+                return Err(Code::SINK_BOUNDS.into());
+            }
+        }
+        self.response_bytes = self.response_bytes.saturating_add(payload.len());
+        if last && self.response_bytes < local.len() {
+            return Err(Code::MALFORMED.into());
+        }
+        local
+            .scatter(&mut resources.regions, self.scope, offset as usize, payload)
+            .map_err(Refusal::Local)?;
+        self.culprit = None;
+        if last {
+            self.bytes_read += local.len() as u64;
+            self.response_bytes = 0;
+            self.complete_answered(resources, None);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_atomic_response(
+        &mut self,
+        resources: &mut Resources,
+        response: AtomicResponse,
+    ) -> Result<(), Refusal> {
+        let oldest =
+            self.entries.front_mut().filter(|entry| self.issued > 0 && entry.msn == response.id);
+        let Some(Entry { work: Work { action: Action::Atomic { .. }, local, .. }, .. }) = oldest
+        else {
+            return Err(Code::UNEXPECTED_OPCODE.into());
+        };
+        self.culprit = Some(0);
+        local
+            .scatter(&mut resources.regions, self.scope, 0, &response.old.to_ne_bytes())
+            .map_err(Refusal::Local)?;
+        self.culprit = None;
+        self.complete_answered(resources, Some(response.old));
+        Ok(())
+    }
+
+    fn complete_answered(&mut self, resources: &mut Resources, value: Option<u64>) {
+        self.outstanding -= 1;
+        self.issued -= 1;
+        self.complete_first(resources, value, None);
+        self.complete_finished(resources);
+    }
+
+    #[inline]
+    fn complete_finished(&mut self, resources: &mut Resources) {
+        while self.issued > 0 && !self.entries[0].work.awaits_response() {
+            self.issued -= 1;
+            self.complete_first(resources, None, None);
+        }
+    }
+
+    #[inline]
+    fn complete_first(
+        &mut self,
+        resources: &mut Resources,
+        value: Option<u64>,
+        error: Option<&Error>,
+    ) {
+        let Some(Entry { work, hidden, .. }) = self.entries.front_mut() else { return };
+        work.local.give_back(&mut self.unsignalled);
+        if *hidden {
+            self.hidden -= 1;
+        } else if work.signalled || error.is_some() {
+            let buffers = self.unsignalled.take();
+            let mut completion =
+                Completion::new(work.id, self.scope.queue_pair, work.operation(), buffers);
+            if error.is_none() {
+                completion.len = if value.is_some() { 8 } else { work.local.len() as u32 };
+            }
+            (completion.value, completion.error) = (value, error.cloned());
+            resources.complete(self.completions, completion);
+        }
+        self.entries.pop_front();
+    }
+
+    /// Finds the Read or atomic that the peer's Terminate is about.
+    pub(super) fn blame(&mut self, terminate: &Terminate) {
+        if let Some((
+            Some(Opcode::ReadRequest | Opcode::AtomicRequest),
+            Target::Untagged { msn, .. },
+        )) = terminate.culprit()
+        {
+            let mut issued = self.entries.iter().take(self.issued);
+            self.culprit =
+                issued.position(|entry| entry.work.awaits_response() && entry.msn == msn);
+        }
+    }
+
+    /// Completes all that is left, in order: the culprit with `cause`, the rest with `flushed`.
+    pub(super) fn flush(
+        &mut self,
+        resources: &mut Resources,
+        cause: Option<&Error>,
+        flushed: &Error,
+    ) {
+        let culprit = self.culprit.take();
+        for index in 0..self.entries.len() {
+            let error = cause.filter(|_| culprit == Some(index)).unwrap_or(flushed);
+            self.complete_first(resources, None, Some(error));
+        }
+        (self.issued, self.outstanding, self.ord, self.too_late) = (0, 0, None, None);
+    }
+
+    /// The buffers of unsignalled work that has succeeded.
+    pub(super) fn reclaim(&mut self) -> crate::Buffers {
+        self.unsignalled.take()
+    }
+}
+
+fn no_read_depth() -> Error {
+    Error::invalid("the connection allows no Reads or atomics from this end: its ORD is 0")
+}

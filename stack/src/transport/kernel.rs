@@ -1,0 +1,262 @@
+//! A kernel TCP socket as a byte stream.
+
+use std::io::{self, Read};
+use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
+
+use placewire_nic::Unreachable;
+use rustix::event::epoll::EventFlags;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use crate::stream::{ByteStream, MAX_RECORD, RECORD_TAIL, StreamError, StreamStatus};
+
+/// Large enough to spread a system call's cost, and small enough to stay in the cache.
+const BUFFER_LEN: usize = 2 * MAX_RECORD;
+
+/// The segment size follows the path and the peer's window, so it is read again this often.
+const SENDS_PER_MSS_CHECK: u32 = 64;
+
+/// RFC 9293 §3.7.1.
+const DEFAULT_MSS: usize = 536;
+
+pub(super) fn new_socket(address: SocketAddr) -> io::Result<Socket> {
+    Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
+}
+
+/// The bytes from `start` to `end` wait to be sent or read.
+struct Queue {
+    bytes: Box<[u8]>,
+    start: usize,
+    end: usize,
+}
+
+impl Queue {
+    fn new() -> Self {
+        Self { bytes: vec![0; BUFFER_LEN].into(), start: 0, end: 0 }
+    }
+
+    fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    fn waiting(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
+    fn consume(&mut self, len: usize) {
+        self.start += len;
+        if self.start == self.end {
+            (self.start, self.end) = (0, 0);
+        }
+    }
+}
+
+pub(crate) struct KernelStream {
+    pub(super) socket: Socket,
+    pub(super) token: u64,
+    /// It is on the network's list of streams to flush.
+    pub(super) listed: bool,
+    status: StreamStatus,
+    input: Queue,
+    output: Queue,
+    mss: usize,
+    sends: u32,
+    /// What the last edges and calls have shown.
+    readable: bool,
+    writable: bool,
+    hung_up: bool,
+    got_fin: bool,
+    wants_fin: bool,
+    sent_fin: bool,
+}
+
+impl KernelStream {
+    pub(super) fn new(
+        socket: Socket,
+        status: StreamStatus,
+        token: u64,
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        socket.set_tcp_nodelay(true)?;
+        // Probes find a dead peer while idle; the user timeout decides when to give up.
+        let probe = (timeout / 4).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe))?;
+        socket.set_tcp_user_timeout(Some(timeout.min(Duration::from_millis(i32::MAX as u64))))?;
+        let mut stream = Self {
+            socket,
+            token,
+            listed: false,
+            status,
+            input: Queue::new(),
+            output: Queue::new(),
+            mss: DEFAULT_MSS,
+            sends: 0,
+            readable: true,
+            writable: true,
+            hung_up: false,
+            got_fin: false,
+            wants_fin: false,
+            sent_fin: false,
+        };
+        stream.read_mss();
+        Ok(stream)
+    }
+
+    /// Takes in an edge that epoll reported.
+    pub(super) fn note(&mut self, flags: EventFlags) {
+        if flags.contains(EventFlags::ERR)
+            && let Ok(Some(error)) = self.socket.take_error()
+        {
+            self.fail(&error);
+        }
+        self.hung_up |= flags.intersects(EventFlags::RDHUP | EventFlags::HUP);
+        self.readable |= flags.contains(EventFlags::IN) || self.hung_up;
+        if flags.contains(EventFlags::OUT) {
+            self.writable = true;
+            if self.status == StreamStatus::Connecting {
+                self.status = StreamStatus::Open;
+                self.read_mss();
+            }
+            self.flush();
+        }
+    }
+
+    pub(super) fn has_output(&self) -> bool {
+        self.output.len() > 0
+    }
+
+    /// Hands the queued bytes to the kernel. True if none is left.
+    pub(super) fn flush(&mut self) -> bool {
+        while self.has_output() && self.writable && self.status == StreamStatus::Open {
+            // The end-of-record mark makes the next call start a segment, and so an FPDU.
+            match self
+                .socket
+                .send_with_flags(self.output.waiting(), libc::MSG_NOSIGNAL | libc::MSG_EOR)
+            {
+                Ok(len) => self.output.consume(len),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.writable = false,
+                Err(error) => self.fail(&error),
+            }
+            self.sends = self.sends.wrapping_add(1);
+            if self.sends.is_multiple_of(SENDS_PER_MSS_CHECK) {
+                self.read_mss();
+            }
+        }
+        if self.wants_fin && !self.sent_fin && !self.has_output() {
+            self.sent_fin = true;
+            // It fails only on a connection that is over, which epoll reports.
+            let _ = self.socket.shutdown(Shutdown::Write);
+        }
+        !self.has_output()
+    }
+
+    fn read_mss(&mut self) {
+        self.mss = self.socket.tcp_mss().map_or(self.mss, |mss| mss as usize).max(1);
+    }
+
+    fn fail(&mut self, error: &io::Error) {
+        if matches!(self.status, StreamStatus::Failed(_)) {
+            return;
+        }
+        self.status = StreamStatus::Failed(match error.kind() {
+            io::ErrorKind::ConnectionRefused => StreamError::Refused,
+            io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => StreamError::Reset,
+            io::ErrorKind::TimedOut => StreamError::TimedOut,
+            io::ErrorKind::HostUnreachable => StreamError::Unreachable(Unreachable::NoNeighbour),
+            io::ErrorKind::NetworkUnreachable => StreamError::Unreachable(Unreachable::NoRoute),
+            other => StreamError::Other(other),
+        });
+        // What arrived before the failure may hold the Terminate that explains it.
+        self.readable = true;
+    }
+
+    fn fill(&mut self) {
+        match (&self.socket).read(&mut self.input.bytes) {
+            Ok(0) => (self.got_fin, self.readable) = (self.status == StreamStatus::Open, false),
+            Ok(len) => {
+                self.input.end = len;
+                // A short read has emptied the socket, bar the end of the stream.
+                self.readable =
+                    len == BUFFER_LEN || self.hung_up || self.status != StreamStatus::Open;
+            }
+            Err(error) => {
+                if error.kind() != io::ErrorKind::WouldBlock {
+                    self.fail(&error);
+                }
+                self.readable = false;
+            }
+        }
+    }
+}
+
+impl ByteStream for KernelStream {
+    fn status(&self) -> StreamStatus {
+        self.status
+    }
+
+    fn segment_size(&self) -> usize {
+        self.mss
+    }
+
+    #[inline]
+    fn segment_room(&self) -> usize {
+        self.mss - self.output.end % self.mss
+    }
+
+    #[inline]
+    fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        // The kernel cuts a call's bytes at each multiple of the segment size.
+        let past_cut = (self.output.end + len) % self.mss;
+        let cut_in_tail = (1..RECORD_TAIL).contains(&past_cut) && len > past_cut;
+        let must_flush = cut_in_tail || self.output.end + len > BUFFER_LEN;
+        if must_flush && !self.flush() || self.status != StreamStatus::Open || self.wants_fin {
+            return None;
+        }
+        self.output.bytes.get_mut(self.output.end..self.output.end + len)
+    }
+
+    #[inline]
+    fn commit(&mut self, len: usize) {
+        self.output.end += len;
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> usize {
+        if self.output.end == BUFFER_LEN && !self.flush()
+            || self.status != StreamStatus::Open
+            || self.wants_fin
+        {
+            return 0;
+        }
+        let room = &mut self.output.bytes[self.output.end..];
+        let len = bytes.len().min(room.len());
+        room[..len].copy_from_slice(&bytes[..len]);
+        self.output.end += len;
+        len
+    }
+
+    #[inline]
+    fn received(&mut self) -> &[u8] {
+        if self.input.len() == 0 && self.readable && self.status != StreamStatus::Connecting {
+            self.fill();
+        }
+        self.input.waiting()
+    }
+
+    #[inline]
+    fn consume(&mut self, len: usize) {
+        self.input.consume(len);
+    }
+
+    fn peer_closed(&self) -> bool {
+        self.got_fin || self.hung_up && self.status == StreamStatus::Open
+    }
+
+    fn shutdown(&mut self) {
+        self.wants_fin = true;
+        self.flush();
+    }
+
+    fn is_drained(&self) -> bool {
+        !self.has_output()
+    }
+}

@@ -1,0 +1,171 @@
+//! Listening: on a kernel socket always, and on a bypass too where there is one.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use placewire_nic::Time;
+use socket2::Socket;
+
+use super::kernel::new_socket;
+use super::network::{Carrier, bound_address};
+use super::poller::Source;
+use super::select::Selection;
+use super::{Channel, Network, Signal, Transport, TransportChoice};
+use crate::address::canonical;
+use crate::stream::StreamStatus;
+use crate::toe::FlowId;
+use crate::{Error, Result};
+
+/// How soon to accept again after the process ran out of descriptors or memory.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub(super) struct Acceptor {
+    /// Reserves the port, and takes the connections that never reach a bypass.
+    socket: Option<Arc<Socket>>,
+    local: SocketAddr,
+    bypass: Option<usize>,
+    /// For the connections that arrive on the socket.
+    kernel_choice: TransportChoice,
+}
+
+impl Acceptor {
+    /// A listener on `::` takes IPv4 too.
+    fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
+        let both = self.local.ip() == Ipv6Addr::UNSPECIFIED;
+        std::iter::once(self.local)
+            .chain(both.then_some((Ipv4Addr::UNSPECIFIED, self.local.port()).into()))
+    }
+}
+
+fn listening_socket(local: SocketAddr) -> io::Result<Socket> {
+    let socket = match new_socket(local) {
+        Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
+            return listening_socket((Ipv4Addr::UNSPECIFIED, local.port()).into());
+        }
+        socket => socket?,
+    };
+    socket.set_reuse_address(true)?;
+    if local.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&local.into())?;
+    socket.listen(i32::MAX)?;
+    Ok(socket)
+}
+
+impl Network {
+    /// Returns the key that [`Signal::Accepted`] will carry.
+    pub(crate) fn listen(&mut self, local: SocketAddr) -> Result<usize> {
+        let mut local = self.complete(local)?;
+        let key = self.acceptors.vacant_key();
+        let mut socket = None;
+        let selection = if self.simulated.is_some() {
+            Selection::Bypass(0)
+        } else {
+            // The port comes first: nothing is attached for a listener that cannot start.
+            let failed =
+                move |error: io::Error| Error::system(format_args!("listen on {local}"), error);
+            let listening = listening_socket(local).map_err(failed)?;
+            local = bound_address(&listening).map_err(failed)?;
+            self.poller.add(listening.as_fd(), Source::Acceptor(key)).map_err(failed)?;
+            socket = Some(Arc::new(listening));
+            self.select_listening(local)?
+        };
+        let (bypass, kernel_choice) = match selection {
+            Selection::Kernel(choice) => (None, choice),
+            Selection::Bypass(index) => {
+                let reason =
+                    "the peer is on this host, or came by another interface than the listener's";
+                (Some(index), TransportChoice::new(Transport::Kernel, reason))
+            }
+        };
+        let acceptor = Acceptor { socket, local, bypass, kernel_choice };
+        if let Some(index) = bypass {
+            let toe = &mut self.bypasses[index].toe;
+            for address in acceptor.addresses() {
+                if let Err(error) = toe.listen(address, key as u64, Arc::clone(&self.allows)) {
+                    acceptor
+                        .addresses()
+                        .take_while(|done| *done != address)
+                        .for_each(|done| toe.unlisten(done));
+                    return Err(Error::system(format_args!("listen on {local}"), error));
+                }
+            }
+        }
+        Ok(self.acceptors.insert(acceptor))
+    }
+
+    pub(crate) fn listening_on(&self, key: usize) -> (SocketAddr, TransportChoice) {
+        let acceptor = &self.acceptors[key];
+        let choice =
+            acceptor.bypass.map_or(&acceptor.kernel_choice, |index| &self.bypasses[index].choice);
+        (acceptor.local, choice.clone())
+    }
+
+    pub(crate) fn unlisten(&mut self, key: usize) {
+        let acceptor = self.acceptors.remove(key);
+        if let Some(index) = acceptor.bypass {
+            acceptor.addresses().for_each(|address| self.bypasses[index].toe.unlisten(address));
+        }
+        if let Some(socket) = &acceptor.socket {
+            self.poller.remove(socket.as_fd());
+            // It stops listening, and stays bound for as long as accepted flows hold it.
+            let _ = socket.shutdown(Shutdown::Read);
+        }
+    }
+
+    pub(super) fn accept_from_bypass(&mut self, key: usize, bypass: usize, flow: FlowId) -> Signal {
+        let toe = &mut self.bypasses[bypass].toe;
+        if let Some(socket) = self.acceptors.get(key).and_then(|acceptor| acceptor.socket.clone()) {
+            toe.hold(flow, socket);
+        }
+        Signal::Accepted { listener: key, channel: self.bypass_channel(bypass, flow) }
+    }
+
+    /// Takes all that wait, since no further edge will tell of them.
+    pub(super) fn accept_from_kernel(&mut self, key: usize, now: Time) {
+        let Some(acceptor) = self.acceptors.get(key) else { return };
+        let (Some(listening), choice) = (acceptor.socket.clone(), acceptor.kernel_choice.clone())
+        else {
+            return;
+        };
+        loop {
+            match listening.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+                Ok((socket, remote)) => {
+                    let remote = remote.as_socket().map(canonical);
+                    if let Some(channel) =
+                        remote.and_then(|remote| self.admit(socket, remote, &choice))
+                    {
+                        self.signals.push_back(Signal::Accepted { listener: key, channel });
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(_) => return self.accept_again_at = now + ACCEPT_RETRY,
+            }
+        }
+    }
+
+    fn admit(
+        &mut self,
+        socket: Socket,
+        remote: SocketAddr,
+        choice: &TransportChoice,
+    ) -> Option<Channel> {
+        if !(self.allows)(remote.ip()) {
+            let _ = socket.set_linger(Some(Duration::ZERO));
+            return None;
+        }
+        let local = bound_address(&socket).ok()?;
+        let key = self.add_stream(socket, StreamStatus::Open, 0).ok()?;
+        Some(Channel { carrier: Carrier::Kernel(key), local, remote, choice: choice.clone() })
+    }
+}
+
+/// The test of the allow-list. An empty one allows all.
+pub(super) fn allow_list(subnets: Vec<crate::Subnet>) -> Arc<dyn Fn(IpAddr) -> bool + Send + Sync> {
+    Arc::new(move |peer| subnets.is_empty() || subnets.iter().any(|subnet| subnet.contains(peer)))
+}

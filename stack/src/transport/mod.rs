@@ -1,0 +1,100 @@
+//! The ways to the wire, and the choice among them.
+
+mod any_stream;
+mod bypass;
+mod kernel;
+mod listen;
+mod network;
+mod poller;
+mod select;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+pub(crate) use any_stream::AnyStream;
+pub(crate) use network::{Channel, Network, NetworkSettings, Signal};
+pub(crate) use poller::Bell;
+pub(crate) use select::interface_named;
+pub use select::{InterfaceReport, survey};
+
+use crate::{Error, Result};
+
+/// A way to the wire. All speak the same iWARP, so the two ends need not agree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// The fastest that works: [`Transport::Xdp`] where it can be had, else [`Transport::Kernel`].
+    #[default]
+    Auto,
+    /// Our own TCP over AF_XDP. It needs privilege, and takes all of an interface's queues.
+    Xdp,
+    /// The kernel's TCP. It needs no privilege.
+    Kernel,
+    /// Our own TCP over a simulated link.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    Simulated,
+}
+
+impl Transport {
+    const NAMED: [Self; 3] = [Self::Auto, Self::Xdp, Self::Kernel];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Xdp => "xdp",
+            Self::Kernel => "kernel",
+            #[cfg(feature = "internals")]
+            Self::Simulated => "simulated",
+        }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Transport {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named =
+            Self::NAMED.into_iter().find(|known| known.name().eq_ignore_ascii_case(text.trim()));
+        let names = || Self::NAMED.map(Self::name).join(", ");
+        named.ok_or_else(|| {
+            Error::invalid(format!("{text:?} is not a transport; choose from {}", names()))
+        })
+    }
+}
+
+/// The transport that was taken, and why. It displays as both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TransportChoice {
+    transport: Transport,
+    reason: Arc<str>,
+}
+
+impl TransportChoice {
+    pub(crate) fn new(transport: Transport, reason: impl Into<Arc<str>>) -> Self {
+        Self { transport, reason: reason.into() }
+    }
+
+    /// Never [`Transport::Auto`].
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    /// How it is set up, or why a faster one was passed over.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl fmt::Display for TransportChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.transport, self.reason)
+    }
+}

@@ -1,0 +1,400 @@
+//! All of an engine's transports behind one face: connect, listen, receive, transmit.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use placewire_nic::Time;
+use placewire_nic::host::Interface;
+use rand_chacha::ChaCha12Rng;
+use rand_chacha::rand_core::{RngCore, SeedableRng};
+use slab::Slab;
+use socket2::Socket;
+
+use super::bypass::{Attachment, Bypass};
+use super::kernel::{KernelStream, new_socket};
+use super::listen::{Acceptor, allow_list};
+use super::poller::{Poller, Source};
+use super::select::Selection;
+use super::{AnyStream, Transport, TransportChoice};
+use crate::address::canonical;
+use crate::stream::{ByteStream, StreamStatus};
+use crate::toe::{self, FlowId, Toe};
+use crate::{Counters, Error, Result, Subnet};
+
+/// While only bypasses carry traffic, the kernel's descriptors are looked at this often, so that
+/// a poll makes no system call.
+const KERNEL_CHECK_INTERVAL: Duration = Duration::from_millis(1);
+
+pub(crate) struct NetworkSettings {
+    pub(crate) transport: Transport,
+    pub(crate) interface: Option<Interface>,
+    pub(crate) allow: Vec<Subnet>,
+    #[cfg_attr(not(feature = "xdp"), expect(dead_code))]
+    pub(crate) busy_poll: bool,
+    pub(crate) tcp: toe::Settings,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Carrier {
+    Kernel(usize),
+    Bypass(usize, FlowId),
+}
+
+/// One TCP connection. Give it back with [`Network::release`] or [`Network::abort`].
+pub(crate) struct Channel {
+    pub(super) carrier: Carrier,
+    pub(crate) local: SocketAddr,
+    pub(crate) remote: SocketAddr,
+    pub(crate) choice: TransportChoice,
+}
+
+pub(crate) enum Signal {
+    /// Something changed on the channel that has this token.
+    Ready(u64),
+    Accepted {
+        listener: usize,
+        channel: Channel,
+    },
+}
+
+/// The host of a simulation, which has no kernel to give out addresses and ports.
+pub(super) struct SimulatedHost {
+    address: IpAddr,
+    last_port: u16,
+}
+
+pub(crate) struct Network {
+    pub(super) settings: NetworkSettings,
+    pub(super) poller: Poller,
+    pub(super) bypasses: Vec<Bypass>,
+    pub(super) failed_attachments: Vec<(u32, Error)>,
+    pub(super) acceptors: Slab<Acceptor>,
+    pub(super) allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
+    pub(super) accept_again_at: Time,
+    pub(super) signals: VecDeque<Signal>,
+    pub(super) simulated: Option<SimulatedHost>,
+    streams: Slab<KernelStream>,
+    /// The kernel streams that may have bytes to flush.
+    touched: Vec<usize>,
+    kernel_check_at: Time,
+    random: ChaCha12Rng,
+}
+
+pub(super) fn bound_address(socket: &Socket) -> io::Result<SocketAddr> {
+    socket.local_addr()?.as_socket().map(canonical).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+impl Network {
+    pub(crate) fn new(settings: NetworkSettings, seed: [u8; 32]) -> Result<Self> {
+        Ok(Self {
+            allows: allow_list(settings.allow.clone()),
+            settings,
+            poller: Poller::new().map_err(|error| Error::system("open an endpoint", error))?,
+            bypasses: Vec::new(),
+            failed_attachments: Vec::new(),
+            acceptors: Slab::new(),
+            accept_again_at: Time::NEVER,
+            signals: VecDeque::with_capacity(128),
+            simulated: None,
+            streams: Slab::new(),
+            touched: Vec::new(),
+            kernel_check_at: Time::default(),
+            random: ChaCha12Rng::from_seed(seed),
+        })
+    }
+
+    /// Makes a simulated link the only transport.
+    #[cfg(feature = "internals")]
+    pub(crate) fn simulate(
+        &mut self,
+        port: Box<dyn placewire_nic::Port>,
+        routes: Box<dyn placewire_nic::Routes>,
+        address: IpAddr,
+    ) -> Result<()> {
+        self.simulated = Some(SimulatedHost { address, last_port: 0 });
+        let choice = TransportChoice::new(Transport::Simulated, "for tests");
+        self.attach(Attachment { port, routes, interface: 0, choice }).map(drop)
+    }
+
+    pub(super) fn attach(&mut self, attachment: Attachment) -> Result<usize> {
+        let Attachment { port, routes, interface, choice } = attachment;
+        let index = self.bypasses.len();
+        let ports = port.descriptors().into_iter().map(|descriptor| (descriptor, Source::Port));
+        for (descriptor, source) in
+            ports.chain(routes.descriptor().map(|routes| (routes, Source::Routes(index))))
+        {
+            self.poller
+                .add(descriptor, source)
+                .map_err(|error| Error::system("watch the interface", error))?;
+        }
+        let mut seed = [0; 32];
+        self.random.fill_bytes(&mut seed);
+        let toe = Toe::new(port, routes, self.settings.tcp, seed);
+        self.bypasses.push(Bypass { toe, interface, choice });
+        Ok(index)
+    }
+
+    pub(crate) fn connect(
+        &mut self,
+        now: Time,
+        remote: SocketAddr,
+        source: Option<SocketAddr>,
+        token: u64,
+    ) -> Result<Channel> {
+        let remote = self.complete(remote)?;
+        if remote.ip().is_unspecified() || remote.ip().is_multicast() || remote.port() == 0 {
+            return Err(Error::invalid(format!(
+                "cannot connect to {remote}: give the peer's own address and port"
+            )));
+        }
+        let failed = |error: io::Error| Error::system(format_args!("connect to {remote}"), error);
+        if let Some(host) = &mut self.simulated {
+            host.last_port = host.last_port.wrapping_add(1) | 0x8000;
+            let local = (host.address, host.last_port).into();
+            let flow = self.bypasses[0].toe.connect(now, local, remote, token).map_err(failed)?;
+            return Ok(self.bypass_channel(0, flow));
+        }
+        let source = source.map(canonical);
+        let wanted = source.map(|source| source.ip()).filter(|ip| !ip.is_unspecified());
+        let (selection, source_ip) = self.select_outgoing(remote, wanted)?;
+        let socket = new_socket(remote).map_err(failed)?;
+        let port = source.map_or(0, |source| source.port());
+        if let Some(ip) = source_ip.or(source.map(|source| source.ip()).filter(|_| port != 0)) {
+            // A link-local source shares the peer's scope.
+            let mut local = remote;
+            local.set_ip(ip);
+            local.set_port(port);
+            if let (SocketAddr::V6(local), Selection::Bypass(index)) = (&mut local, &selection) {
+                local.set_scope_id(self.bypasses[*index].interface);
+            }
+            socket.bind(&local.into()).map_err(failed)?;
+        }
+        match selection {
+            Selection::Kernel(choice) => {
+                self.connect_kernel(socket, remote, token, choice).map_err(failed)
+            }
+            Selection::Bypass(index) => {
+                // The socket only keeps the port from anyone else.
+                let local = bound_address(&socket).map_err(failed)?;
+                let toe = &mut self.bypasses[index].toe;
+                let flow = toe.connect(now, local, remote, token).map_err(failed)?;
+                toe.hold(flow, Arc::new(socket));
+                Ok(self.bypass_channel(index, flow))
+            }
+        }
+    }
+
+    fn connect_kernel(
+        &mut self,
+        socket: Socket,
+        remote: SocketAddr,
+        token: u64,
+        choice: TransportChoice,
+    ) -> io::Result<Channel> {
+        if let Some(interface) = &self.settings.interface
+            && !placewire_nic::host::route(remote, None, None).is_ok_and(|route| route.is_local)
+        {
+            socket.bind_device(Some(interface.name.as_bytes()))?;
+        }
+        match socket.connect(&remote.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let local = bound_address(&socket)?;
+        let key = self.add_stream(socket, StreamStatus::Connecting, token)?;
+        Ok(Channel { carrier: Carrier::Kernel(key), local, remote, choice })
+    }
+
+    pub(super) fn add_stream(
+        &mut self,
+        socket: Socket,
+        status: StreamStatus,
+        token: u64,
+    ) -> io::Result<usize> {
+        let stream = KernelStream::new(socket, status, token, self.settings.tcp.timeout)?;
+        self.poller.add(stream.socket.as_fd(), Source::Stream(self.streams.vacant_key()))?;
+        Ok(self.streams.insert(stream))
+    }
+
+    pub(super) fn bypass_channel(&self, index: usize, flow: FlowId) -> Channel {
+        let Bypass { toe, interface, choice } = &self.bypasses[index];
+        let [local, remote] = <[SocketAddr; 2]>::from(toe.ends(flow)).map(|mut address| {
+            if let SocketAddr::V6(address) = &mut address {
+                address.set_scope_id(if address.ip().is_unicast_link_local() {
+                    *interface
+                } else {
+                    0
+                });
+            }
+            address
+        });
+        Channel { carrier: Carrier::Bypass(index, flow), local, remote, choice: choice.clone() }
+    }
+
+    /// Sets what [`Signal::Ready`] carries for an accepted channel.
+    pub(crate) fn set_token(&mut self, channel: &Channel, token: u64) {
+        match channel.carrier {
+            Carrier::Kernel(key) => self.streams[key].token = token,
+            Carrier::Bypass(index, flow) => self.bypasses[index].toe.set_token(flow, token),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn stream(&mut self, channel: &Channel) -> AnyStream<'_> {
+        match channel.carrier {
+            Carrier::Kernel(key) => {
+                let stream = &mut self.streams[key];
+                if !std::mem::replace(&mut stream.listed, true) {
+                    self.touched.push(key);
+                }
+                AnyStream::Kernel(stream)
+            }
+            Carrier::Bypass(index, flow) => {
+                AnyStream::Bypass(self.bypasses[index].toe.stream(flow))
+            }
+        }
+    }
+
+    pub(crate) fn retransmissions(&self, channel: &Channel) -> u64 {
+        match channel.carrier {
+            Carrier::Kernel(_) => 0,
+            Carrier::Bypass(index, flow) => self.bypasses[index].toe.retransmissions(flow),
+        }
+    }
+
+    /// Closes in good order.
+    pub(crate) fn release(&mut self, now: Time, channel: Channel) {
+        match channel.carrier {
+            Carrier::Kernel(key) => self.remove_stream(key).shutdown(),
+            Carrier::Bypass(index, flow) => self.bypasses[index].toe.release(now, flow),
+        }
+    }
+
+    /// Closes with a reset.
+    pub(crate) fn abort(&mut self, channel: Channel) {
+        match channel.carrier {
+            Carrier::Kernel(key) => {
+                drop(self.remove_stream(key).socket.set_linger(Some(Duration::ZERO)))
+            }
+            Carrier::Bypass(index, flow) => self.bypasses[index].toe.abort(flow),
+        }
+    }
+
+    fn remove_stream(&mut self, key: usize) -> KernelStream {
+        let stream = self.streams.remove(key);
+        self.poller.remove(stream.socket.as_fd());
+        stream
+    }
+
+    /// Takes in one batch from every transport, for [`Network::next_signal`]. `woken` says that
+    /// the descriptor may be readable. True if anything came.
+    #[inline]
+    pub(crate) fn receive(&mut self, now: Time, woken: bool) -> bool {
+        let mut busy = false;
+        for bypass in &mut self.bypasses {
+            if self.simulated.is_some() {
+                bypass.toe.follow_routes(now);
+            }
+            busy |= bypass.toe.receive(now);
+        }
+        if self.simulated.is_none()
+            && (woken || !self.streams.is_empty() || now >= self.kernel_check_at)
+        {
+            self.check_kernel(now);
+        }
+        busy
+    }
+
+    fn check_kernel(&mut self, now: Time) {
+        let more = self.poller.fetch();
+        self.kernel_check_at = if more { now } else { now + KERNEL_CHECK_INTERVAL };
+        while let Some((source, flags)) = self.poller.next() {
+            match source {
+                Source::Stream(key) => {
+                    if let Some(stream) = self.streams.get_mut(key) {
+                        stream.note(flags);
+                        self.signals.push_back(Signal::Ready(stream.token));
+                    }
+                }
+                Source::Acceptor(key) => self.accept_from_kernel(key, now),
+                Source::Routes(index) => self.bypasses[index].toe.follow_routes(now),
+                Source::Port | Source::Alarm => {}
+            }
+        }
+        if now >= self.accept_again_at {
+            self.accept_again_at = Time::NEVER;
+            let keys: Vec<usize> = self.acceptors.iter().map(|(key, _)| key).collect();
+            keys.into_iter().for_each(|key| self.accept_from_kernel(key, now));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn next_signal(&mut self) -> Option<Signal> {
+        self.signals.pop_front().or_else(|| {
+            let mut bypasses = self.bypasses.iter_mut().enumerate();
+            Some(
+                match bypasses
+                    .find_map(|(index, bypass)| Some((index, bypass.toe.next_event()?)))?
+                {
+                    (_, toe::Event::Ready { token }) => Signal::Ready(token),
+                    (index, toe::Event::Accepted { token, flow }) => {
+                        self.accept_from_bypass(token as usize, index, flow)
+                    }
+                },
+            )
+        })
+    }
+
+    /// Sends what the streams have queued.
+    #[inline]
+    pub(crate) fn transmit(&mut self, now: Time) {
+        for key in self.touched.drain(..) {
+            let Some(stream) = self.streams.get_mut(key) else { continue };
+            stream.listed = false;
+            let before = stream.status();
+            stream.flush();
+            if stream.status() != before {
+                self.signals.push_back(Signal::Ready(stream.token));
+            }
+        }
+        for bypass in &mut self.bypasses {
+            bypass.toe.transmit(now);
+        }
+    }
+
+    /// When there is something to do even if nothing arrives.
+    pub(crate) fn deadline(&self) -> Time {
+        let own = if self.signals.is_empty() { self.accept_again_at } else { Time::default() };
+        self.bypasses.iter().map(|bypass| bypass.toe.deadline()).fold(own, Time::min)
+    }
+
+    /// Readable when something has arrived, or the time of [`Network::wake_by`] has come.
+    pub(crate) fn descriptor(&self) -> Arc<OwnedFd> {
+        self.poller.descriptor()
+    }
+
+    pub(crate) fn wake_by(&mut self, now: Time, deadline: Time) {
+        self.poller.wake_by(now, deadline);
+    }
+
+    /// Whether a released channel has bytes that would be lost with this process.
+    pub(crate) fn is_lingering(&self) -> bool {
+        self.bypasses.iter().any(|bypass| bypass.toe.is_lingering())
+    }
+
+    pub(crate) fn count(&self, counters: &mut Counters) {
+        for Bypass { toe, .. } in &self.bypasses {
+            let (port, tcp) = (toe.port().counters(), toe.counters());
+            counters.frames_sent += port.sent;
+            counters.frames_received += port.received;
+            counters.frames_dropped += port.dropped;
+            counters.bad_checksums += tcp.bad_checksums;
+            counters.unfinished_checksums += tcp.skipped_checksums;
+            counters.retransmissions += tcp.retransmissions;
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The one descriptor that is readable whenever the engine has something to do.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::task::Wake;
+use std::time::Duration;
+
+use placewire_nic::Time;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
+
+const BATCH: usize = 64;
+const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+
+/// Whose descriptor is ready.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Source {
+    Stream(usize),
+    Acceptor(usize),
+    Routes(usize),
+    /// Only wakes a sleeper, since ports are polled anyway.
+    Port,
+    Alarm,
+}
+
+impl Source {
+    fn pack(self) -> u64 {
+        let (kind, key) = match self {
+            Self::Stream(key) => (0, key),
+            Self::Acceptor(key) => (1, key),
+            Self::Routes(key) => (2, key),
+            Self::Port => (3, 0),
+            Self::Alarm => (4, 0),
+        };
+        (key as u64) << 3 | kind
+    }
+
+    fn unpack(packed: u64) -> Self {
+        let key = (packed >> 3) as usize;
+        match packed & 7 {
+            0 => Self::Stream(key),
+            1 => Self::Acceptor(key),
+            2 => Self::Routes(key),
+            3 => Self::Port,
+            _ => Self::Alarm,
+        }
+    }
+}
+
+pub(super) struct Poller {
+    epoll: Arc<OwnedFd>,
+    events: Vec<(Source, EventFlags)>,
+    alarm: OwnedFd,
+    alarm_at: Time,
+}
+
+impl Poller {
+    pub(super) fn new() -> io::Result<Self> {
+        let poller = Self {
+            epoll: Arc::new(epoll::create(CreateFlags::CLOEXEC)?),
+            events: Vec::with_capacity(BATCH),
+            alarm: timerfd_create(
+                TimerfdClockId::Monotonic,
+                TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
+            )?,
+            alarm_at: Time::NEVER,
+        };
+        poller.add(poller.alarm.as_fd(), Source::Alarm)?;
+        Ok(poller)
+    }
+
+    pub(super) fn descriptor(&self) -> Arc<OwnedFd> {
+        Arc::clone(&self.epoll)
+    }
+
+    /// Sockets report edges, so that one whose input is held back does not keep a sleeper awake.
+    pub(super) fn add(&self, descriptor: BorrowedFd<'_>, source: Source) -> io::Result<()> {
+        let flags = match source {
+            Source::Stream(_) => {
+                EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET
+            }
+            Source::Acceptor(_) => EventFlags::IN | EventFlags::ET,
+            _ => EventFlags::IN,
+        };
+        Ok(epoll::add(&self.epoll, descriptor, EventData::new_u64(source.pack()), flags)?)
+    }
+
+    /// Closing is not enough while a forked child has the descriptor too.
+    pub(super) fn remove(&self, descriptor: BorrowedFd<'_>) {
+        let _ = epoll::delete(&self.epoll, descriptor);
+    }
+
+    /// Fetches one batch of what is ready, for [`Poller::next`]. True if there may be more.
+    pub(super) fn fetch(&mut self) -> bool {
+        let mut batch = [MaybeUninit::<epoll::Event>::uninit(); BATCH];
+        // Without a wait, only a bad descriptor could make it fail.
+        if let Ok((ready, _)) = epoll::wait(&self.epoll, &mut batch, Some(&ZERO)) {
+            // Reversed, since they are taken from the back.
+            let ready = ready.iter().rev();
+            self.events.extend(ready.map(|event| (Source::unpack(event.data.u64()), event.flags)));
+        }
+        self.events.len() == BATCH
+    }
+
+    pub(super) fn next(&mut self) -> Option<(Source, EventFlags)> {
+        let (source, flags) = self.events.pop()?;
+        if matches!(source, Source::Alarm) && rustix::io::read(&self.alarm, &mut [0; 8]).is_ok() {
+            self.alarm_at = Time::NEVER;
+        }
+        Some((source, flags))
+    }
+
+    /// Makes the descriptor readable by `deadline` at the latest.
+    pub(super) fn wake_by(&mut self, now: Time, deadline: Time) {
+        if deadline < self.alarm_at {
+            self.alarm_at = deadline;
+            // A zero would switch the timer off.
+            let it_value = timespec((deadline - now).max(Duration::from_nanos(1)));
+            let setting = Itimerspec { it_interval: ZERO, it_value };
+            let _ = timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &setting);
+        }
+    }
+}
+
+fn timespec(span: Duration) -> Timespec {
+    Timespec {
+        tv_sec: span.as_secs().min(i32::MAX as u64) as i64,
+        tv_nsec: span.subsec_nanos().into(),
+    }
+}
+
+/// A descriptor that any thread can make readable.
+pub(crate) struct Bell(OwnedFd);
+
+impl Bell {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub(crate) fn ring(&self) {
+        // It fails only when the count is full, and then it is ringing already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn silence(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+
+    /// Sleeps until it rings, `other` is readable, a signal comes or the time is up.
+    pub(crate) fn wait(&self, other: Option<BorrowedFd<'_>>, timeout: Duration) {
+        let mut both = [self.as_fd(), other.unwrap_or(self.as_fd())]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        if poll(&mut both, Some(&timespec(timeout))).is_ok() && !both[0].revents().is_empty() {
+            self.silence();
+        }
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+}

@@ -1,0 +1,229 @@
+//! Which transport a connection or a listener gets. Nothing falls back without saying why.
+
+use std::net::{IpAddr, SocketAddr};
+
+use placewire_nic::host::{self, Interface};
+
+use super::bypass::{Attachment, assess_xdp};
+use super::{Network, Transport, TransportChoice};
+use crate::{Error, ErrorKind, Result};
+
+/// One of the host's interfaces, and the transports that would work on it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InterfaceReport {
+    /// Such as `eth0`.
+    pub name: String,
+    /// The interface's own addresses.
+    pub addresses: Vec<IpAddr>,
+    /// Its MTU.
+    pub mtu: usize,
+    /// How many receive queues it has.
+    pub queues: u32,
+    /// Each transport, fastest first. An error tells the cause and the cure.
+    pub transports: Vec<(Transport, Result<()>)>,
+}
+
+/// Lists the interfaces of the calling thread's network namespace. It changes nothing.
+///
+/// # Errors
+///
+/// If the kernel will not list them.
+pub fn survey() -> Result<Vec<InterfaceReport>> {
+    let report = |interface: Interface| InterfaceReport {
+        transports: vec![
+            (Transport::Xdp, assess_xdp(&interface).and_then(|()| assess_ip(&interface))),
+            (Transport::Kernel, assess_ip(&interface)),
+        ],
+        name: interface.name,
+        addresses: interface.addresses,
+        mtu: interface.mtu,
+        queues: interface.receive_queues,
+    };
+    Ok(interfaces()?.into_iter().map(report).collect())
+}
+
+fn assess_ip(interface: &Interface) -> Result<()> {
+    let name = &interface.name;
+    let text = if !interface.is_up {
+        format!("{name} is down; run `ip link set {name} up`")
+    } else if interface.addresses.is_empty() {
+        format!("{name} has no address; run `ip address add ADDRESS/PREFIX dev {name}`")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::AddressNotAvailable, text))
+}
+
+fn interfaces() -> Result<Vec<Interface>> {
+    host::interfaces().map_err(|error| Error::system("list the interfaces", error))
+}
+
+pub(crate) fn interface_named(name: &str) -> Result<Interface> {
+    let mut all = interfaces()?;
+    if let Some(at) = all.iter().position(|interface| interface.name == name.trim()) {
+        return Ok(all.swap_remove(at));
+    }
+    let names = all.iter().map(|interface| interface.name.as_str()).collect::<Vec<_>>().join(", ");
+    Err(Error::invalid(format!("no interface is named {name:?}; this host has {names}")))
+}
+
+pub(super) enum Selection {
+    Kernel(TransportChoice),
+    /// The bypass with this index.
+    Bypass(usize),
+}
+
+impl Selection {
+    fn kernel(reason: &str) -> Self {
+        Self::Kernel(TransportChoice::new(Transport::Kernel, reason))
+    }
+}
+
+const AS_ASKED: &str = "as asked";
+
+impl Network {
+    /// Gives a link-local address its scope, and reads an IPv4-mapped one as IPv4.
+    pub(super) fn complete(&self, address: SocketAddr) -> Result<SocketAddr> {
+        match (crate::address::canonical(address), &self.settings.interface) {
+            (SocketAddr::V6(mut address), named)
+                if address.ip().is_unicast_link_local() && address.scope_id() == 0 =>
+            {
+                let text = || {
+                    format!(
+                        "{0} is link-local, so it needs an interface: write {0}%eth0",
+                        address.ip()
+                    )
+                };
+                let index = named.as_ref().ok_or_else(|| Error::invalid(text()))?.index;
+                address.set_scope_id(index);
+                Ok(address.into())
+            }
+            (address, _) => Ok(address),
+        }
+    }
+
+    /// Also returns the source address that a bypass has to use.
+    pub(super) fn select_outgoing(
+        &mut self,
+        remote: SocketAddr,
+        source: Option<IpAddr>,
+    ) -> Result<(Selection, Option<IpAddr>)> {
+        if self.settings.transport == Transport::Kernel {
+            return Ok((Selection::kernel(AS_ASKED), source));
+        }
+        let find = |interface: Option<u32>| host::route(remote, source, interface);
+        let named = self.settings.interface.as_ref().map(|interface| interface.index);
+        let route = match find(None) {
+            Ok(route) if route.is_local => {
+                return Ok((
+                    Selection::kernel(
+                        "the peer is on this host, where no frame passes an interface",
+                    ),
+                    source,
+                ));
+            }
+            route if named.is_none() => route,
+            _ => find(named),
+        };
+        let route =
+            route.map_err(|error| Error::system(format_args!("connect to {remote}"), error))?;
+        Ok((self.bypass_on(route.interface)?, Some(source.unwrap_or(route.source))))
+    }
+
+    pub(super) fn select_listening(&mut self, local: SocketAddr) -> Result<Selection> {
+        if self.settings.transport == Transport::Kernel {
+            return Ok(Selection::kernel(AS_ASKED));
+        }
+        if let Some(named) = &self.settings.interface {
+            return self.bypass_on(named.index);
+        }
+        let found =
+            if local.ip().is_unspecified() { self.sole_candidate() } else { owner_of(local) };
+        match found {
+            Ok(interface) => self.bypass_on(interface),
+            Err(error) => self.pass_over(error),
+        }
+    }
+
+    /// Attaching resets many adapters, so a listener on all addresses never attaches to several.
+    fn sole_candidate(&self) -> Result<u32> {
+        let mut candidates = interfaces()?;
+        candidates.retain(|interface| !interface.is_loopback && assess_ip(interface).is_ok());
+        let mut obstacle =
+            Error::fixed(ErrorKind::Unsupported, "no Ethernet interface is up with an address");
+        candidates.retain(|interface| {
+            self.bypass_index(interface.index).is_some()
+                || assess_xdp(interface).map_err(|error| obstacle = error).is_ok()
+        });
+        match candidates.as_slice() {
+            [] => Err(obstacle),
+            [only] => Ok(only.index),
+            several => {
+                let names = several
+                    .iter()
+                    .map(|interface| interface.name.as_str())
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                Err(Error::invalid(format!(
+                    "XDP could use any of {names}; name one interface, or listen on its address"
+                )))
+            }
+        }
+    }
+
+    fn bypass_index(&self, interface: u32) -> Option<usize> {
+        self.bypasses.iter().position(|bypass| bypass.interface == interface)
+    }
+
+    fn bypass_on(&mut self, index: u32) -> Result<Selection> {
+        if let Some(bypass) = self.bypass_index(index) {
+            return Ok(Selection::Bypass(bypass));
+        }
+        if let Some((_, error)) = self.failed_attachments.iter().find(|failed| failed.0 == index) {
+            return self.pass_over(error.clone());
+        }
+        let interface =
+            host::interface(index).map_err(|error| Error::system("read the interface", error))?;
+        if let Err(error) = assess_xdp(&interface) {
+            return self.pass_over(error);
+        }
+        match Attachment::xdp(&interface, &self.settings) {
+            Ok(attachment) => self.attach(attachment).map(Selection::Bypass),
+            Err(error) => {
+                // Each try may reset the adapter, so `auto` makes only one.
+                if self.settings.transport == Transport::Auto {
+                    self.failed_attachments.push((index, error.clone()));
+                }
+                self.pass_over(error)
+            }
+        }
+    }
+
+    /// A transport that was asked for by name works or fails.
+    fn pass_over(&self, error: Error) -> Result<Selection> {
+        if self.settings.transport != Transport::Auto {
+            return Err(error);
+        }
+        Ok(Selection::kernel(&format!("xdp was passed over: {error}")))
+    }
+}
+
+fn owner_of(local: SocketAddr) -> Result<u32> {
+    if let SocketAddr::V6(scoped) = local
+        && scoped.scope_id() != 0
+    {
+        return Ok(scoped.scope_id());
+    }
+    let owns = |interface: &Interface| {
+        interface.addresses.contains(&local.ip())
+            || interface.is_loopback && local.ip().is_loopback()
+    };
+    let missing = || {
+        Error::new(
+            ErrorKind::AddressNotAvailable,
+            format!("no interface has the address {}", local.ip()),
+        )
+    };
+    Ok(interfaces()?.into_iter().find(owns).ok_or_else(missing)?.index)
+}
