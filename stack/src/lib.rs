@@ -36,7 +36,7 @@ mod endpoint;
 mod engine;
 mod error;
 mod info;
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod internals;
 pub mod limits;
@@ -61,5 +61,5 @@ pub use memory::{Access, Buffer, Buffers, Grant, ScatterList, Span};
 pub use rdmap::{
     Completion, Event, Notify, Operation, PostError, ReadDepths, ReadyToReceive, State, Work,
 };
-pub use transport::{InterfaceReport, Transport, TransportChoice, survey};
+pub use transport::{Dpdk, InterfaceReport, Transport, TransportChoice, survey};
 pub use wire::terminate::Terminate;

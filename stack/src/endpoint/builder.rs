@@ -11,7 +11,7 @@ use crate::memory::RegionTable;
 use crate::mpa::MpaSettings;
 use crate::rdmap::Timeouts;
 use crate::transport::{Network, NetworkSettings, interface_named};
-use crate::{Error, Result, Subnet, Transport, toe};
+use crate::{Dpdk, Error, Result, Subnet, Transport, toe};
 
 const TCP_BUFFERS: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 20;
 
@@ -22,6 +22,7 @@ pub struct EndpointBuilder {
     settings: Settings,
     transport: Transport,
     interface: Option<String>,
+    dpdk: Option<Dpdk>,
     allow: Vec<Subnet>,
     mpa_revision: u8,
     busy_poll: bool,
@@ -46,6 +47,7 @@ impl Default for EndpointBuilder {
             },
             transport: Transport::Auto,
             interface: None,
+            dpdk: None,
             allow: Vec::new(),
             mpa_revision: 2,
             busy_poll: false,
@@ -65,6 +67,12 @@ impl EndpointBuilder {
     /// The interface to use. Default: the one that each address routes through.
     pub fn interface(self, name: impl Into<String>) -> Self {
         Self { interface: Some(name.into()), ..self }
+    }
+
+    /// The DPDK port for [`Transport::Dpdk`], which [`Transport::Auto`] then stands for too. It is
+    /// opened with the endpoint.
+    pub fn dpdk(self, dpdk: Dpdk) -> Self {
+        Self { dpdk: Some(dpdk), ..self }
     }
 
     /// Adds peers that listeners take, and so shuts out all others. Default: any peer.
@@ -153,8 +161,8 @@ impl EndpointBuilder {
     ///
     /// # Errors
     ///
-    /// If a setting is out of range, the interface does not exist, or the process is out of
-    /// descriptors or threads.
+    /// If a setting is out of range, the interface does not exist, the DPDK port does not
+    /// open, or the process is out of descriptors or threads.
     pub fn open(self) -> Result<Endpoint> {
         let mut seed = [0; 32];
         rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())
@@ -187,10 +195,24 @@ impl EndpointBuilder {
         let mut random = ChaCha12Rng::from_seed(seed);
         let [network_seed, stag_seed] =
             [(); 2].map(|()| std::array::from_fn(|_| random.next_u32() as u8));
-        let network = Network::new(
+        let mut network = Network::new(
             NetworkSettings { transport, interface, allow, busy_poll, tcp },
             network_seed,
         )?;
+        match (transport, &self.dpdk) {
+            (Transport::Auto | Transport::Dpdk, Some(dpdk)) => network.use_dpdk(dpdk)?,
+            (Transport::Dpdk, None) => {
+                return Err(Error::invalid(
+                    "the dpdk transport needs the EAL arguments that name its port",
+                ));
+            }
+            (_, Some(_)) => {
+                return Err(Error::invalid(format!(
+                    "a DPDK port is of no use to the {transport} transport"
+                )));
+            }
+            (_, None) => {}
+        }
         Ok(Engine::new(settings, RegionTable::new(stag_seed, self.max_regions), network, clock))
     }
 }

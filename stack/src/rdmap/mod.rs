@@ -11,6 +11,8 @@ mod requester;
 mod resources;
 mod responder;
 mod session;
+#[cfg(test)]
+mod tests;
 mod work;
 
 pub use completion::{Completion, Operation};

@@ -1,17 +1,17 @@
 //! Our own TCP on one interface.
 
-use placewire_nic::host::{HostRoutes, Interface};
-use placewire_nic::{Port, Routes};
+use std::time::Duration;
 
-use super::{NetworkSettings, Transport, TransportChoice};
+use placewire_nic::host::{HostRoutes, Interface};
+use placewire_nic::{Port, Routes, Time};
+
+use super::{Transport, TransportChoice};
 use crate::toe::Toe;
 use crate::{Error, Result};
 
-pub(super) struct Bypass {
-    pub(super) toe: Toe,
-    pub(super) interface: u32,
-    pub(super) choice: TransportChoice,
-}
+/// A port without a descriptor is looked at after naps that grow with its silence.
+const SHORTEST_NAP: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(4);
 
 /// What a TOE runs on.
 pub(super) struct Attachment {
@@ -22,61 +22,48 @@ pub(super) struct Attachment {
 }
 
 impl Attachment {
-    pub(super) fn xdp(interface: &Interface, settings: &NetworkSettings) -> Result<Self> {
-        let (port, mode) = open_xdp(interface, settings)?;
+    pub(super) fn new(
+        transport: Transport,
+        interface: &Interface,
+        port: Box<dyn Port>,
+        mode: &str,
+    ) -> Result<Self> {
         let routes = HostRoutes::open(interface.index).map_err(|error| {
             Error::system(format_args!("follow the routes of {}", interface.name), error)
         })?;
-        let choice = TransportChoice::new(Transport::Xdp, format!("{}, {mode}", interface.name));
+        let choice = TransportChoice::new(transport, format!("{}, {mode}", interface.name));
         Ok(Self { port, routes: Box::new(routes), interface: interface.index, choice })
     }
 }
 
-#[cfg(feature = "xdp")]
-mod backend {
-    use placewire_nic::xdp::{self, XdpError, XdpPort, XdpSettings};
-
-    use super::*;
-
-    /// Whether XDP should work on the interface. It attaches nothing.
-    pub(in crate::transport) fn assess_xdp(interface: &Interface) -> Result<()> {
-        xdp::assess(interface).map_err(explain)
-    }
-
-    pub(super) fn open_xdp(
-        interface: &Interface,
-        settings: &NetworkSettings,
-    ) -> Result<(Box<dyn Port>, String)> {
-        let cautious = settings.transport == Transport::Auto;
-        let settings =
-            XdpSettings { cautious, busy_poll: settings.busy_poll, ..XdpSettings::default() };
-        let port = XdpPort::open(interface, &settings).map_err(explain)?;
-        let mode = port.mode();
-        Ok((Box::new(port), mode))
-    }
-
-    fn explain(error: XdpError) -> Error {
-        Error::new(error.kind().into(), error.to_string())
-    }
+pub(super) struct Bypass {
+    pub(super) toe: Toe,
+    pub(super) interface: u32,
+    pub(super) choice: TransportChoice,
+    last_look: Time,
+    last_frame: Time,
 }
 
-#[cfg(not(feature = "xdp"))]
-mod backend {
-    use super::*;
-
-    const MISSING: Error = Error::fixed(
-        crate::ErrorKind::Unsupported,
-        "this build has no AF_XDP; build with the feature `xdp`",
-    );
-
-    pub(in crate::transport) fn assess_xdp(_: &Interface) -> Result<()> {
-        Err(MISSING)
+impl Bypass {
+    pub(super) fn new(toe: Toe, interface: u32, choice: TransportChoice) -> Self {
+        Self { toe, interface, choice, last_look: Time::default(), last_frame: Time::default() }
     }
 
-    pub(super) fn open_xdp(_: &Interface, _: &NetworkSettings) -> Result<(Box<dyn Port>, String)> {
-        Err(MISSING)
+    #[inline]
+    pub(super) fn receive(&mut self, now: Time) -> bool {
+        let busy = self.toe.receive(now);
+        self.last_look = now;
+        if busy {
+            self.last_frame = now;
+        }
+        busy
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        if self.choice.transport() != Transport::Dpdk {
+            return self.toe.deadline();
+        }
+        let nap = ((self.last_look - self.last_frame) / 4).clamp(SHORTEST_NAP, LONGEST_NAP);
+        self.toe.deadline().min(self.last_look + nap)
     }
 }
-
-pub(super) use backend::assess_xdp;
-use backend::open_xdp;

@@ -2,17 +2,20 @@
 
 mod any_stream;
 mod bypass;
+mod dpdk;
 mod kernel;
 mod listen;
 mod network;
 mod poller;
 mod select;
+mod xdp;
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 pub(crate) use any_stream::AnyStream;
+pub use dpdk::Dpdk;
 pub(crate) use network::{Channel, Network, NetworkSettings, Signal};
 pub(crate) use poller::Bell;
 pub(crate) use select::interface_named;
@@ -29,6 +32,8 @@ pub enum Transport {
     Auto,
     /// Our own TCP over AF_XDP. It needs privilege, and takes all of an interface's queues.
     Xdp,
+    /// Our own TCP over the port that [`EndpointBuilder::dpdk`](crate::EndpointBuilder::dpdk) names.
+    Dpdk,
     /// The kernel's TCP. It needs no privilege.
     Kernel,
     /// Our own TCP over a simulated link.
@@ -38,12 +43,13 @@ pub enum Transport {
 }
 
 impl Transport {
-    const NAMED: [Self; 3] = [Self::Auto, Self::Xdp, Self::Kernel];
+    const NAMED: [Self; 4] = [Self::Auto, Self::Xdp, Self::Dpdk, Self::Kernel];
 
     fn name(self) -> &'static str {
         match self {
             Self::Auto => "auto",
             Self::Xdp => "xdp",
+            Self::Dpdk => "dpdk",
             Self::Kernel => "kernel",
             #[cfg(feature = "internals")]
             Self::Simulated => "simulated",

@@ -33,7 +33,6 @@ pub(crate) struct NetworkSettings {
     pub(crate) transport: Transport,
     pub(crate) interface: Option<Interface>,
     pub(crate) allow: Vec<Subnet>,
-    #[cfg_attr(not(feature = "xdp"), expect(dead_code))]
     pub(crate) busy_poll: bool,
     pub(crate) tcp: toe::Settings,
 }
@@ -134,7 +133,7 @@ impl Network {
         let mut seed = [0; 32];
         self.random.fill_bytes(&mut seed);
         let toe = Toe::new(port, routes, self.settings.tcp, seed);
-        self.bypasses.push(Bypass { toe, interface, choice });
+        self.bypasses.push(Bypass::new(toe, interface, choice));
         Ok(index)
     }
 
@@ -221,7 +220,7 @@ impl Network {
     }
 
     pub(super) fn bypass_channel(&self, index: usize, flow: FlowId) -> Channel {
-        let Bypass { toe, interface, choice } = &self.bypasses[index];
+        let Bypass { toe, interface, choice, .. } = &self.bypasses[index];
         let [local, remote] = <[SocketAddr; 2]>::from(toe.ends(flow)).map(|mut address| {
             if let SocketAddr::V6(address) = &mut address {
                 address.set_scope_id(if address.ip().is_unicast_link_local() {
@@ -299,7 +298,7 @@ impl Network {
             if self.simulated.is_some() {
                 bypass.toe.follow_routes(now);
             }
-            busy |= bypass.toe.receive(now);
+            busy |= bypass.receive(now);
         }
         if self.simulated.is_none()
             && (woken || !self.streams.is_empty() || now >= self.kernel_check_at)
@@ -369,7 +368,7 @@ impl Network {
     /// When there is something to do even if nothing arrives.
     pub(crate) fn deadline(&self) -> Time {
         let own = if self.signals.is_empty() { self.accept_again_at } else { Time::default() };
-        self.bypasses.iter().map(|bypass| bypass.toe.deadline()).fold(own, Time::min)
+        self.bypasses.iter().map(Bypass::deadline).fold(own, Time::min)
     }
 
     /// Readable when something has arrived, or the time of [`Network::wake_by`] has come.

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use placewire_nic::host::{self, Interface};
 
-use super::bypass::{Attachment, assess_xdp};
-use super::{Network, Transport, TransportChoice};
+use super::bypass::Attachment;
+use super::{Dpdk, Network, Transport, TransportChoice, xdp};
 use crate::{Error, ErrorKind, Result};
 
 /// One of the host's interfaces, and the transports that would work on it.
@@ -32,7 +32,7 @@ pub struct InterfaceReport {
 pub fn survey() -> Result<Vec<InterfaceReport>> {
     let report = |interface: Interface| InterfaceReport {
         transports: vec![
-            (Transport::Xdp, assess_xdp(&interface).and_then(|()| assess_ip(&interface))),
+            (Transport::Xdp, xdp::assess(&interface).and_then(|()| assess_ip(&interface))),
             (Transport::Kernel, assess_ip(&interface)),
         ],
         name: interface.name,
@@ -59,6 +59,10 @@ fn interfaces() -> Result<Vec<Interface>> {
     host::interfaces().map_err(|error| Error::system("list the interfaces", error))
 }
 
+fn interface_at(index: u32) -> Result<Interface> {
+    host::interface(index).map_err(|error| Error::system("read the interface", error))
+}
+
 pub(crate) fn interface_named(name: &str) -> Result<Interface> {
     let mut all = interfaces()?;
     if let Some(at) = all.iter().position(|interface| interface.name == name.trim()) {
@@ -83,6 +87,15 @@ impl Selection {
 const AS_ASKED: &str = "as asked";
 
 impl Network {
+    /// Opens the port, and makes its tap the interface of every connection and listener.
+    pub(crate) fn use_dpdk(&mut self, dpdk: &Dpdk) -> Result<()> {
+        let (port, tap, mode) = dpdk.open()?;
+        let tap = interface_at(tap)?;
+        self.attach(Attachment::new(Transport::Dpdk, &tap, port, &mode)?)?;
+        (self.settings.transport, self.settings.interface) = (Transport::Dpdk, Some(tap));
+        Ok(())
+    }
+
     /// Gives a link-local address its scope, and reads an IPv4-mapped one as IPv4.
     pub(super) fn complete(&self, address: SocketAddr) -> Result<SocketAddr> {
         match (crate::address::canonical(address), &self.settings.interface) {
@@ -154,7 +167,7 @@ impl Network {
             Error::fixed(ErrorKind::Unsupported, "no Ethernet interface is up with an address");
         candidates.retain(|interface| {
             self.bypass_index(interface.index).is_some()
-                || assess_xdp(interface).map_err(|error| obstacle = error).is_ok()
+                || xdp::assess(interface).map_err(|error| obstacle = error).is_ok()
         });
         match candidates.as_slice() {
             [] => Err(obstacle),
@@ -183,16 +196,18 @@ impl Network {
         if let Some((_, error)) = self.failed_attachments.iter().find(|failed| failed.0 == index) {
             return self.pass_over(error.clone());
         }
-        let interface =
-            host::interface(index).map_err(|error| Error::system("read the interface", error))?;
-        if let Err(error) = assess_xdp(&interface) {
+        let interface = interface_at(index)?;
+        if let Err(error) = xdp::assess(&interface) {
             return self.pass_over(error);
         }
-        match Attachment::xdp(&interface, &self.settings) {
-            Ok(attachment) => self.attach(attachment).map(Selection::Bypass),
+        let is_auto = self.settings.transport == Transport::Auto;
+        match xdp::open(&interface, is_auto, self.settings.busy_poll) {
+            Ok((port, mode)) => self
+                .attach(Attachment::new(Transport::Xdp, &interface, port, &mode)?)
+                .map(Selection::Bypass),
             Err(error) => {
                 // Each try may reset the adapter, so `auto` makes only one.
-                if self.settings.transport == Transport::Auto {
+                if is_auto {
                     self.failed_attachments.push((index, error.clone()));
                 }
                 self.pass_over(error)

@@ -5,6 +5,8 @@ pub(crate) mod fpdu;
 pub(crate) mod segment;
 pub(crate) mod startup;
 pub(crate) mod terminate;
+#[cfg(test)]
+pub(crate) mod tests;
 
 /// The `N` bytes at `at`. Every caller has checked the length.
 #[inline]

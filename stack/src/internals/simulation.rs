@@ -1,11 +1,10 @@
-//! Hooks for this project's simulator, fuzzers and benchmarks. They may change in any release.
+//! Endpoints on a simulated link, in virtual time.
 
 use std::net::IpAddr;
 
 use placewire_nic::{Port, Routes, Time};
 
 use crate::engine::Clock;
-pub use crate::toe::fuzz::feed as fuzz_tcp;
 use crate::{Endpoint, EndpointBuilder, Result};
 
 /// One host of a simulated network.

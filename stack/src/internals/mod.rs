@@ -1,0 +1,15 @@
+//! Hooks for this project's simulator, fuzzers and benchmarks. They may change in any release.
+
+mod loopback;
+#[cfg(feature = "internals")]
+mod simulation;
+
+pub use self::loopback::{Loopback, LoopbackSettings};
+#[cfg(feature = "internals")]
+pub use self::simulation::{SimulatedHost, deadline, simulated_endpoint};
+pub use crate::toe::fuzz::feed as fuzz_tcp;
+
+/// The CRC field of an FPDU that holds these bytes.
+pub fn crc(covered: &[u8]) -> [u8; 4] {
+    crate::wire::fpdu::crc(covered)
+}
