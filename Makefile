@@ -3,7 +3,7 @@
 # The lab makes network namespaces, so test binaries run as root. The build does not.
 AS_ROOT := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: demo test lint build-tools test-tools
+.PHONY: demo test soak lint build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --release --bin placewire
@@ -13,6 +13,11 @@ test: lint
 	scripts/as-root tests/siw-guest prepare
 	cargo build --locked --workspace
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
+
+# The simulator on many more seeds than `test` runs. SEEDS is one seed, or FIRST..END.
+SEEDS ?= 0..100000
+soak: test-tools
+	SEEDS='$(SEEDS)' cargo test --locked --workspace --test simulation random_programs -- --nocapture
 
 lint: test-tools
 	cargo fmt --all --check

@@ -34,3 +34,12 @@ pub fn simulated_endpoint(builder: EndpointBuilder, host: SimulatedHost) -> Resu
 pub fn deadline(endpoint: &Endpoint) -> Time {
     endpoint.with_engine(|engine| engine.deadline())
 }
+
+/// How many events and completions wait, so that a caller can take them without driving the engine.
+pub fn queued(endpoint: &Endpoint) -> (usize, usize) {
+    endpoint.with_engine(|engine| {
+        let resources = &engine.resources;
+        let events = resources.events.as_ref().map_or(0, |events| events.items.len());
+        (events, resources.completions.iter().map(|(_, queue)| queue.items.len()).sum())
+    })
+}

@@ -1,0 +1,16 @@
+//! Whole endpoints on a simulated network, in virtual time.
+//!
+//! A seed decides a scenario: the hosts, the faults of their links, and a random
+//! program for each direction of each connection. A run carries it out through
+//! the public API, and compares every completion and every byte with what the model foretold.
+
+mod dice;
+mod goodput;
+mod lane;
+mod model;
+mod program;
+mod receives;
+mod run;
+mod scenario;
+mod seeds;
+mod world;

@@ -1,0 +1,159 @@
+//! What a seed decides before the run: hosts, links, connections and programs.
+
+use std::time::Duration;
+
+use placewire::{Endpoint, EndpointBuilder, ReadDepths};
+use placewire_nic::sim::{Interface, Link};
+
+use crate::dice::Dice;
+use crate::program::Program;
+
+/// Long enough that bad luck on the worst link does not end a connection.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Debug)]
+pub struct HostPlan {
+    pub interface: Interface,
+    pub crc: bool,
+    pub markers: bool,
+    pub revision: u8,
+    pub peer_to_peer: bool,
+    pub tcp_buffer: usize,
+    pub completion_depth: usize,
+    pub receive_depth: usize,
+    pub shares_receives: bool,
+    /// The longest waits of the program, in microseconds.
+    pub receive_delay: usize,
+    pub post_delay: usize,
+}
+
+impl HostPlan {
+    fn random(dice: &mut Dice, faulty: bool) -> Self {
+        Self {
+            interface: Interface {
+                mtu: dice.pick(&[1280, 1500, 1500, 4091, 9000]),
+                transmit_ring: dice.pick(&[1, 4, 64, 2048]),
+                receive_ring: if faulty { dice.pick(&[8, 64, 2048]) } else { 1 << 20 },
+                uplink: link(dice, faulty),
+                downlink: link(dice, faulty),
+            },
+            crc: dice.one_in(2),
+            markers: dice.one_in(3),
+            revision: dice.pick(&[1, 2, 2]),
+            peer_to_peer: !dice.one_in(3),
+            tcp_buffer: dice.pick(&[64 << 10, 64 << 10, 100_001, 256 << 10, 1 << 20]),
+            completion_depth: dice.pick(&[1, 8, 4096]),
+            receive_depth: dice.pick(&[1, 4, 256]),
+            shares_receives: dice.one_in(3),
+            receive_delay: dice.pick(&[0, 0, 200, 30_000]),
+            post_delay: dice.pick(&[0, 0, 200, 30_000]),
+        }
+    }
+
+    pub fn builder(&self) -> EndpointBuilder {
+        Endpoint::builder()
+            .crc(self.crc)
+            .markers(self.markers)
+            .mpa_revision(self.revision)
+            .peer_to_peer(self.peer_to_peer)
+            .tcp_buffer(self.tcp_buffer)
+            .timeout(TIMEOUT)
+            .receive_wait(TIMEOUT)
+    }
+}
+
+fn link(dice: &mut Dice, faulty: bool) -> Link {
+    let sound = Link {
+        bits_per_second: dice.pick(&[100, 1000, 25_000, 25_000, 100_000]) * 1_000_000,
+        delay: Duration::from_micros(dice.pick(&[1, 12, 12, 500])),
+        queue: 64 << 20,
+        ..Link::default()
+    };
+    if !faulty {
+        return sound;
+    }
+    Link {
+        queue: dice.pick(&[16 << 10, 64 << 10, 4 << 20]),
+        mtu: dice.pick(&[1280, 1500, 9000, 9000, 9000, 9000, 9000, 9000]),
+        loss: dice.pick(&[0.0, 0.0, 0.001, 0.01, 0.04]),
+        burst: dice.pick(&[1, 1, 4]),
+        reordering: dice.pick(&[0.0, 0.0, 0.01, 0.2]),
+        jitter: Duration::from_micros(dice.pick(&[5, 100, 3000])),
+        duplication: dice.pick(&[0.0, 0.0, 0.05]),
+        corruption: dice.pick(&[0.0, 0.0, 0.01]),
+        ..sound
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Leaves it to the peer.
+    Wait,
+    /// Disconnects once both programs are done.
+    Disconnect,
+    /// Disconnects with its own work still queued, once the peer's is done.
+    DisconnectEarly,
+    /// Aborts once it has posted this many operations.
+    Abort(usize),
+}
+
+/// One end of a connection.
+pub struct EndPlan {
+    pub host: usize,
+    pub offered: ReadDepths,
+    pub private_data: &'static [u8],
+    pub send_depth: usize,
+    pub ending: Ending,
+    pub program: Program,
+}
+
+pub struct Scenario {
+    pub ipv6: bool,
+    pub poll_interval: Duration,
+    /// If not, no frame is lost or harmed and no host pauses.
+    pub faulty: bool,
+    pub hosts: Vec<HostPlan>,
+    /// Each with its initiator first.
+    pub connections: Vec<[EndPlan; 2]>,
+}
+
+impl Scenario {
+    pub fn random(dice: &mut Dice) -> Self {
+        let faulty = !dice.one_in(8);
+        let hosts: Vec<_> =
+            (0..dice.pick(&[2, 2, 2, 3])).map(|_| HostPlan::random(dice, faulty)).collect();
+        let connections = (0..dice.pick(&[1, 1, 2, 4])).map(|_| connection(dice, &hosts)).collect();
+        let poll_interval = Duration::from_micros(dice.pick(&[0, 2, 20, 200]));
+        Self { ipv6: dice.one_in(3), poll_interval, faulty, hosts, connections }
+    }
+}
+
+fn connection(dice: &mut Dice, hosts: &[HostPlan]) -> [EndPlan; 2] {
+    let initiator = dice.below(hosts.len());
+    let ends = [initiator, (initiator + 1 + dice.below(hosts.len() - 1)) % hosts.len()];
+    let mut depth = || dice.pick(&[0, 1, 1, 1, 2, 2, 3, 16, 16, 64, 64, 1024]);
+    let mut offers = [(); 2].map(|()| ReadDepths { incoming: depth(), outgoing: depth() });
+    let ords = [0, 1].map(|end| offers[end].outgoing.min(offers[1 - end].incoming));
+    if hosts[initiator].revision == 1 {
+        // Nothing is negotiated, so the programs agree by themselves.
+        (offers[0].outgoing, offers[1].outgoing) = ords.into();
+    }
+    let mut plans = [0, 1].map(|end| {
+        let private_len = dice.pick(&[0, 1, 20, 507, 508]);
+        EndPlan {
+            host: ends[end],
+            offered: offers[end],
+            private_data: dice.bytes(private_len),
+            send_depth: dice.pick(&[1, 3, 256, 256]),
+            ending: dice.pick(&[Ending::Wait, Ending::Disconnect]),
+            program: Program::random(dice, ords[end] > 0),
+        }
+    });
+    let closer = &mut plans[dice.below(2)];
+    closer.ending = match dice.below(8) {
+        0 => Ending::Abort(dice.up_to(closer.program.steps.len())),
+        1..=3 => Ending::DisconnectEarly,
+        _ => Ending::Disconnect,
+    };
+    plans
+}

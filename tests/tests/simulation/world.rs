@@ -1,0 +1,74 @@
+//! Endpoints on one simulated network, and the passing of their time.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use placewire::internals::{SimulatedHost, deadline, simulated_endpoint};
+use placewire::{Endpoint, EndpointBuilder};
+use placewire_nic::Time;
+use placewire_nic::sim::{Host, Interface, Network};
+
+/// An engine that asks for this many turns at one instant would spin on a real clock.
+const MOST_TURNS_AT_ONCE: u32 = 10_000;
+
+pub struct Machine {
+    pub host: Host,
+    pub address: IpAddr,
+    pub endpoint: Endpoint,
+}
+
+pub struct World {
+    pub network: Network,
+    pub machines: Vec<Machine>,
+    seed: u64,
+    ipv6: bool,
+    /// The least time between two polls, so that frames also come in batches.
+    poll_interval: Duration,
+    turns_at_once: u32,
+}
+
+impl World {
+    pub fn new(seed: u64, ipv6: bool, poll_interval: Duration) -> Self {
+        let network = Network::new(seed);
+        Self { network, machines: Vec::new(), seed, ipv6, poll_interval, turns_at_once: 0 }
+    }
+
+    pub fn add(&mut self, interface: Interface, builder: EndpointBuilder) -> &Machine {
+        let (network, host) = (self.network.clone(), self.network.add_host(interface));
+        let address = if self.ipv6 { host.ipv6() } else { host.ipv4() };
+        let simulated = SimulatedHost {
+            port: Box::new(network.port(host)),
+            routes: Box::new(network.routes(host)),
+            address,
+            clock: Box::new(move || network.now()),
+            seed: self.seed << 8 | self.machines.len() as u64,
+        };
+        let endpoint = simulated_endpoint(builder, simulated).unwrap();
+        self.machines.push(Machine { host, address, endpoint });
+        &self.machines[self.machines.len() - 1]
+    }
+
+    /// Moves to the next frame or deadline, or to `wake` if that is sooner.
+    pub fn advance(&mut self, wake: Time) {
+        let now = self.network.now();
+        let running = self.machines.iter().filter(|machine| !self.network.is_paused(machine.host));
+        let deadlines = running.map(|machine| deadline(&machine.endpoint));
+        let next = deadlines.fold(wake.min(self.network.next_event_time()), Time::min);
+        assert!(next != Time::NEVER, "hang: nothing is left to happen");
+        if next <= now {
+            self.turns_at_once += 1;
+            assert!(self.turns_at_once < MOST_TURNS_AT_ONCE, "hang: {}", self.spinners());
+            self.network.advance_to(now);
+        } else {
+            self.turns_at_once = 0;
+            self.network.advance_to(next.max(now + self.poll_interval));
+        }
+    }
+
+    fn spinners(&self) -> String {
+        let due = |machine: &&Machine| deadline(&machine.endpoint) <= self.network.now();
+        let hosts: Vec<_> =
+            self.machines.iter().filter(due).map(|machine| machine.address).collect();
+        format!("time stands still, and the engines of {hosts:?} want another turn")
+    }
+}
