@@ -11,7 +11,7 @@ demo: build-tools
 
 test: lint
 	scripts/as-root tests/siw-guest prepare
-	cargo build --locked --workspace
+	cargo build --locked --workspace --features placewire-cli/dpdk
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 
 # The simulator on many more seeds than `test` runs. SEEDS is one seed, or FIRST..END.

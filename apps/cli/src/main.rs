@@ -1,3 +1,77 @@
 //! The `placewire` program.
 
-fn main() {}
+mod failure;
+mod listening;
+mod options;
+mod output;
+mod perf;
+mod ping;
+mod stop;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::failure::{Failure, Result};
+
+/// RDMA on any Ethernet port, with no RDMA adapter and no kernel module.
+#[derive(Parser)]
+#[command(name = "placewire", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a peer with the protocol of rdma-core's rping
+    Ping(ping::Arguments),
+    /// Measure bandwidth, message rate or latency
+    Perf(perf::Arguments),
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run() -> Result<()> {
+    let command = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command,
+        Err(error) => return explain(&error),
+    };
+    raise_open_files_limit();
+    match command {
+        Command::Ping(arguments) => ping::run(&arguments),
+        Command::Perf(arguments) => perf::run(&arguments),
+    }
+}
+
+/// Shows the help that was asked for, or makes one line of a usage error.
+fn explain(error: &clap::Error) -> Result<()> {
+    if !error.use_stderr() {
+        return Ok(error.print().map_err(output::failure)?);
+    }
+    if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        let _ = error.print();
+        return Err(Failure::usage("name one of these commands"));
+    }
+    let text = error.to_string();
+    let is_cause = |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
+    let parts: Vec<String> = (text.trim_start_matches("error: ").split("\n\n").filter(is_cause))
+        .map(|part| part.lines().map(str::trim).collect::<Vec<_>>().join(" "))
+        .collect();
+    Err(Failure::usage(parts.join("; ")))
+}
+
+/// Each outgoing connection holds a descriptor, and the usual soft limit is 1,024.
+fn raise_open_files_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If it fails, the connection that meets the limit says so.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

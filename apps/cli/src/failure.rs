@@ -1,0 +1,62 @@
+//! Why a command failed, and the exit status that goes with it.
+
+use std::fmt;
+use std::process::ExitCode;
+
+use crate::output::note;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub struct Failure {
+    status: u8,
+    /// One sentence, or nothing if nobody is left to read it.
+    cause: String,
+}
+
+impl Failure {
+    /// The command could not do its job: status 1.
+    pub fn new(cause: impl fmt::Display) -> Self {
+        Self { status: 1, cause: cause.to_string() }
+    }
+
+    /// The command line is wrong: status 2.
+    pub fn usage(cause: impl fmt::Display) -> Self {
+        Self { status: 2, cause: cause.to_string() }
+    }
+
+    /// For a call whose arguments are the user's own, so that invalid input is wrong usage.
+    pub fn of_input(error: placewire::Error) -> Self {
+        match error.kind() {
+            placewire::ErrorKind::InvalidInput => Self::usage(error),
+            _ => Self::new(error),
+        }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if !self.cause.is_empty() {
+            note(format_args!("placewire: {self}"));
+        }
+        self.status.into()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(error)
+    }
+}
+
+/// Adds the reason that a listener gave for its rejection.
+pub fn with_reason(error: placewire::Error) -> Failure {
+    match error.private_data() {
+        None | Some([]) => error.into(),
+        Some(reason) => Failure::new(format_args!("{error}: {}", String::from_utf8_lossy(reason))),
+    }
+}

@@ -1,0 +1,176 @@
+//! The client: connects the lanes, keeps them full, and times them.
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use placewire::{ConnectionInfo, Endpoint};
+
+use super::control::Control;
+use super::plan::{Op, Plan, Side, check_memory, memory_limit};
+use super::rdma::RdmaTraffic;
+use super::report::Report;
+use super::stream::StreamTraffic;
+use super::traffic::{Spin, Spinner, Traffic};
+use super::wire::{Request, Welcome};
+use crate::failure::{Failure, Result, with_reason};
+use crate::stop::Stop;
+
+const LONGEST_WARM_UP: Duration = Duration::from_millis(200);
+
+/// How many lanes may be connecting at once.
+const CONNECTING: usize = 64;
+
+/// A test that is connected, and ready to run.
+pub struct Client {
+    endpoint: Endpoint,
+    plan: Plan,
+    control: Control,
+    traffic: Box<dyn Traffic>,
+}
+
+/// What one phase of a test has moved.
+pub struct Tally {
+    pub messages: u64,
+    pub elapsed: Duration,
+    /// In nanoseconds. Empty unless the test is of latency.
+    pub round_trips: Histogram<u64>,
+}
+
+impl Tally {
+    fn new() -> Self {
+        const HOUR: u64 = 3_600_000_000_000;
+        let round_trips = Histogram::new_with_max(HOUR, 3).expect("the bounds are valid");
+        Self { messages: 0, elapsed: Duration::ZERO, round_trips }
+    }
+}
+
+impl Client {
+    pub fn connect(
+        endpoint: &Endpoint,
+        address: SocketAddr,
+        plan: Plan,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (mut control, welcome) = Control::open(endpoint, address, plan, timeout)?;
+        let limit = memory_limit();
+        check_memory(plan.memory(Side::Client), limit, limit).map_err(Failure::new)?;
+        let traffic: Box<dyn Traffic> = match (welcome, plan.op) {
+            (Welcome::Stream { port }, Op::Stream) => {
+                Box::new(connect_streams(endpoint, &mut control, plan, port, timeout)?)
+            }
+            (Welcome::Rdma { token, spans }, Op::Write | Op::Read | Op::Send | Op::Atomic) => {
+                let mut traffic = RdmaTraffic::new(endpoint, plan, Side::Client)?;
+                traffic.set_peer(spans).map_err(Failure::new)?;
+                connect_pairs(&traffic, &mut control, token)?;
+                Box::new(traffic)
+            }
+            _ => return Err(Failure::new(format_args!("{address} offered another test"))),
+        };
+        Ok(Self { endpoint: endpoint.clone(), plan, control, traffic })
+    }
+
+    /// What the control connection negotiated, as the lanes did.
+    pub fn info(&self) -> &ConnectionInfo {
+        &self.control.info
+    }
+
+    /// Warms up, and then measures for `duration` or until `stop`.
+    pub fn measure(mut self, duration: Duration, stop: &Stop) -> Report {
+        let mut tally = Tally::new();
+        let outcome = self
+            .phase((duration / 10).min(LONGEST_WARM_UP), stop, &mut Tally::new())
+            .and_then(|()| self.phase(duration, stop, &mut tally))
+            .and_then(|()| self.control.finish());
+        let (wrong_there, failures) = match outcome {
+            Ok(wrong_bytes) => (wrong_bytes, 0),
+            Err(_) => (0, self.traffic.failures().max(1)),
+        };
+        Report {
+            plan: self.plan,
+            info: self.control.info.clone(),
+            tally,
+            wrong_bytes: self.traffic.wrong_bytes().saturating_add(wrong_there),
+            failures,
+            failure: outcome.err(),
+        }
+    }
+
+    /// Starts and ends with nothing in flight, so that all it counts has arrived within its time.
+    fn phase(&mut self, duration: Duration, stop: &Stop, tally: &mut Tally) -> Result<()> {
+        let Self { endpoint, plan, control, traffic } = self;
+        let (batch, mut in_flight) = (plan.batch() as u64, plan.active_lanes() * plan.window());
+        let (mut turns, mut spinner) = (Vec::with_capacity(in_flight), Spinner::default());
+        let start = Instant::now();
+        let (end, mut launched_at) = (start + duration, start);
+        (0..in_flight).try_for_each(|turn| traffic.launch(turn % plan.active_lanes()))?;
+        control.heard(Instant::now());
+        while in_flight > 0 {
+            let moved = traffic.collect(&mut turns)?;
+            if let Spin::Hurry = spinner.after_poll(endpoint, moved) {
+                continue;
+            }
+            let now = Instant::now();
+            if !turns.is_empty() {
+                control.heard(now);
+                tally.elapsed = now - start;
+            }
+            control.keep_alive(now)?;
+            for lane in turns.drain(..) {
+                tally.messages += batch;
+                if plan.latency {
+                    tally.round_trips.saturating_record((now - launched_at).as_nanos() as u64);
+                    launched_at = Instant::now();
+                }
+                if now < end && !stop.is_requested() {
+                    traffic.launch(lane)?;
+                } else {
+                    in_flight = in_flight.saturating_sub(1);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn connect_pairs(traffic: &RdmaTraffic, control: &mut Control, token: u64) -> Result<()> {
+    let (address, spans) = (control.info.remote, traffic.spans());
+    let mut starting = traffic.pairs().enumerate().map(|(lane, pair)| {
+        let request = Request::Join { token, lane, spans }.to_bytes();
+        pair.start_connect(address, traffic.handshake().private_data(request))
+    });
+    starting.by_ref().take(CONNECTING).collect::<Result<(), _>>()?;
+    for pair in traffic.pairs() {
+        pair.wait_connected().map_err(with_reason)?;
+        starting.next().transpose()?;
+        let now = Instant::now();
+        control.heard(now);
+        control.keep_alive(now)?;
+    }
+    Ok(())
+}
+
+/// The listener greets each stream with a byte, so both ends number them alike.
+fn connect_streams(
+    endpoint: &Endpoint,
+    control: &mut Control,
+    plan: Plan,
+    port: u16,
+    timeout: Duration,
+) -> Result<StreamTraffic> {
+    let (mut traffic, mut address) = (StreamTraffic::new(plan, Side::Client), control.info.remote);
+    address.set_port(port);
+    for _ in 0..plan.connections {
+        let mut stream = endpoint.connect_stream(address)?;
+        stream.set_timeout(timeout);
+        stream.read_exact(&mut [0]).map_err(|error| {
+            Failure::new(format_args!("{address} did not take the stream: {error}"))
+        })?;
+        traffic.add_lane(stream);
+        let now = Instant::now();
+        control.heard(now);
+        control.keep_alive(now)?;
+    }
+    Ok(traffic)
+}

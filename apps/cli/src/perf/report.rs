@@ -1,0 +1,108 @@
+//! The result of a test, for people and as JSON.
+
+use placewire::ConnectionInfo;
+use serde_json::{Value, json};
+
+use super::client::Tally;
+use super::plan::Plan;
+use crate::failure::{Failure, Result};
+use crate::units::show_size;
+
+pub struct Report {
+    pub(super) plan: Plan,
+    pub(super) info: ConnectionInfo,
+    pub(super) tally: Tally,
+    pub(super) wrong_bytes: u64,
+    /// How much work failed, and why the test ended early.
+    pub(super) failures: u64,
+    pub(super) failure: Option<Failure>,
+}
+
+impl Report {
+    pub fn errors(&self) -> u64 {
+        self.wrong_bytes.saturating_add(self.failures)
+    }
+
+    pub fn messages_per_second(&self) -> f64 {
+        let Tally { messages, elapsed, .. } = self.tally;
+        if messages == 0 { 0.0 } else { messages as f64 / elapsed.as_secs_f64() }
+    }
+
+    pub fn gbps(&self) -> f64 {
+        self.messages_per_second() * self.plan.size as f64 * 8e-9
+    }
+
+    /// In microseconds: the whole of a Read or an atomic, and half of a ping-pong.
+    pub fn latency(&self, quantile: f64) -> f64 {
+        let nanoseconds = self.tally.round_trips.value_at_quantile(quantile) as f64;
+        nanoseconds / if self.plan.op.has_response() { 1000.0 } else { 2000.0 }
+    }
+
+    /// Plain TCP has no CRC, whatever the control connection uses.
+    fn has_crc(&self) -> bool {
+        self.info.crc && self.plan.op != super::Op::Stream
+    }
+
+    pub fn to_json(&self) -> Value {
+        let Plan { op, size, depth, connections, verify, .. } = self.plan;
+        let mut object = json!({
+            "transport": self.info.transport.transport().to_string(),
+            "op": op.name(),
+            "size": size,
+            "depth": depth,
+            "connections": connections,
+            "crc": self.has_crc(),
+            "verify": verify,
+            "seconds": self.tally.elapsed.as_secs_f64(),
+            "messages": self.tally.messages,
+            "gbps": self.gbps(),
+            "messages_per_second": self.messages_per_second(),
+            "errors": self.errors(),
+        });
+        if self.plan.latency {
+            object["latency_us"] = json!({"p50": self.latency(0.5), "p99": self.latency(0.99)});
+        }
+        object
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let Plan { op, size, depth, connections, verify, .. } = self.plan;
+        let mut lines = vec![
+            format!(
+                "{} over {}: size {}, depth {depth}, {connections} connection{}, CRC {}",
+                op.name(),
+                self.info.transport.transport(),
+                show_size(size),
+                if connections == 1 { "" } else { "s" },
+                if self.has_crc() { "on" } else { "off" },
+            ),
+            format!("  bandwidth  {:.3} Gb/s", self.gbps()),
+            format!(
+                "  messages   {:.0} a second, {} in {:.2} s",
+                self.messages_per_second(),
+                self.tally.messages,
+                self.tally.elapsed.as_secs_f64()
+            ),
+        ];
+        if self.plan.latency {
+            lines.push(format!(
+                "  latency    median {:.2} µs, 99th percentile {:.2} µs ({})",
+                self.latency(0.5),
+                self.latency(0.99),
+                if op.has_response() { "the whole operation" } else { "half a round trip" }
+            ));
+        }
+        let checked = if verify { ", with every byte checked" } else { "" };
+        lines.push(format!("  errors     {}{checked}", self.errors()));
+        lines
+    }
+
+    /// Fails unless the test ran to its end with no error.
+    pub fn verdict(self) -> Result<()> {
+        match (self.failure, self.wrong_bytes) {
+            (Some(failure), _) => Err(failure),
+            (None, 0) => Ok(()),
+            (None, count) => Err(Failure::new(format_args!("{count} bytes arrived wrong"))),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! `placewire ping`: the protocol of rdma-core's `rping`, in both roles.
+//!
+//! In each ping the client names a source, which the listener Reads, and then a sink, which the
+//! listener Writes the same bytes to. The listener answers each of the two with a go-ahead.
+
+mod client;
+mod listener;
+
+use placewire::{Buffer, Handshake, Span};
+
+use crate::failure::Result;
+use crate::options::{EndpointOptions, Role};
+use crate::{listening, units};
+
+const DEFAULT_PORT: u16 = 7174;
+const MAX_SIZE: usize = 65_535;
+
+/// Every Send has this length: an offset, an STag and a length, big-endian. A go-ahead has the
+/// same, and its bytes mean nothing.
+const MESSAGE_LEN: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    role: Role,
+
+    /// How many pings to send; 0 goes on until interrupted
+    #[arg(long, value_name = "N", default_value = "5", conflicts_with = "listen")]
+    #[arg(value_parser = |text: &str| units::count(text, 0..=usize::MAX))]
+    #[arg(allow_negative_numbers = true)]
+    count: usize,
+
+    /// The size of a ping, up to 65535; an rping server needs its -S to be at least as large
+    #[arg(long, default_value = "64", conflicts_with = "listen", allow_negative_numbers = true)]
+    #[arg(value_parser = |text: &str| units::size(text, 1..=MAX_SIZE))]
+    size: usize,
+
+    #[command(flatten)]
+    endpoint: EndpointOptions,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let address = arguments.role.address(DEFAULT_PORT)?;
+    if arguments.role.listen.is_none() {
+        // The background thread keeps the connection alive while standard output blocks.
+        return client::run(&arguments.endpoint.open(|builder| builder)?, address, arguments);
+    }
+    let endpoint = arguments
+        .endpoint
+        .open(|builder| builder.background(false).max_connections(listener::MAX_CLIENTS))?;
+    let listener = endpoint.listen(address)?;
+    let stop = listening::announce(listener.address(), listener.transport())?;
+    listener::serve(&endpoint, &listener, &stop)
+}
+
+/// One Read at a time in each direction, as `rping` asks.
+fn handshake() -> Handshake {
+    Handshake::new().read_depths(1, 1)
+}
+
+fn advertise(span: Span) -> Buffer {
+    let Span { stag, offset, len } = span;
+    [&offset.to_be_bytes()[..], &stag.to_be_bytes(), &(len as u32).to_be_bytes()].concat().into()
+}
+
+fn advertised(message: &[u8]) -> Option<Span> {
+    let (offset, rest) = message.split_first_chunk()?;
+    let (stag, len) = rest.split_first_chunk()?;
+    Some(Span {
+        stag: u32::from_be_bytes(*stag),
+        offset: u64::from_be_bytes(*offset),
+        len: u32::from_be_bytes(len.try_into().ok()?).into(),
+    })
+}

@@ -1,0 +1,33 @@
+//! SIGINT and SIGTERM as a flag.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::failure::{Failure, Result};
+
+/// Tells a loop to close cleanly. The default one follows no signal.
+#[derive(Clone, Default)]
+pub struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    /// The longest that a loop should sleep between two looks at the flag.
+    pub const INTERVAL: Duration = Duration::from_millis(100);
+
+    /// From here on, SIGINT and SIGTERM request the stop and no longer end the process.
+    pub fn on_signals() -> Result<Self> {
+        let stop = Self::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&stop.0))
+                .map_err(|error| Failure::new(format_args!("cannot catch signals: {error}")))?;
+        }
+        Ok(stop)
+    }
+
+    #[inline]
+    pub fn is_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
