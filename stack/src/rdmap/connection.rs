@@ -465,7 +465,8 @@ impl Connection {
     fn terminate(&mut self, resources: &mut Resources, fault: Fault) -> Step {
         let (error, farewell) = fault.explain(self.peer);
         self.end(resources, Some(error));
-        Step::Ended(farewell)
+        // Nothing can follow our FIN.
+        Step::Ended(farewell.filter(|_| !self.sent_fin))
     }
 
     fn ended(&mut self, resources: &mut Resources, error: Option<Error>) -> Step {
