@@ -155,6 +155,10 @@ impl Requester {
         self.bytes_read + self.response_bytes.min(wanted) as u64
     }
 
+    pub(super) fn is_receiving_a_response(&self) -> bool {
+        self.response_bytes > 0
+    }
+
     pub(super) fn is_between_entries(&self) -> bool {
         !self.immediate_due
     }

@@ -81,7 +81,9 @@ impl Session {
     }
 
     pub(super) fn is_receiving_a_message(&self) -> bool {
-        self.writing.is_some() || !self.queues.iter().all(UntaggedQueue::is_between_messages)
+        self.writing.is_some()
+            || self.requester.is_receiving_a_response()
+            || !self.queues.iter().all(UntaggedQueue::is_between_messages)
     }
 
     /// Sends what may go. True if it stopped only to give other connections a turn.
