@@ -127,8 +127,11 @@ impl Agreement {
 /// The Reply that turns `request` down, and tells the depths that this end has in mind.
 pub(crate) fn reject(request: &Greeting, offer: &Offer) -> Result<Greeting> {
     offer.check(request.enhanced.is_some())?;
-    let (ird, ord) = (Some(offer.depths.incoming), Some(offer.depths.outgoing));
-    let enhanced = request.enhanced.map(|word| EnhancedWord { ird, ord, ..word });
+    let enhanced = request.enhanced.map(|word| EnhancedWord {
+        ird: word.ord.map(|_| offer.depths.incoming),
+        ord: word.ird.map(|_| offer.depths.outgoing),
+        ..word
+    });
     Ok(Greeting { enhanced, private_data: offer.private_data.clone(), reject: true })
 }
 
