@@ -125,7 +125,12 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
 
     fn take_greeting(&mut self) -> Result<Option<Greeting>, StartupError> {
         loop {
-            let header = StartupHeader::parse(&self.mpa.greeting, self.mpa.side.other())?;
+            let header = StartupHeader::parse(&self.mpa.greeting, self.mpa.side.other());
+            if header == Err(StartupError::Revision(0)) && self.mpa.side == Side::Responder {
+                // The Consortium's adapters learn our revision from a Reply (RFC 5044 §C.2.1).
+                self.greet(&Greeting { enhanced: None, private_data: Vec::new(), reject: true });
+            }
+            let header = header?;
             let len = HEADER_LEN + header.map_or(0, |header| header.private_len);
             let missing = len - self.mpa.greeting.len();
             if let Some(header) = header.filter(|_| missing == 0) {
