@@ -352,7 +352,7 @@ impl Requester {
     }
 
     /// Finds the Read or atomic that the peer's Terminate is about.
-    pub(super) fn blame(&mut self, terminate: &Terminate) {
+    pub(super) fn blame(&mut self, terminate: Terminate) -> Terminate {
         if let Some((
             Some(Opcode::ReadRequest | Opcode::AtomicRequest),
             Target::Untagged { msn, .. },
@@ -361,6 +361,12 @@ impl Requester {
             let mut issued = self.entries.iter().take(self.issued);
             self.culprit =
                 issued.position(|entry| entry.work.awaits_response() && entry.msn == msn);
+        }
+        match self.culprit.map(|index| self.entries[index].work.action) {
+            Some(Action::Atomic { remote, .. }) => {
+                terminate.with_atomic(remote.stag, remote.offset)
+            }
+            _ => terminate,
         }
     }
 

@@ -66,7 +66,8 @@ impl Responder {
             Task::Read(read)
         } else {
             let atomic = AtomicRequest::parse(body).map_err(about)?;
-            word(regions, scope, atomic).map_err(about)?;
+            word(regions, scope, atomic)
+                .map_err(|code| about(code).with_atomic(atomic.stag, atomic.offset))?;
             Task::Atomic(atomic)
         };
         let mut header = [0; UNTAGGED_LEN];
@@ -108,7 +109,8 @@ impl Responder {
             }
             Task::Atomic(request) => {
                 // The engine's lock makes this atomic against every stream (RFC 7306 §5.3).
-                let (buffer, start) = word(regions, scope, request).map_err(about)?;
+                let (buffer, start) = word(regions, scope, request)
+                    .map_err(|code| about(code).with_atomic(request.stag, request.offset))?;
                 let mut bytes = [0; 8];
                 buffer.copy_out(start, &mut bytes);
                 let old = u64::from_ne_bytes(bytes);

@@ -172,9 +172,7 @@ impl Session {
                     .map_err(refused)?;
             }
             (Target::Untagged { .. }, None | Some(Queue::Terminate)) => {
-                let terminate = Terminate::parse(payload);
-                self.requester.blame(&terminate);
-                return Err(Fault::Reported(terminate));
+                return Err(Fault::Reported(self.requester.blame(Terminate::parse(payload))));
             }
             (Target::Untagged { invalidate, msn, offset }, Some(number)) => {
                 let (queue, offset) = (&mut self.queues[number as usize], offset as usize);

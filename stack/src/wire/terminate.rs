@@ -83,7 +83,12 @@ impl Code {
 ///
 /// It displays as the meaning of its code, with the operation, STag and range at fault.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Terminate(ArrayVec<u8, MAX_BODY>);
+pub struct Terminate {
+    bytes: ArrayVec<u8, MAX_BODY>,
+    /// The STag and offset of the atomic at fault. The message has no room for them
+    /// (RFC 7306 §8.1), so each end adds what it knows.
+    atomic: Option<(u32, u64)>,
+}
 
 impl Terminate {
     /// The layer, the error type and the error code, as RFC 6580 §3 lists them.
@@ -95,35 +100,40 @@ impl Terminate {
 
     /// The message as it was on the wire, after its DDP header, up to 52 bytes.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 
     /// For a fault that no segment is to blame for.
     pub(crate) fn new(code: Code) -> Self {
-        Self(code.0.to_be_bytes().into_iter().chain([0, 0]).collect())
+        Self { bytes: code.0.to_be_bytes().into_iter().chain([0, 0]).collect(), atomic: None }
     }
 
     /// For a fault in a segment of `len` bytes that starts with `start`.
     pub(crate) fn about(code: Code, start: &[u8], len: usize) -> Self {
         let mut terminate = Self::new(code);
         if let Some(header) = header_bytes(start) {
-            terminate.0[2] = HAS_LENGTH | HAS_HEADER;
-            terminate.0.extend((len as u16).to_be_bytes());
-            terminate.0.extend(header.iter().copied());
+            terminate.bytes[2] = HAS_LENGTH | HAS_HEADER;
+            terminate.bytes.extend((len as u16).to_be_bytes());
+            terminate.bytes.extend(header.iter().copied());
         }
         terminate
     }
 
     /// Adds the Read Request at fault to [`Terminate::about`].
     pub(crate) fn with_read(mut self, read: ReadRequest) -> Self {
-        self.0[2] |= HAS_READ;
-        self.0.extend(read.to_bytes());
+        self.bytes[2] |= HAS_READ;
+        self.bytes.extend(read.to_bytes());
         self
+    }
+
+    /// Notes the target of the atomic at fault, for the words alone.
+    pub(crate) fn with_atomic(self, stag: u32, offset: u64) -> Self {
+        Self { atomic: Some((stag, offset)), ..self }
     }
 
     /// Takes whatever the peer sent, since it is never answered.
     pub(crate) fn parse(body: &[u8]) -> Self {
-        Self(body.iter().copied().take(MAX_BODY).collect())
+        Self { bytes: body.iter().copied().take(MAX_BODY).collect(), atomic: None }
     }
 
     /// The opcode and target of the segment at fault, if the message tells them.
@@ -132,15 +142,15 @@ impl Terminate {
     }
 
     fn byte(&self, at: usize) -> u8 {
-        self.0.get(at).copied().unwrap_or(0)
+        self.bytes.get(at).copied().unwrap_or(0)
     }
 
     fn header(&self) -> Option<&[u8]> {
-        header_bytes(self.0.get(6..).filter(|_| self.flags() & HAS_HEADER != 0)?)
+        header_bytes(self.bytes.get(6..).filter(|_| self.flags() & HAS_HEADER != 0)?)
     }
 
     fn read(&self) -> Option<ReadRequest> {
-        let body = &self.0[6 + self.header()?.len()..];
+        let body = &self.bytes[6 + self.header()?.len()..];
         ReadRequest::parse(body).ok().filter(|_| self.flags() & HAS_READ != 0)
     }
 
@@ -164,6 +174,9 @@ impl Terminate {
             let (len, stag, offset) = (read.len, read.source_stag, read.source_offset);
             return write!(f, ", in a Read of {len} bytes from STag {stag:#x} at {offset:#x}");
         }
+        if let Some((stag, offset)) = self.atomic {
+            return write!(f, ", in an Atomic Request for STag {stag:#x} at {offset:#x}");
+        }
         let name = match opcode {
             Some(Opcode::Write) => "a Write",
             Some(Opcode::ReadRequest) => "a Read Request",
@@ -176,7 +189,7 @@ impl Terminate {
             None => "an unknown",
         };
         write!(f, ", in {name} segment")?;
-        let payload = usize::from(u16_at(&self.0, 4)).checked_sub(target.header_len());
+        let payload = usize::from(u16_at(&self.bytes, 4)).checked_sub(target.header_len());
         if let Some(len) = payload.filter(|_| self.flags() & HAS_LENGTH != 0) {
             write!(f, " of {len} bytes")?;
         }
@@ -195,7 +208,7 @@ impl Terminate {
 
 impl fmt::Display for Terminate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.len() < 2 {
+        if self.bytes.len() < 2 {
             return f.write_str("a Terminate too short to hold a cause");
         }
         let first = if self.is_mirrored() { self.byte(0).rotate_left(4) } else { self.byte(0) };
