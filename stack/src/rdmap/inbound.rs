@@ -23,6 +23,8 @@ pub(super) struct Inbound {
     source: ReceiveSource,
     /// The receive that the current message has claimed.
     claimed: Option<Receive>,
+    /// The bytes that the current message has placed.
+    placed: usize,
     /// The claimed receive is the one that a fault is blamed on.
     at_fault: bool,
     pub(super) receives_used: u64,
@@ -30,7 +32,15 @@ pub(super) struct Inbound {
 
 impl Inbound {
     pub(super) fn new(scope: Scope, completions: usize, source: ReceiveSource) -> Self {
-        Self { scope, completions, source, claimed: None, at_fault: false, receives_used: 0 }
+        Self {
+            scope,
+            completions,
+            source,
+            claimed: None,
+            placed: 0,
+            at_fault: false,
+            receives_used: 0,
+        }
     }
 
     #[inline]
@@ -80,6 +90,11 @@ impl Inbound {
         let regions = &mut resources.regions;
         self.at_fault = true;
         check_untagged(offset, payload.len(), memory.len())?;
+        // The last segment goes out last (RFC 5041 §4.1), so what is missing now never comes.
+        if last && self.placed < offset {
+            return Err(Code::MALFORMED.into());
+        }
+        self.placed = if last { 0 } else { self.placed.saturating_add(payload.len()) };
         if opcode.invalidates() {
             regions.check_remote_invalidate(self.scope, invalidate).map_err(
                 |denied| match denied {
