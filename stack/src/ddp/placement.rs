@@ -106,3 +106,16 @@ impl UntaggedQueue {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_expected_msn_wraps_to_0() {
+        let mut queue = UntaggedQueue { expected_msn: u32::MAX, ..UntaggedQueue::default() };
+        queue.advance(Opcode::Send, true);
+        assert_eq!(queue.check(Opcode::Send, 0), Ok(()));
+        assert_eq!(queue.check(Opcode::Send, 1), Err(Code::INVALID_MSN));
+    }
+}

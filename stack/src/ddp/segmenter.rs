@@ -122,3 +122,16 @@ impl Segmenter {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_msn_wraps_to_0() {
+        let mut segmenter = Segmenter { next_msn: [u32::MAX; Queue::COUNT], ..Segmenter::new() };
+        segmenter.finish(Opcode::Send);
+        assert_eq!(segmenter.next_msn(Queue::Send), 0);
+        assert_eq!(segmenter.next_msn(Queue::Request), u32::MAX);
+    }
+}
