@@ -75,8 +75,9 @@ impl Shared {
         timeout: Duration,
         mut take: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Option<T> {
-        if let Some(found) = self.poll(&mut take) {
-            return Some(found);
+        let found = self.poll(&mut take);
+        if found.is_some() || timeout.is_zero() {
+            return found;
         }
         let start = Instant::now();
         let mut locked = self.lock_bare();
