@@ -1,9 +1,9 @@
-# Both targets are complete on a fresh Debian 12 with Rust: they install what is missing.
+# Each target is complete on a fresh Debian 12 with Rust: it installs what is missing.
 
 # The lab makes network namespaces, so test binaries run as root. The build does not.
 AS_ROOT := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: demo test soak lint build-tools test-tools
+.PHONY: demo test bench soak lint build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --release --bin placewire
@@ -18,6 +18,13 @@ test: lint
 SEEDS ?= 0..100000
 soak: test-tools
 	SEEDS='$(SEEDS)' cargo test --locked --workspace --test simulation random_programs -- --nocapture
+
+# placewire beside the raw links and its peers. Give it a quiet machine. BENCH=--help lists options.
+bench:
+	scripts/install-packages scripts/build-packages.txt bench/packages.txt
+	cargo build --locked --release --workspace --features dpdk
+	mkdir -p target/bench
+	scripts/as-root "$${CARGO_TARGET_DIR:-target}/release/placewire-bench" $(BENCH)
 
 lint: test-tools
 	cargo fmt --all --check

@@ -1,1 +1,41 @@
-//! Benchmarks of placewire, alone and beside its peers.
+//! placewire, the raw links and the peers, measured in turns: what `make bench` runs.
+//!
+//! A module of `programs` runs one program and reads its output. A module of `groups` says which
+//! measurements to compare, and with what target.
+
+mod cpu;
+mod groups;
+mod options;
+mod plan;
+mod programs;
+mod report;
+mod rig;
+mod rounds;
+mod sample;
+pub mod statistics;
+
+pub use options::Options;
+
+/// An error is a sentence for the user, perhaps with a program's output after it.
+pub type Result<T> = std::result::Result<T, String>;
+
+/// Measures what `options` asks for, and writes the reports. A missed target is no error.
+pub fn run(options: &Options) -> Result<()> {
+    let plan = groups::everything().select(&options.rows)?;
+    if options.list {
+        plan.names().for_each(|name| println!("{name}"));
+        return Ok(());
+    }
+    let rig = rig::Rig::new(options)?;
+    let setup = report::Setup::describe(options, &rig);
+    let mut results = rounds::Results::new(&plan, options.rounds, options.seconds);
+    report::write(&options.out, &setup, &plan, &results)?;
+    for round in 0..options.rounds {
+        results.run_round(&rig, round);
+        // An interrupted run keeps its finished rounds.
+        report::write(&options.out, &setup, &plan, &results)?;
+    }
+    println!("{}", report::summary(&plan, &results));
+    eprintln!("The report is {}", options.out.join(report::MARKDOWN).display());
+    results.check()
+}

@@ -1,0 +1,135 @@
+//! The whole stack over the simulated link, with both ends on one thread.
+//!
+//! The link's time is virtual and costs nothing, so a figure is the CPU time of the two ends and of
+//! the simulator's copies.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use criterion::{BenchmarkId, Criterion, Throughput};
+use placewire::internals::{self, SimulatedHost};
+use placewire::{
+    Access, Buffer, CompletionQueue, Endpoint, Operation, ProtectionDomain, QueuePair, Span, Work,
+};
+use placewire_nic::Time;
+use placewire_nic::sim::{Host, Interface, Network};
+
+/// How many messages each iteration moves.
+const BATCH: usize = 32;
+/// Frames gather between polls, as they do for an end that is busy.
+const POLL_INTERVAL: Duration = Duration::from_micros(10);
+
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    for (name, operation) in
+        [("write", Operation::Write), ("read", Operation::Read), ("send", Operation::Send)]
+    {
+        let mut group = criterion.benchmark_group(format!("stack/{name}"));
+        for (mtu, size) in [(1500, 64), (1500, 64 * 1024), (9000, 64 * 1024)] {
+            let mut pair = Pair::connect(mtu, size);
+            let rights = Access::REMOTE_WRITE | Access::REMOTE_READ;
+            let region = pair.server.domain.register(Buffer::zeroed(size), rights).unwrap();
+            group.throughput(Throughput::Bytes((BATCH * size) as u64));
+            group.bench_function(BenchmarkId::new(format!("mtu-{mtu}"), size), |bencher| {
+                bencher.iter(|| pair.move_batch(operation, region.span()));
+            });
+        }
+    }
+    criterion.final_summary();
+}
+
+struct End {
+    endpoint: Endpoint,
+    domain: ProtectionDomain,
+    completions: CompletionQueue,
+    queue_pair: QueuePair,
+    idle: Vec<Buffer>,
+}
+
+impl End {
+    fn new(network: &Network, host: Host, seed: u64, size: usize) -> Self {
+        let clock = network.clone();
+        let host = SimulatedHost {
+            port: Box::new(network.port(host)),
+            routes: Box::new(network.routes(host)),
+            address: host.ipv4(),
+            clock: Box::new(move || clock.now()),
+            seed,
+        };
+        let endpoint = internals::simulated_endpoint(Endpoint::builder(), host).unwrap();
+        let domain = endpoint.protection_domain();
+        let completions = endpoint.completion_queue(32 * BATCH).unwrap();
+        let queue_pair = domain.queue_pair(&completions).unwrap();
+        let idle = (0..BATCH).map(|_| Buffer::from(vec![0x42; size])).collect();
+        Self { endpoint, domain, completions, queue_pair, idle }
+    }
+
+    /// Takes back the buffers of finished work, and counts its completions.
+    fn reap(&mut self) -> usize {
+        let mut count = 0;
+        while let Some(completion) = self.completions.poll() {
+            completion.result().unwrap();
+            self.idle.extend(completion.into_buffers());
+            count += 1;
+        }
+        count
+    }
+}
+
+struct Pair {
+    network: Network,
+    client: End,
+    server: End,
+}
+
+impl Pair {
+    fn connect(mtu: usize, size: usize) -> Self {
+        let network = Network::new(1);
+        let [near, far] = [(); 2].map(|()| network.add_host(Interface { mtu, ..<_>::default() }));
+        let (client, server) =
+            (End::new(&network, near, 1, size), End::new(&network, far, 2, size));
+        let pair = Self { network, client, server };
+        let address = SocketAddr::new(far.ipv4(), 7174);
+        let listener = pair.server.endpoint.listen(address).unwrap();
+        pair.client.queue_pair.start_connect(address, ()).unwrap();
+        while pair.client.queue_pair.info().is_none() {
+            pair.advance();
+            if let Some(request) = listener.poll() {
+                request.accept(&pair.server.queue_pair, ()).unwrap();
+            }
+            pair.client.endpoint.progress();
+        }
+        pair
+    }
+
+    /// Returns once all of the batch has arrived.
+    fn move_batch(&mut self, operation: Operation, remote: Span) {
+        let mut expected = BATCH + 1;
+        if operation == Operation::Send {
+            for buffer in self.server.idle.drain(..) {
+                self.server.queue_pair.post_receive(0, buffer).unwrap();
+                expected += 1;
+            }
+        }
+        let batch = self.client.idle.drain(..).map(|buffer| match operation {
+            Operation::Write => Work::write(buffer, remote),
+            Operation::Read => Work::read(buffer, remote),
+            _ => Work::send(buffer),
+        });
+        // A Read completes only after all that went before it has been placed.
+        let barrier = Work::read((), remote.slice(0, 0));
+        self.client.queue_pair.post_all(&mut batch.chain([barrier]).collect()).unwrap();
+        while expected > 0 {
+            self.advance();
+            expected -= self.client.reap() + self.server.reap();
+        }
+    }
+
+    /// Moves on to the next frame or timer.
+    fn advance(&self) {
+        let timers = [&self.client, &self.server].map(|end| internals::deadline(&end.endpoint));
+        let next = timers.into_iter().fold(self.network.next_event_time(), Time::min);
+        assert!(next < Time::NEVER, "stalled: {:?}", self.client.queue_pair.error());
+        self.network.advance_to(next.max(self.network.now() + POLL_INTERVAL));
+    }
+}

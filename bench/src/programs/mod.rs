@@ -1,0 +1,38 @@
+//! One module for each program: how to run it at its best, and how to read its output.
+
+pub(crate) mod iperf3;
+pub(crate) mod libfabric;
+mod memif;
+pub(crate) mod placewire;
+pub(crate) mod raw;
+pub(crate) mod sockperf;
+pub(crate) mod ucx;
+
+use serde_json::Value;
+
+use crate::Result;
+
+pub(crate) const KIB: usize = 1024;
+pub(crate) const MIB: usize = 1024 * KIB;
+
+/// How many messages fill about `seconds`, for a program that takes a count and not a time.
+fn count_for(seconds: f64, size: usize, microseconds_each: f64, gbps: f64) -> u64 {
+    let each = microseconds_each * 1e-6 + size as f64 * 8.0 / (gbps * 1e9);
+    (seconds / each).ceil() as u64
+}
+
+fn json(output: &str) -> Result<Value> {
+    serde_json::from_str(output).map_err(|e| format!("its output is not JSON: {e}"))
+}
+
+fn number_at(report: &Value, pointer: &str) -> Result<f64> {
+    report.pointer(pointer).and_then(Value::as_f64).ok_or(format!("its output lacks {pointer}"))
+}
+
+/// The number under `heading` in the last row of a table whose cells `split` separates.
+fn cell(output: &str, heading: &str, split: fn(&str) -> Vec<&str>) -> Result<f64> {
+    let rows = Vec::from_iter(output.lines().map(split));
+    let column = rows.iter().find_map(|row| row.iter().position(|cell| *cell == heading));
+    let number = column.and_then(|column| rows.last()?.get(column)?.trim().parse().ok());
+    number.ok_or(format!("its output lacks {heading}"))
+}

@@ -1,0 +1,175 @@
+//! `placewire perf`.
+
+use lab::{Bridge, Command, Host, Link};
+use serde_json::json;
+
+use super::memif::Memif;
+use super::{json, number_at};
+use crate::Result;
+use crate::plan::Measurement;
+use crate::report::size;
+use crate::rig::{self, CUBIC, Rig};
+use crate::sample::Sample;
+
+const METHOD: &str = "**placewire** is `placewire perf` with the CRC on. Its bandwidth counts only \
+    the payload that reached the other side. Its latency is half a round trip of Writes. The lossy \
+    link is a bridge that drops TCP frames at random in both directions, with offloads off.";
+
+const SERVER: &str = "192.0.2.2";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    /// On veth.
+    Xdp,
+    /// On memif.
+    Dpdk,
+    /// On veth.
+    Kernel,
+}
+
+impl Transport {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Xdp => "xdp",
+            Self::Dpdk => "dpdk",
+            Self::Kernel => "kernel",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Perf {
+    pub transport: Transport,
+    /// `Write`, `Read` or `Send`.
+    pub operation: &'static str,
+    pub size: usize,
+    pub mtu: u32,
+    pub connections: u32,
+    /// The percentage of frames that a bridge between the ends drops. Not for DPDK.
+    pub loss: Option<f64>,
+}
+
+impl Perf {
+    /// Writes over one connection, at MTU 1500.
+    pub fn writes(transport: Transport, size: usize) -> Self {
+        Self { transport, operation: "Write", size, mtu: 1500, connections: 1, loss: None }
+    }
+
+    pub fn latency(self) -> Measurement {
+        let name = format!("{}, latency", self.name());
+        Measurement::new(name, METHOD, move |rig, seconds| self.run(rig, seconds, CUBIC, true))
+    }
+
+    pub fn throughput(self) -> Measurement {
+        let run = move |rig: &Rig, seconds, control: &&str| self.run(rig, seconds, control, false);
+        if self.transport == Transport::Kernel {
+            Measurement::best_of(self.name(), METHOD, rig::congestion_controls(), run)
+        } else {
+            Measurement::new(self.name(), METHOD, move |rig, seconds| run(rig, seconds, &CUBIC))
+        }
+    }
+
+    fn name(self) -> String {
+        let Self { operation, mtu, connections, .. } = self;
+        let (transport, size) = (self.transport.name(), size(self.size));
+        let mut name = format!("placewire {transport}, {size} {operation}, MTU {mtu}");
+        name.extend((connections > 1).then(|| format!(", {connections} connections")));
+        name.extend(self.loss.map(|percent| format!(", {percent}% loss")));
+        name
+    }
+
+    fn run(self, rig: &Rig, seconds: f64, control: &str, latency: bool) -> Result<Sample> {
+        let between = |client: &Host, server: &Host, join: &dyn Fn(Command, &str) -> Command| {
+            let perf = format!("perf --transport {}", self.transport.name());
+            let server = join(rig.server(server, &rig.placewire).words(&perf), "server");
+            let server = server.args(["--listen", SERVER]).spawn();
+            server.wait_for_line("listening on");
+            let client = join(rig.client(client, &rig.placewire).words(&perf), "client");
+            let client = client.words(&self.test(seconds, latency)).args(&rig.perf_arguments);
+            rig.measure(server, client, |output| self.parse(output, latency))
+        };
+        let link = Link::default().mtu(self.mtu);
+        if self.transport == Transport::Dpdk {
+            let memif = Memif::new(rig, self.mtu)?;
+            between(&memif.client, &memif.server, &|end, role| {
+                let address = if role == "server" { SERVER } else { "192.0.2.1" };
+                end.current_dir(&memif.directory)
+                    .arg(format!("--dpdk={}", memif.arguments(role)))
+                    .words(&format!("--address {address}/24 --mtu {}", self.mtu))
+            })
+        } else if let Some(percent) = self.loss {
+            let bridge = Bridge::new(link.offloads_off());
+            rig::set_congestion_control([&bridge.a, &bridge.b], control);
+            bridge.lose_percent(percent);
+            let sample = between(&bridge.a, &bridge.b, &|end, _| end)?;
+            (bridge.dropped() > 0).then_some(sample).ok_or("the bridge dropped nothing".into())
+        } else {
+            let pair = rig::veth(link, control);
+            between(&pair.a, &pair.b, &|end, _| end)
+        }
+    }
+
+    fn test(self, seconds: f64, latency: bool) -> String {
+        let Self { size, connections, .. } = self;
+        format!(
+            "{SERVER} --json --op {} --size {size} --connections {connections} --seconds {seconds} {}",
+            self.operation.to_lowercase(),
+            if latency { "--latency" } else { "" }
+        )
+    }
+
+    fn parse(self, output: &str, latency: bool) -> Result<Sample> {
+        let report = json(output)?;
+        for (key, expected) in [
+            ("transport", json!(self.transport.name())),
+            ("op", json!(self.operation.to_lowercase())),
+            ("size", json!(self.size)),
+            ("connections", json!(self.connections)),
+            ("crc", json!(true)),
+            ("errors", json!(0)),
+        ] {
+            if report[key] != expected {
+                return Err(format!("it reports {key} as {}, not {expected}", report[key]));
+            }
+        }
+        let number = |pointer| number_at(&report, pointer);
+        if latency {
+            Sample::latency(number("/latency_us/p50")?, Some(number("/latency_us/p99")?))
+        } else {
+            Sample::throughput(
+                number("/gbps")?,
+                number("/messages_per_second")?,
+                number("/seconds")?,
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OUTPUT: &str = r#"{"transport": "xdp", "op": "write", "size": 64, "connections": 1,
+        "crc": true, "seconds": 2.0, "gbps": 0.07, "messages_per_second": 140000,
+        "latency_us": {"p50": 3.5, "p99": 6.0}, "errors": 0}"#;
+
+    #[test]
+    fn reads_latency_and_throughput() {
+        let perf = Perf::writes(Transport::Xdp, 64);
+        assert_eq!(perf.parse(OUTPUT, true), Sample::latency(3.5, Some(6.0)));
+        assert_eq!(perf.parse(OUTPUT, false), Sample::throughput(0.07, 140e3, 2.0));
+    }
+
+    #[test]
+    fn refuses_a_run_that_was_not_the_one_asked_for() {
+        for (right, wrong, why) in [
+            ("xdp", "kernel", r#"it reports transport as "kernel", not "xdp""#),
+            ("true", "false", "it reports crc as false, not true"),
+            ("s\": 0}", "s\": 3}", "it reports errors as 3, not 0"),
+            ("gbps", "mbps", "its output lacks /gbps"),
+        ] {
+            let output = OUTPUT.replace(right, wrong);
+            assert_eq!(Perf::writes(Transport::Xdp, 64).parse(&output, false).unwrap_err(), why);
+        }
+    }
+}

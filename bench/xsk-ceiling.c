@@ -1,0 +1,118 @@
+// The most that AF_XDP can carry over a link, with no protocol on top. See ceiling.h for the roles.
+//
+//   xsk-ceiling sink|source|echo|ping FRAME_BYTES SECONDS IFACE
+//
+// Each side copies every byte once, as an RDMA stack must. Frames above one UMEM chunk use
+// multi-buffer. Build: cc -O2 -o xsk-ceiling xsk-ceiling.c -lbpf
+#define _GNU_SOURCE
+#include <bpf/bpf.h>
+#include <linux/if_link.h>
+#include <linux/if_xdp.h>
+#include <net/if.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "ceiling.h"
+
+enum { CHUNK = 4096, RING = 2048 };
+enum { USE_SG = 1 << 4, CONTINUED = 1, HAS_FRAGS = 1 << 5 };
+
+struct ring { uint32_t *producer, *consumer; void *slots; };
+
+static struct ring rx, tx, fill, done;
+static char *umem;
+static int xsk;
+
+#define LOAD(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+#define STORE(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
+
+static int must(long result, const char *what) {
+    if (result < 0) perror(what), exit(1);
+    return result;
+}
+
+static struct ring map_ring(struct xdp_ring_offset at, size_t slot, off_t page) {
+    char *base = mmap(0, at.desc + RING * slot, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, xsk, page);
+    must(base == MAP_FAILED ? -1 : 0, "mmap ring");
+    return (struct ring){(void *)(base + at.producer), (void *)(base + at.consumer), base + at.desc};
+}
+
+static void set(int level, int name, int value) {
+    must(setsockopt(xsk, level, name, &value, sizeof value), "setsockopt");
+}
+
+static void open_socket(int ifindex) {
+    xsk = must(socket(AF_XDP, SOCK_RAW, 0), "socket");
+    size_t size = 2ul * RING * CHUNK;
+    umem = aligned_alloc(1 << 21, size);
+    madvise(umem, size, MADV_HUGEPAGE);
+    struct { uint64_t addr, len; uint32_t chunk, headroom, flags, metadata; } reg = {(uint64_t)umem, size, CHUNK};
+    must(setsockopt(xsk, SOL_XDP, XDP_UMEM_REG, &reg, sizeof reg), "register UMEM");
+    set(SOL_XDP, XDP_RX_RING, RING), set(SOL_XDP, XDP_TX_RING, RING);
+    set(SOL_XDP, XDP_UMEM_FILL_RING, RING), set(SOL_XDP, XDP_UMEM_COMPLETION_RING, RING);
+    struct xdp_mmap_offsets at;
+    socklen_t len = sizeof at;
+    must(getsockopt(xsk, SOL_XDP, XDP_MMAP_OFFSETS, &at, &len), "ring offsets");
+    rx = map_ring(at.rx, sizeof(struct xdp_desc), XDP_PGOFF_RX_RING);
+    tx = map_ring(at.tx, sizeof(struct xdp_desc), XDP_PGOFF_TX_RING);
+    fill = map_ring(at.fr, sizeof(uint64_t), XDP_UMEM_PGOFF_FILL_RING);
+    done = map_ring(at.cr, sizeof(uint64_t), XDP_UMEM_PGOFF_COMPLETION_RING);
+    for (int i = 0; i < RING; i++) ((uint64_t *)fill.slots)[i] = (uint64_t)(RING + i) * CHUNK;
+    STORE(fill.producer, RING);
+    struct sockaddr_xdp addr = {AF_XDP, XDP_COPY | USE_SG, ifindex};
+    must(bind(xsk, (void *)&addr, sizeof addr), "bind");
+}
+
+// Attaches `return bpf_redirect_map(&sockets, 0, XDP_PASS)` until the process ends.
+static void redirect_everything(int ifindex) {
+    int map = must(bpf_map_create(BPF_MAP_TYPE_XSKMAP, "sockets", 4, 4, 1, 0), "create map"), queue = 0;
+    must(bpf_map_update_elem(map, &queue, &xsk, 0), "update map");
+    struct bpf_insn code[] = {
+        {BPF_LD | BPF_DW | BPF_IMM, 1, BPF_PSEUDO_MAP_FD, 0, map}, {0},
+        {BPF_ALU64 | BPF_MOV, 2, 0, 0, 0}, {BPF_ALU64 | BPF_MOV, 3, 0, 0, XDP_PASS},
+        {BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_redirect_map}, {BPF_JMP | BPF_EXIT}};
+    LIBBPF_OPTS(bpf_prog_load_opts, load, .prog_flags = HAS_FRAGS, .expected_attach_type = BPF_XDP);
+    int program = must(bpf_prog_load(BPF_PROG_TYPE_XDP, "ceiling", "MIT", code, 6, &load), "load program");
+    LIBBPF_OPTS(bpf_link_create_opts, link, .flags = XDP_FLAGS_DRV_MODE);
+    must(bpf_link_create(program, ifindex, BPF_XDP, &link), "attach program");
+}
+
+static void send_frames(int count, int bytes) {
+    uint32_t head = *tx.producer;
+    for (int i = 0; i < count; i++)
+        for (int left = bytes, len; left; left -= len, head++) {
+            len = left < CHUNK ? left : CHUNK;
+            uint64_t addr = (uint64_t)(head % 256) * CHUNK;
+            memcpy(umem + addr, next_piece(len), len);
+            ((struct xdp_desc *)tx.slots)[head % RING] = (struct xdp_desc){addr, len, left > len ? CONTINUED : 0};
+        }
+    STORE(tx.producer, head);
+    while (LOAD(tx.consumer) != head) {
+        sendto(xsk, 0, 0, MSG_DONTWAIT, 0, 0);
+        STORE(done.consumer, LOAD(done.producer));
+    }
+}
+
+static int receive_frames(void) {
+    uint32_t tail = *rx.consumer, head = LOAD(rx.producer), refill = *fill.producer;
+    if (tail == head) return 0;
+    int frames = 0;
+    for (; tail != head; tail++) {
+        struct xdp_desc d = ((struct xdp_desc *)rx.slots)[tail % RING];
+        memcpy(next_piece(d.len), umem + d.addr, d.len);
+        frames += !(d.options & CONTINUED);
+        ((uint64_t *)fill.slots)[refill++ % RING] = d.addr & ~(uint64_t)(CHUNK - 1);
+    }
+    STORE(rx.consumer, tail), STORE(fill.producer, refill);
+    return frames;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 5) fail("usage: xsk-ceiling sink|source|echo|ping FRAME_BYTES SECONDS IFACE");
+    int ifindex = if_nametoindex(argv[4]);
+    must(ifindex ? 0 : -1, argv[4]);
+    open_socket(ifindex);
+    redirect_everything(ifindex);
+    play(argv[1], atoi(argv[2]), atof(argv[3]));
+}
