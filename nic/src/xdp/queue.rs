@@ -189,6 +189,10 @@ impl Queue {
         {
             count += 1;
         }
+        for piece in &pieces[..count] {
+            // SAFETY: a received chunk is ours until it is put in the fill ring, below.
+            prefetch_start(unsafe { self.memory.bytes(piece.addr(), piece.lengths().data()) });
+        }
         let mut frames = 0;
         joined.clear();
         for piece in &pieces[..count] {
@@ -243,6 +247,20 @@ impl AsFd for Queue {
         // SAFETY: the ring keeps its socket open.
         unsafe { BorrowedFd::borrow_raw(self.ring.fd().as_raw_fd()) }
     }
+}
+
+/// Another core wrote the frame, so each line is a miss. Asked for together they overlap, where
+/// parsing the headers would meet them one by one.
+#[inline]
+fn prefetch_start(frame: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in frame.chunks(64).take(4) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 has SSE, and a prefetch changes no memory.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = frame;
 }
 
 type Rings = (Binding, TxQueue, RxQueue, (FillQueue, CompQueue));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +28,10 @@ use crate::{Counters, Error, Result, Subnet};
 /// While only bypasses carry traffic, the kernel's descriptors are looked at this often, so that
 /// a poll makes no system call.
 const KERNEL_CHECK_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A watched port makes the kernel run a wake-up for every frame, even with nobody asleep. So the
+/// ports are watched only for a sleeper, and no longer once a program has polled this often.
+const POLLS_BEFORE_IGNORING_PORTS: u32 = 4096;
 
 pub(crate) struct NetworkSettings {
     pub(crate) transport: Transport,
@@ -80,6 +84,8 @@ pub(crate) struct Network {
     /// The kernel streams that may have bytes to flush.
     touched: Vec<usize>,
     kernel_check_at: Time,
+    /// While the ports' descriptors are watched: how many more polls, with no sleeper, end that.
+    ports_watched_for: Option<u32>,
     random: ChaCha12Rng,
 }
 
@@ -102,6 +108,7 @@ impl Network {
             streams: Slab::new(),
             touched: Vec::new(),
             kernel_check_at: Time::default(),
+            ports_watched_for: None,
             random: ChaCha12Rng::from_seed(seed),
         })
     }
@@ -122,14 +129,13 @@ impl Network {
     pub(super) fn attach(&mut self, attachment: Attachment) -> Result<usize> {
         let Attachment { port, routes, interface, choice } = attachment;
         let index = self.bypasses.len();
-        let ports = port.descriptors().into_iter().map(|descriptor| (descriptor, Source::Port));
-        for (descriptor, source) in
-            ports.chain(routes.descriptor().map(|routes| (routes, Source::Routes(index))))
-        {
+        if let Some(descriptor) = routes.descriptor() {
             self.poller
-                .add(descriptor, source)
-                .map_err(|error| Error::system("watch the interface", error))?;
+                .add(descriptor, Source::Routes(index))
+                .map_err(|error| Error::system("watch the routes", error))?;
         }
+        // The next sleeper watches all ports afresh, the new one too.
+        self.ignore_ports();
         let mut seed = [0; 32];
         self.random.fill_bytes(&mut seed);
         let toe = Toe::new(port, routes, self.settings.tcp, seed);
@@ -293,6 +299,11 @@ impl Network {
     /// the descriptor may be readable. True if anything came.
     #[inline]
     pub(crate) fn receive(&mut self, now: Time, woken: bool) -> bool {
+        match &mut self.ports_watched_for {
+            Some(0) => self.ignore_ports(),
+            Some(polls) => *polls -= 1,
+            None => {}
+        }
         let mut busy = false;
         for bypass in &mut self.bypasses {
             if self.simulated.is_some() {
@@ -376,8 +387,28 @@ impl Network {
         self.poller.descriptor()
     }
 
-    pub(crate) fn wake_by(&mut self, now: Time, deadline: Time) {
+    /// Call it whenever the engine is let go of while a thread sleeps on the descriptor.
+    pub(crate) fn wake_by(&mut self, now: Time, mut deadline: Time) {
+        if self.ports_watched_for.replace(POLLS_BEFORE_IGNORING_PORTS).is_none()
+            && self
+                .port_descriptors()
+                .try_for_each(|port| self.poller.add(port, Source::Port))
+                .is_err()
+        {
+            self.ignore_ports();
+            deadline = deadline.min(now + KERNEL_CHECK_INTERVAL);
+        }
         self.poller.wake_by(now, deadline);
+    }
+
+    #[cold]
+    fn ignore_ports(&mut self) {
+        self.ports_watched_for = None;
+        self.port_descriptors().for_each(|port| self.poller.remove(port));
+    }
+
+    fn port_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.bypasses.iter().flat_map(|bypass| bypass.toe.port().descriptors())
     }
 
     /// Whether a released channel has bytes that would be lost with this process.
