@@ -140,8 +140,8 @@ impl Port for Capture {
         is_done
     }
 
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.port.descriptors()
+    fn descriptor(&self, queue: usize) -> Option<BorrowedFd<'_>> {
+        self.port.descriptor(queue)
     }
 
     fn counters(&self) -> PortCounters {

@@ -59,8 +59,9 @@ pub trait Port: Send {
     /// Starts sending what is queued. False if some is left, and the call must be repeated soon.
     fn flush(&mut self) -> bool;
 
-    /// Descriptors that are readable while frames wait. A port without any has to be polled.
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+    /// The descriptor that is readable while frames wait in a queue, or `None` past the last. A
+    /// port without any has to be polled.
+    fn descriptor(&self, queue: usize) -> Option<BorrowedFd<'_>>;
 
     /// The port's counters. May make a system call.
     fn counters(&self) -> PortCounters;

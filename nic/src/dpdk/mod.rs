@@ -175,8 +175,8 @@ impl Port for DpdkPort {
         self.device.flush()
     }
 
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::new()
+    fn descriptor(&self, _: usize) -> Option<BorrowedFd<'_>> {
+        None
     }
 
     fn counters(&self) -> PortCounters {

@@ -102,8 +102,8 @@ impl Port for SimPort {
         true
     }
 
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::new()
+    fn descriptor(&self, _: usize) -> Option<BorrowedFd<'_>> {
+        None
     }
 
     fn counters(&self) -> PortCounters {

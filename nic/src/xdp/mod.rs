@@ -176,8 +176,8 @@ impl Port for XdpPort {
         self.is_inherited() || self.transmitter.flush()
     }
 
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.queues.iter().map(|queue| queue.as_fd()).collect()
+    fn descriptor(&self, queue: usize) -> Option<BorrowedFd<'_>> {
+        self.queues.get(queue).map(|queue| queue.as_fd())
     }
 
     fn counters(&self) -> PortCounters {

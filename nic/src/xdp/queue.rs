@@ -44,6 +44,8 @@ impl Binding {
     }
 }
 
+const CACHE_LINE: usize = 64;
+
 /// The chunks that a socket shares with the kernel.
 #[derive(Clone)]
 pub(super) struct Memory {
@@ -64,6 +66,18 @@ impl Memory {
         // SAFETY: the chunk is of this UMEM, and the kernel has not been given it.
         let first = unsafe { umem.data(&chunks[0]) }.contents().as_ptr().expose_provenance();
         Ok((Self { umem, start: first - chunks[0].addr(), len: chunks.len() * CHUNK }, chunks))
+    }
+
+    /// Asks for the cache line at the offset `at`, which need not be valid.
+    #[inline]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn prefetch(&self, at: usize) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has SSE, and a prefetch neither faults nor changes memory.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(ptr::without_provenance(self.start + at));
+        }
     }
 
     /// `len` bytes from the offset `at`. Unlike a view of xsk-rs, they may span chunks.
@@ -189,9 +203,11 @@ impl Queue {
         {
             count += 1;
         }
+        // Another core wrote the frames, so each line is a miss. Asked for together they overlap,
+        // where parsing the headers would meet them one by one.
         for piece in &pieces[..count] {
-            // SAFETY: a received chunk is ours until it is put in the fill ring, below.
-            prefetch_start(unsafe { self.memory.bytes(piece.addr(), piece.lengths().data()) });
+            let lines = (0..piece.lengths().data()).step_by(CACHE_LINE).take(4);
+            lines.for_each(|line| self.memory.prefetch(piece.addr() + line));
         }
         let mut frames = 0;
         joined.clear();
@@ -212,6 +228,9 @@ impl Queue {
             frames += 1;
         }
         self.refill(&pieces[..count]);
+        // Chunks come in order, each on a page of its own. This takes the next one's TLB miss now,
+        // by a line of its headroom, which the kernel will not have to take back.
+        self.memory.prefetch((pieces[count - 1].addr() / CHUNK + 1) * CHUNK);
         frames
     }
 
@@ -247,20 +266,6 @@ impl AsFd for Queue {
         // SAFETY: the ring keeps its socket open.
         unsafe { BorrowedFd::borrow_raw(self.ring.fd().as_raw_fd()) }
     }
-}
-
-/// Another core wrote the frame, so each line is a miss. Asked for together they overlap, where
-/// parsing the headers would meet them one by one.
-#[inline]
-fn prefetch_start(frame: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in frame.chunks(64).take(4) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 has SSE, and a prefetch changes no memory.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = frame;
 }
 
 type Rings = (Binding, TxQueue, RxQueue, (FillQueue, CompQueue));

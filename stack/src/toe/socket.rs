@@ -29,6 +29,9 @@ const IP_LEN: usize = 20;
 const HEADROOM: usize = 40;
 /// Room for any packet without a payload.
 const BARE_PACKET: usize = IP_LEN + 60;
+/// A packet up to this long is copied, not rewritten in its frame: to write there means waiting for
+/// the core that filled the frame to give its cache lines up.
+const SHORT_PACKET: usize = 256;
 const LOCAL: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const REMOTE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 const PORT: u16 = 1;
@@ -160,7 +163,7 @@ impl Socket {
     }
 
     /// Hands over `frame[payload]`, which starts at `seq`, and returns the block of bytes behind a
-    /// gap that smoltcp reports in answer. The frame's headers are overwritten.
+    /// gap that smoltcp reports in answer. The frame's headers may be overwritten.
     #[inline]
     pub(super) fn receive(
         &mut self,
@@ -179,7 +182,14 @@ impl Socket {
             self.furthest = end;
         }
         let packet = &mut frame[payload.start - HEADROOM..payload.start + len];
-        let reply = self.input(poller, self.header(seq, ACK), packet);
+        let header = self.header(seq, ACK);
+        let reply = if packet.len() <= SHORT_PACKET {
+            let mut copy = [0; SHORT_PACKET];
+            copy[..packet.len()].copy_from_slice(packet);
+            self.input(poller, header, &mut copy[..packet.len()])
+        } else {
+            self.input(poller, header, packet)
+        };
         let unread = self.with(|socket| socket.recv_queue());
         self.expected = self.expected.wrapping_add((unread - self.unread) as u32);
         self.unread = unread;

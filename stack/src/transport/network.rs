@@ -408,7 +408,8 @@ impl Network {
     }
 
     fn port_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.bypasses.iter().flat_map(|bypass| bypass.toe.port().descriptors())
+        let ports = self.bypasses.iter().map(|bypass| bypass.toe.port());
+        ports.flat_map(|port| (0..).map_while(|queue| port.descriptor(queue)))
     }
 
     /// Whether a released channel has bytes that would be lost with this process.

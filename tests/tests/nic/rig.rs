@@ -61,6 +61,10 @@ pub fn receive(port: &mut dyn Port) -> Vec<Vec<u8>> {
     wait_for("a frame", || Some(drain(port)).filter(|frames| !frames.is_empty()))
 }
 
+pub fn descriptors(port: &dyn Port) -> Vec<BorrowedFd<'_>> {
+    (0..).map_while(|queue| port.descriptor(queue)).collect()
+}
+
 /// Whether `poll` reports anything, errors too, on one of the descriptors.
 pub fn is_ready(descriptors: &[BorrowedFd<'_>]) -> bool {
     let mut waits: Vec<_> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();

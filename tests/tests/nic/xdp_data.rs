@@ -109,11 +109,11 @@ fn a_paused_receiver_counts_its_drops_and_recovers() {
 #[test]
 fn descriptors_are_readable_just_while_frames_wait() {
     let (_net, mut a, mut b, flow) = connected(Link::default().queues(4), 64);
-    assert!(!is_ready(&b.descriptors()));
+    assert!(!is_ready(&descriptors(&b)));
     send(&mut a, &flow.frame(0, 100));
-    wait_until("a readable descriptor", || is_ready(&b.descriptors()));
+    wait_until("a readable descriptor", || is_ready(&descriptors(&b)));
     assert_eq!(drain(&mut b).len(), 1);
-    assert!(!is_ready(&b.descriptors()));
+    assert!(!is_ready(&descriptors(&b)));
 }
 
 #[test]

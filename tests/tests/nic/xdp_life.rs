@@ -203,7 +203,7 @@ fn assert_idle_while_dead(port: &mut XdpPort, flow: &Flow) {
     for _ in 0..1000 {
         assert!(queue(port, &flow.frame(0, 100)) && port.flush());
     }
-    assert!(drain(port).is_empty() && !is_ready(&port.descriptors()));
+    assert!(drain(port).is_empty() && !is_ready(&descriptors(port)));
 }
 
 #[test]
