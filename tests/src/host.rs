@@ -81,7 +81,12 @@ impl Host {
     /// Runs `ip` with these words, and returns its standard output.
     #[track_caller]
     pub fn ip(&self, words: &str) -> String {
-        self.command("ip").words(words).succeed().stdout
+        // Each topology takes a dozen of these. They end at once and do not read /sys, so they do
+        // without the fork, the guard and the mounts of a `Command`.
+        let ip = || std::process::Command::new("ip").args(words.split_whitespace()).output();
+        let output = self.run(ip).expect("the lab needs `ip`: `make test` installs it");
+        assert!(output.status.success(), "ip {words}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
     /// Loads an nftables script.

@@ -108,12 +108,10 @@ impl Subnet {
 
     fn assign(self, host: &Host, name: &str, number: u8) -> (Ipv4Addr, Ipv6Addr, Ipv6Addr) {
         let (v4, v6, link_local) = self.addresses(number);
-        let batch = format!(
-            "address add {v4}/24 dev {name}\n\
-             address add {v6}/64 dev {name} nodad\n\
-             address add {link_local}/64 dev {name} nodad\n"
-        );
-        host.command("ip").args(["-batch", "-"]).stdin(batch).succeed();
+        host.ip(&format!("address add {v4}/24 dev {name}"));
+        for address in [v6, link_local] {
+            host.ip(&format!("address add {address}/64 dev {name} nodad"));
+        }
         // The kernel finishes an IPv6 address in the background, and adds its local route last.
         wait_until("the IPv6 addresses", || {
             let local = host.ip(&format!("-6 route show table local dev {name}"));
