@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 
-use super::channels;
+use super::ethtool;
 use super::netlink::{Netlink, Request, attribute, ip, number, text, u16_at, u32_at};
 use crate::Mac;
 
@@ -43,6 +43,8 @@ pub struct Interface {
     pub kind: Option<String>,
     /// How many receive queues are in use.
     pub receive_queues: u32,
+    /// The speed of its link in Mb/s, if that is known.
+    pub speed: Option<u32>,
     /// The index of the bond, bridge or other device that it is a member of.
     pub master: Option<u32>,
     /// Whether an XDP program is attached.
@@ -78,8 +80,12 @@ pub(super) fn no_such_interface(index: u32) -> io::Error {
 fn complete(interface: &mut Interface, netlink: &Netlink, addresses: &[Address]) {
     let own = addresses.iter().filter(|address| address.interface == interface.index);
     interface.addresses = own.map(|address| address.ip).collect();
-    if let Some(queues) = channels::receive_queues(netlink.as_fd(), &interface.name) {
+    if let Some(queues) = ethtool::receive_queues(netlink.as_fd(), &interface.name) {
         interface.receive_queues = queues;
+    }
+    // These have no link, and report a made-up speed.
+    if !matches!(interface.kind.as_deref(), Some("veth" | "tun")) {
+        interface.speed = ethtool::speed(netlink.as_fd(), &interface.name);
     }
 }
 
@@ -148,6 +154,7 @@ fn parse_link(body: &[u8]) -> Option<Interface> {
         addresses: Vec::new(),
         kind: find(&[libc::IFLA_LINKINFO, libc::IFLA_INFO_KIND]).map(text),
         receive_queues: number(attributes, &[libc::IFLA_NUM_RX_QUEUES]).unwrap_or(1),
+        speed: None,
         master: number(attributes, &[libc::IFLA_MASTER]),
         has_xdp_program: find(&[libc::IFLA_XDP, IFLA_XDP_ATTACHED]).is_some_and(|how| how != [0]),
     })

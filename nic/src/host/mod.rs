@@ -3,9 +3,9 @@
 //! Everything here describes the network namespace of the calling thread, which `/sys/class/net`
 //! does not.
 
-mod channels;
 #[cfg(feature = "dpdk")]
 pub(crate) mod configure;
+mod ethtool;
 mod follow;
 mod interface;
 mod neighbour;

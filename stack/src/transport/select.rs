@@ -20,6 +20,8 @@ pub struct InterfaceReport {
     pub mtu: usize,
     /// How many receive queues it has.
     pub queues: u32,
+    /// The speed of its link in Mb/s, if that is known.
+    pub speed_mbps: Option<u32>,
     /// Each transport, fastest first. An error tells the cause and the cure.
     pub transports: Vec<(Transport, Result<()>)>,
 }
@@ -39,6 +41,7 @@ pub fn survey() -> Result<Vec<InterfaceReport>> {
         addresses: interface.addresses,
         mtu: interface.mtu,
         queues: interface.receive_queues,
+        speed_mbps: interface.speed,
     };
     Ok(interfaces()?.into_iter().map(report).collect())
 }
