@@ -108,10 +108,15 @@ impl Stream {
     }
 
     fn attempt<T>(&self, mut call: impl FnMut(&mut Engine) -> Poll<Result<T>>) -> io::Result<T> {
-        let outcome = self.endpoint.shared().wait(self.patience, |engine| match call(engine) {
+        let take = |engine: &mut Engine| match call(engine) {
             Poll::Ready(result) => Some(result),
             Poll::Pending => None,
-        });
+        };
+        // Even the shortest wait makes a system call, which a spinning caller would pay each time.
+        let outcome = match self.patience {
+            Duration::ZERO => self.endpoint.shared().poll(take),
+            patience => self.endpoint.shared().wait(patience, take),
+        };
         Ok(outcome.ok_or(io::ErrorKind::WouldBlock)??)
     }
 }
