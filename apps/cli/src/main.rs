@@ -1,6 +1,8 @@
 //! The `placewire` program.
 
+mod demo;
 mod failure;
+mod info;
 mod listening;
 mod options;
 mod output;
@@ -27,6 +29,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show RDMA between two ends on this machine, and leave nothing behind
+    Demo(demo::Arguments),
+    /// Tell which transports work on each interface, and the cure for those that do not
+    Info(info::Arguments),
     /// Check a peer with the protocol of rdma-core's rping
     Ping(ping::Arguments),
     /// Measure bandwidth, message rate or latency
@@ -47,6 +53,8 @@ fn run() -> Result<()> {
     };
     raise_open_files_limit();
     match command {
+        Command::Demo(arguments) => demo::run(&arguments),
+        Command::Info(arguments) => info::run(&arguments),
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Perf(arguments) => perf::run(&arguments),
     }

@@ -26,6 +26,10 @@ impl Stop {
         Ok(stop)
     }
 
+    pub fn request(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
     #[inline]
     pub fn is_requested(&self) -> bool {
         self.0.load(Ordering::Relaxed)

@@ -10,7 +10,7 @@ use placewire::{ConnectionInfo, Endpoint};
 use super::control::Control;
 use super::plan::{Op, Plan, Side, check_memory, memory_limit};
 use super::rdma::RdmaTraffic;
-use super::report::Report;
+use super::report::{Report, link_gbps};
 use super::stream::StreamTraffic;
 use super::traffic::{Spin, Spinner, Traffic};
 use super::wire::{Request, Welcome};
@@ -90,6 +90,7 @@ impl Client {
         Report {
             plan: self.plan,
             info: self.control.info.clone(),
+            link_gbps: link_gbps(&self.control.info),
             tally,
             wrong_bytes: self.traffic.wrong_bytes().saturating_add(wrong_there),
             failures,

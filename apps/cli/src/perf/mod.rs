@@ -22,6 +22,7 @@ use std::time::Duration;
 pub use self::client::Client;
 pub use self::listener::serve;
 pub use self::plan::{Op, Plan};
+pub use self::report::Report;
 use crate::failure::{Failure, Result};
 use crate::options::{EndpointOptions, Role};
 use crate::output::{note, print, print_json};
@@ -112,5 +113,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     } else {
         report.lines().into_iter().try_for_each(print)?;
     }
-    report.verdict()
+    // Closing would wait out the timeout a second time, for a peer that has failed.
+    report.verdict().inspect_err(|_| std::mem::forget(endpoint))
 }

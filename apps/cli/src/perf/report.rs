@@ -1,6 +1,8 @@
 //! The result of a test, for people and as JSON.
 
-use placewire::ConnectionInfo;
+use std::net::SocketAddr;
+
+use placewire::{ConnectionInfo, Transport};
 use serde_json::{Value, json};
 
 use super::client::Tally;
@@ -11,6 +13,7 @@ use crate::units::show_size;
 pub struct Report {
     pub(super) plan: Plan,
     pub(super) info: ConnectionInfo,
+    pub(super) link_gbps: Option<f64>,
     pub(super) tally: Tally,
     pub(super) wrong_bytes: u64,
     /// How much work failed, and why the test ended early.
@@ -18,7 +21,19 @@ pub struct Report {
     pub(super) failure: Option<Failure>,
 }
 
+/// The speed of the interface that has this end's address, if the peer is on another host.
+pub fn link_gbps(info: &ConnectionInfo) -> Option<f64> {
+    let interfaces = placewire::survey().ok()?;
+    let owner = |end: SocketAddr| interfaces.iter().find(|it| it.addresses.contains(&end.ip()));
+    let megabits = owner(info.local).filter(|_| owner(info.remote).is_none())?.speed_mbps?;
+    Some(f64::from(megabits) / 1000.0)
+}
+
 impl Report {
+    pub fn transport(&self) -> Transport {
+        self.info.transport.transport()
+    }
+
     pub fn errors(&self) -> u64 {
         self.wrong_bytes.saturating_add(self.failures)
     }
@@ -46,7 +61,7 @@ impl Report {
     pub fn to_json(&self) -> Value {
         let Plan { op, size, depth, connections, verify, .. } = self.plan;
         let mut object = json!({
-            "transport": self.info.transport.transport().to_string(),
+            "transport": self.transport().to_string(),
             "op": op.name(),
             "size": size,
             "depth": depth,
@@ -62,21 +77,28 @@ impl Report {
         if self.plan.latency {
             object["latency_us"] = json!({"p50": self.latency(0.5), "p99": self.latency(0.99)});
         }
+        if let Some(link) = self.link_gbps {
+            (object["link_gbps"], object["link_share"]) =
+                (link.into(), (self.gbps() / link).into());
+        }
         object
     }
 
     pub fn lines(&self) -> Vec<String> {
         let Plan { op, size, depth, connections, verify, .. } = self.plan;
+        let share = self.link_gbps.map_or(String::new(), |link| {
+            format!(", {:.1}% of the link's {link} Gb/s", self.gbps() / link * 100.0)
+        });
         let mut lines = vec![
             format!(
                 "{} over {}: size {}, depth {depth}, {connections} connection{}, CRC {}",
                 op.name(),
-                self.info.transport.transport(),
+                self.transport(),
                 show_size(size),
                 if connections == 1 { "" } else { "s" },
                 if self.has_crc() { "on" } else { "off" },
             ),
-            format!("  bandwidth  {:.3} Gb/s", self.gbps()),
+            format!("  bandwidth  {:.3} Gb/s{share}", self.gbps()),
             format!(
                 "  messages   {:.0} a second, {} in {:.2} s",
                 self.messages_per_second(),
@@ -102,6 +124,7 @@ impl Report {
         match (self.failure, self.wrong_bytes) {
             (Some(failure), _) => Err(failure),
             (None, 0) => Ok(()),
+            (None, 1) => Err(Failure::new("1 byte arrived wrong")),
             (None, count) => Err(Failure::new(format_args!("{count} bytes arrived wrong"))),
         }
     }

@@ -1,0 +1,75 @@
+//! `placewire info`: which transports work on each interface. It changes nothing.
+
+use placewire::{InterfaceReport, Transport};
+use serde_json::{Map, Value, json};
+
+use crate::failure::Result;
+use crate::output::{print, print_json};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (interfaces, has_dpdk) = (placewire::survey()?, cfg!(feature = "dpdk"));
+    if arguments.json {
+        return print_json(&json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "dpdk": has_dpdk,
+            "interfaces": interfaces.iter().map(to_json).collect::<Vec<_>>(),
+        }));
+    }
+    interfaces.iter().try_for_each(show)?;
+    print(if has_dpdk {
+        "dpdk is built in: name a port with --dpdk 'EAL ARGS' and --address CIDR"
+    } else {
+        "dpdk is not built in: install libdpdk-dev, and build with `--features dpdk`"
+    })
+}
+
+fn addresses(interface: &InterfaceReport) -> Vec<String> {
+    interface.addresses.iter().map(ToString::to_string).collect()
+}
+
+/// The transport that `auto` would try: the fastest that works.
+fn best(interface: &InterfaceReport) -> Option<Transport> {
+    interface.transports.iter().find(|(_, verdict)| verdict.is_ok()).map(|(best, _)| *best)
+}
+
+fn show(interface: &InterfaceReport) -> Result<()> {
+    let InterfaceReport { name, mtu, queues, .. } = interface;
+    let mut facts = addresses(interface);
+    facts.push(format!("MTU {mtu}"));
+    facts.push(format!("{queues} queue{}", if *queues == 1 { "" } else { "s" }));
+    facts.extend(interface.speed_mbps.map(|speed| format!("{} Gb/s", f64::from(speed) / 1000.0)));
+    print(format_args!("{name}: {}", facts.join(", ")))?;
+    for (transport, verdict) in &interface.transports {
+        match verdict {
+            Ok(()) if best(interface) == Some(*transport) => {
+                print(format_args!("  {transport:7} yes, and auto takes it"))?;
+            }
+            Ok(()) => print(format_args!("  {transport:7} yes"))?,
+            Err(cause) => print(format_args!("  {transport:7} no: {cause}"))?,
+        }
+    }
+    print("")
+}
+
+fn to_json(interface: &InterfaceReport) -> Value {
+    let transports = interface.transports.iter().map(|(transport, verdict)| {
+        let reason = verdict.as_ref().err().map(ToString::to_string);
+        (transport.to_string(), json!({"works": verdict.is_ok(), "reason": reason}))
+    });
+    json!({
+        "name": interface.name,
+        "addresses": addresses(interface),
+        "mtu": interface.mtu,
+        "queues": interface.queues,
+        "speed_mbps": interface.speed_mbps,
+        "auto": best(interface).map(|transport| transport.to_string()),
+        "transports": transports.collect::<Map<_, _>>(),
+    })
+}

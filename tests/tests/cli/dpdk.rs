@@ -1,0 +1,59 @@
+//! `perf --verify` over DPDK.
+
+use lab::{Command, Host, Link, Pair, Signal};
+
+use crate::rig::*;
+
+fn eal_arguments(device: &str) -> String {
+    format!("--no-huge -m 128 --no-pci '--vdev={device}'")
+}
+
+fn on_port(command: Command, device: &str, address: &str) -> Command {
+    command.args(["--dpdk", &eal_arguments(device), "--address", address])
+}
+
+#[test]
+fn every_operation_passes_over_memif() {
+    for (mtu, ops) in [("1500", &OPERATIONS[..]), ("9000", &OPERATIONS[..1])] {
+        let (near, far, directory) = (Host::new(), Host::new(), tempfile::tempdir().unwrap());
+        let socket = directory.path().join("link").display().to_string();
+        let memif =
+            |role| format!("net_memif0,role={role},bsize=10240,socket={socket},socket-abstract=no");
+        let listener = program(&far, "perf --listen 192.0.2.2 --transport dpdk --mtu").arg(mtu);
+        let listener = ready(on_port(listener, &memif("server"), "192.0.2.2/24"));
+        for op in ops {
+            let client = perf(&near, &format!("192.0.2.2 --op {op}"))
+                .env("PLACEWIRE_DPDK", eal_arguments(&memif("client")))
+                .env("PLACEWIRE_ADDRESS", "192.0.2.1/24")
+                .env("PLACEWIRE_MTU", mtu);
+            assert_eq!(passes(client)["transport"], "dpdk");
+        }
+        listener.stop(Signal::INT).success();
+    }
+}
+
+#[test]
+fn a_dpdk_end_talks_to_an_xdp_end() {
+    const DEVICE: &str = "net_af_packet0,iface=eth0";
+    let net = Pair::new(Link::default().offloads_off());
+    // With af_packet the kernel gets the same frames, and would reset their connections.
+    net.a.ip("address flush dev eth0");
+    net.a.nft(
+        "table netdev dpdk { chain taken { type filter hook ingress device eth0 priority 0; \
+         policy drop; }; }",
+    );
+    net.b.ip("address add 198.51.100.2/32 dev eth0");
+    let listener = listen(&net.b, "perf --listen 198.51.100.2 --transport xdp");
+    for op in OPERATIONS {
+        let client = perf(&net.a, &format!("198.51.100.2 --gateway 192.0.2.2 --op {op}"));
+        assert_eq!(passes(on_port(client, DEVICE, "192.0.2.1/24"))["transport"], "dpdk");
+    }
+    listener.stop(Signal::INT).success();
+
+    let listener = program(&net.a, "perf --listen 192.0.2.1");
+    let listener = ready(on_port(listener, DEVICE, "192.0.2.1/24"));
+    listener.wait_for_line("over dpdk");
+    for op in OPERATIONS {
+        passes(perf(&net.b, &format!("192.0.2.1 --transport xdp --op {op}")));
+    }
+}

@@ -1,0 +1,11 @@
+//! The `placewire` program, run as its users run it.
+
+mod demo;
+mod dpdk;
+mod errors;
+mod listeners;
+mod networks;
+mod options;
+mod perf;
+mod ping;
+mod rig;
