@@ -9,7 +9,8 @@ use std::time::Duration;
 use criterion::{BenchmarkId, Criterion, Throughput};
 use placewire::internals::{self, SimulatedHost};
 use placewire::{
-    Access, Buffer, CompletionQueue, Endpoint, Operation, ProtectionDomain, QueuePair, Span, Work,
+    Access, Buffer, CompletionQueue, Endpoint, Operation, ProtectionDomain, QueuePair, Span, State,
+    Work,
 };
 use placewire_nic::Time;
 use placewire_nic::sim::{Host, Interface, Network};
@@ -92,7 +93,7 @@ impl Pair {
         let address = SocketAddr::new(far.ipv4(), 7174);
         let listener = pair.server.endpoint.listen(address).unwrap();
         pair.client.queue_pair.start_connect(address, ()).unwrap();
-        while pair.client.queue_pair.info().is_none() {
+        while pair.client.queue_pair.state() == State::Connecting {
             pair.advance();
             if let Some(request) = listener.poll() {
                 request.accept(&pair.server.queue_pair, ()).unwrap();
