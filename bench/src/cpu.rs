@@ -9,6 +9,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use crate::Result;
 
 const READING_INTERVAL: Duration = Duration::from_millis(25);
+const QUIET_CHECK: Duration = Duration::from_millis(400);
 
 /// The cores of the client and the server.
 pub(crate) fn choose(wanted: Option<&[usize]>) -> Result<[usize; 2]> {
@@ -26,6 +27,13 @@ pub(crate) fn choose(wanted: Option<&[usize]>) -> Result<[usize; 2]> {
         }
         (None, _) => Err("each end needs a core of its own, and there is only one".into()),
     }
+}
+
+/// The share of the two cores that other programs are using.
+pub(crate) fn background_share(cores: [usize; 2]) -> f64 {
+    let ((), load) = Load::during(cores, || std::thread::sleep(QUIET_CHECK));
+    // A reader that got no turn in all that time has found a busy machine.
+    load.busy_cores(QUIET_CHECK.as_secs_f64()).map_or(1.0, |busy| busy.clamp(0.0, 2.0) / 2.0)
 }
 
 /// Readings of the time and of the cores' idle time, both in seconds.
@@ -51,13 +59,14 @@ impl Load {
         (outcome, reader.join().expect("reading /proc/stat does not panic"))
     }
 
-    /// How many cores were busy in the middle of the last `seconds`, clear of start-up and exit.
+    /// How many cores were busy while data flowed for `seconds`. The programs do not say when that
+    /// was, so this takes the busiest span of most of that length.
     pub fn busy_cores(&self, seconds: f64) -> Option<f64> {
-        let &(end, _) = self.0.last()?;
-        let window = end - 0.85 * seconds..=end - 0.15 * seconds;
-        let mut inside = self.0.iter().filter(|(time, _)| window.contains(time));
-        let (first, last) = (inside.next()?, inside.next_back()?);
-        Some(2.0 - (last.1 - first.1) / (last.0 - first.0))
+        let from = |&(start, idle_before): &(f64, f64)| {
+            let &(end, idle) = self.0.iter().find(|(time, _)| time - start >= 0.7 * seconds)?;
+            Some(2.0 - (idle - idle_before) / (end - start))
+        };
+        self.0.iter().filter_map(from).max_by(f64::total_cmp)
     }
 }
 
@@ -82,10 +91,10 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_start_does_not_dilute_the_load() {
-        let idle = [0.0, 2.0, 4.0, 4.5, 5.0, 5.5, 7.5];
+    fn an_idle_start_and_exit_do_not_dilute_the_load() {
+        let idle = [0.0, 2.0, 4.0, 4.5, 5.0, 5.5, 7.5, 9.5];
         let load = Load((0..).map(f64::from).zip(idle).collect());
         assert_eq!(load.busy_cores(4.0), Some(1.5));
-        assert_eq!(load.busy_cores(0.5), None);
+        assert_eq!(load.busy_cores(20.0), None);
     }
 }

@@ -28,6 +28,8 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let rig = rig::Rig::new(options)?;
     let setup = report::Setup::describe(options, &rig);
+    let warn = || setup.warning().into_iter().for_each(|warning| eprintln!("{warning}"));
+    warn();
     let mut results = rounds::Results::new(&plan, options.rounds, options.seconds);
     report::write(&options.out, &setup, &plan, &results)?;
     for round in 0..options.rounds {
@@ -36,6 +38,7 @@ pub fn run(options: &Options) -> Result<()> {
         report::write(&options.out, &setup, &plan, &results)?;
     }
     println!("{}", report::summary(&plan, &results));
+    warn();
     eprintln!("The report is {}", options.out.join(report::MARKDOWN).display());
     results.check()
 }

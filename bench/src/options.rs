@@ -18,8 +18,8 @@ pub struct Options {
     #[arg(long, default_value_t = 5, value_parser = rounds)]
     pub(crate) rounds: usize,
 
-    /// How long to measure each time. What no target depends on gets a fifth
-    #[arg(long, default_value_t = 1.0, value_parser = seconds)]
+    /// How long to measure each time. What no target depends on gets a quarter
+    #[arg(long, default_value_t = 0.8, value_parser = seconds)]
     pub(crate) seconds: f64,
 
     /// Where to write the reports and the charts

@@ -11,7 +11,7 @@ use crate::sample::{Metric, Sample};
 use crate::statistics::{Summary, ratios};
 
 /// The part of the time that a measurement gets if no target depends on it.
-const BRIEF_SHARE: f64 = 0.2;
+const BRIEF_SHARE: f64 = 0.25;
 const LEAST_SECONDS: f64 = 0.05;
 
 /// One measurement, and what has come of it so far.

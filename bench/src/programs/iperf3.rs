@@ -48,7 +48,7 @@ pub(crate) fn throughput(size: usize, mtu: u32, offloads: Offloads) -> Measureme
         let server = rig.server(&pair.b, "iperf3").words(&format!("-s -i 0 -B {}", pair.b.v4));
         let server = rig::listen(server, &pair.b, PORT)?;
         // It counts time in whole seconds.
-        let length = if seconds < 1.0 {
+        let length = if seconds < 0.5 {
             format!("--blockcount {}", count_for(seconds, size, 1.0, rough_gbps))
         } else {
             format!("--time {}", seconds.round())

@@ -7,7 +7,7 @@ use crate::statistics::Summary;
 
 const WIDTH: f64 = 820.0;
 const HEIGHT: f64 = 470.0;
-const LEFT: f64 = 72.0;
+const LEFT: f64 = 84.0;
 const RIGHT: f64 = 620.0;
 const TOP: f64 = 50.0;
 const BOTTOM: f64 = 380.0;

@@ -15,6 +15,7 @@ pub(super) fn document(setup: &Setup, plan: &Plan, results: &Results) -> Value {
             "virtual": setup.is_virtual,
             "kernel": setup.kernel,
             "cores": setup.cores,
+            "background_share": setup.background_share,
             "rounds": results.finished_rounds,
             "seconds": setup.seconds,
             "perf_arguments": setup.perf_arguments,

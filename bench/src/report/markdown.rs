@@ -1,7 +1,7 @@
 //! The report for people. Its tables are aligned, so that they read in a terminal too.
 
 use super::{Setup, number, verdict};
-use crate::plan::{Figure, Plan, Row};
+use crate::plan::{Chart, Figure, Plan, Row};
 use crate::rounds::{Record, Results};
 use crate::sample::Metric;
 use crate::statistics::Summary;
@@ -10,13 +10,13 @@ const METHOD: &str = "Each end runs in a network namespace of its own, pinned to
     runs on a memif link and all else on a veth pair. The programs take turns, on a new link each \
     time. A ratio is placewire's figure over the other's in the same round. Every figure is the \
     median of the rounds, with the lowest and the highest in brackets. What no target depends on \
-    gets half the rounds and a fifth of the time. CPU time is all the busy time of both cores, the \
+    gets half the rounds and a quarter of the time. CPU time is all the busy time of both cores, the \
     kernel's and spinning included, for each byte counted. Where a program has several settings, \
     the first rounds try them all and count the best, and the rest keep to the winner. Kernel TCP \
     uses CUBIC unless another congestion control is named.";
 
 pub(super) fn document(setup: &Setup, plan: &Plan, results: &Results) -> String {
-    let picture = |chart: &crate::plan::Chart| format!("![{}]({}.svg)\n", chart.title, chart.name);
+    let picture = |chart: &Chart| format!("![{}]({}.svg)\n", chart.title, chart.name);
     let sections = [
         ("Targets", comparisons(plan, results, true)),
         ("Other comparisons", comparisons(plan, results, false)),
@@ -57,6 +57,7 @@ fn introduction(setup: &Setup, results: &Results) -> String {
     if !setup.perf_arguments.is_empty() {
         text += &format!(" `placewire perf` was also given `{}`.", setup.perf_arguments.join(" "));
     }
+    text.extend(setup.warning().map(|warning| format!("\n\n**{warning}**")));
     text
 }
 

@@ -3,11 +3,13 @@
 use std::fs;
 use std::process::Command;
 
-use crate::Options;
 use crate::rig::Rig;
+use crate::{Options, cpu};
 
 const PEER_PACKAGES: [&str; 5] =
     ["iperf3", "sockperf", "ucx-utils", "libfabric-bin", "libdpdk-dev"];
+
+const MOST_BACKGROUND_SHARE: f64 = 0.2;
 
 #[derive(Default)]
 pub(crate) struct Setup {
@@ -15,6 +17,8 @@ pub(crate) struct Setup {
     pub is_virtual: bool,
     pub kernel: String,
     pub cores: [usize; 2],
+    /// How much of those cores other programs were using at the start.
+    pub background_share: f64,
     pub seconds: f64,
     pub perf_arguments: Vec<String>,
     /// Each is a name and a version. There are none outside Debian.
@@ -22,6 +26,14 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    /// A program that spins on a shared core can be a thousand times slower.
+    pub fn warning(&self) -> Option<String> {
+        let percent = 100.0 * self.background_share;
+        (self.background_share > MOST_BACKGROUND_SHARE).then(|| {
+            format!("Other programs kept the cores {percent:.0}% busy: do not trust these figures.")
+        })
+    }
+
     pub fn describe(options: &Options, rig: &Rig) -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let cpu = read("/proc/cpuinfo");
@@ -35,6 +47,7 @@ impl Setup {
             is_virtual: cpu.contains(" hypervisor"),
             kernel: release.trim().split('-').next().unwrap_or_default().into(),
             cores: rig.cores,
+            background_share: cpu::background_share(rig.cores),
             seconds: options.seconds,
             perf_arguments: options.perf_arguments.clone(),
             packages: String::from_utf8_lossy(&packages).lines().map(String::from).collect(),
