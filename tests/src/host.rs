@@ -4,7 +4,9 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -83,8 +85,18 @@ impl Host {
     pub fn ip(&self, words: &str) -> String {
         // Each topology takes a dozen of these. They end at once and do not read /sys, so they do
         // without the fork, the guard and the mounts of a `Command`.
-        let ip = || std::process::Command::new("ip").args(words.split_whitespace()).output();
-        let output = self.run(ip).expect("the lab needs `ip`: `make test` installs it");
+        let (options, line): (Vec<_>, Vec<_>) =
+            words.split_whitespace().partition(|word| word.starts_with('-'));
+        let output = self.run(|| {
+            let mut ip = std::process::Command::new("ip");
+            ip.args(options).args(["-batch", "-"]).stdin(Stdio::piped());
+            let mut child = ip.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            // It waits for its input. If it could end during the spawn, which blocks signals, its
+            // SIGCHLD would interrupt a system call of some other test.
+            writeln!(child.stdin.take().expect("a pipe"), "{}", line.join(" "))?;
+            child.wait_with_output()
+        });
+        let output = output.expect("the lab needs `ip`: `make test` installs it");
         assert!(output.status.success(), "ip {words}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into_owned()
     }

@@ -41,11 +41,25 @@ impl PeerListener {
     }
 }
 
+/// A socket with a timeout fails its read at any signal, even an ignored SIGCHLD. This reads on.
+struct Uninterrupted(TcpStream);
+
+impl Read for Uninterrupted {
+    fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
+        loop {
+            match self.0.read(bytes) {
+                Err(e) if e.kind() == ErrorKind::Interrupted => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
 /// One end of an MPA connection, as initiator or responder.
 ///
 /// The start-up frames that pass through it set the CRC and markers of each direction.
 pub struct Peer {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Uninterrupted>,
     /// The framing of what it sends.
     pub outgoing: Framing,
     /// The framing that it expects.
@@ -66,12 +80,12 @@ impl Peer {
         stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
         stream.set_write_timeout(Some(PATIENCE)).expect("a timeout");
         let (outgoing, incoming) = Default::default();
-        Self { stream: BufReader::new(stream), outgoing, incoming }
+        Self { stream: BufReader::new(Uninterrupted(stream)), outgoing, incoming }
     }
 
     /// The socket, for its options and addresses.
     pub fn socket(&self) -> &TcpStream {
-        self.stream.get_ref()
+        &self.stream.get_ref().0
     }
 
     /// Sends bytes as they are.
