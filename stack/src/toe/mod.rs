@@ -247,6 +247,8 @@ impl Toe {
         }
         let port = self.port.as_mut();
         let Inner { table, shared, .. } = &mut self.inner;
+        // The port may learn of a new address later than the routes do, so it is asked each time.
+        shared.replies.set_source_mac(port.mac());
         let mut sent = shared.replies.send(port);
         let mut full = !shared.replies.is_empty();
         while !full

@@ -25,6 +25,10 @@ impl Replies {
         Self { source_mac, waiting: VecDeque::with_capacity(MAX_REPLIES) }
     }
 
+    pub(super) fn set_source_mac(&mut self, mac: Mac) {
+        self.source_mac = mac;
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
