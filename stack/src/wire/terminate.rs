@@ -189,7 +189,9 @@ impl Terminate {
             None => "an unknown",
         };
         write!(f, ", in {name} segment")?;
-        let payload = usize::from(u16_at(&self.bytes, 4)).checked_sub(target.header_len());
+        // Linux siw leaves the header out of the length.
+        let header_len = if self.is_mirrored() { 0 } else { target.header_len() };
+        let payload = usize::from(u16_at(&self.bytes, 4)).checked_sub(header_len);
         if let Some(len) = payload.filter(|_| self.flags() & HAS_LENGTH != 0) {
             write!(f, " of {len} bytes")?;
         }
