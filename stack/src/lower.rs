@@ -81,6 +81,9 @@ pub(crate) trait LowerLayer {
     /// Closes our direction after what is queued.
     fn shutdown(&mut self);
 
+    /// How many queued bytes the carrier has yet to get rid of.
+    fn backlog(&self) -> usize;
+
     /// Whether all that is queued would survive this process.
     fn is_drained(&self) -> bool;
 }

@@ -67,6 +67,9 @@ pub(crate) trait ByteStream {
     /// Sends a FIN after the queued bytes.
     fn shutdown(&mut self);
 
+    /// How many queued bytes would not survive this process.
+    fn backlog(&self) -> usize;
+
     /// Whether all queued bytes, and the FIN if there is one, would survive this process.
     fn is_drained(&self) -> bool;
 }

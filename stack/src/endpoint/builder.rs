@@ -107,7 +107,9 @@ impl EndpointBuilder {
     }
 
     /// The limit for connecting, for answering a request, for closing, and for a peer that has
-    /// stopped answering. Default: 10 seconds.
+    /// stopped answering. A peer that takes and answers none of the work that waits for it counts
+    /// as that too: after a Send, only once [`receive_wait`](Self::receive_wait) has also passed.
+    /// Default: 10 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeouts.peer = timeout;
         self

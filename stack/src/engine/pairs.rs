@@ -231,6 +231,12 @@ impl Engine {
             Step::Wait => {}
             Step::Again => self.schedule(key),
             Step::Ended(farewell) => self.detach(now, pair, farewell),
+            Step::Abandoned => {
+                self.detach(now, pair, None);
+                if self.links.contains(key) {
+                    self.abort_link(key);
+                }
+            }
             Step::Redial => {
                 let remote = self.links[key].channel.remote;
                 self.pairs[pair].last_info = self.pair_info(pair);

@@ -128,6 +128,10 @@ impl ByteStream for &mut MemoryStream {
         self.shut_down = true;
     }
 
+    fn backlog(&self) -> usize {
+        0
+    }
+
     fn is_drained(&self) -> bool {
         true
     }
@@ -275,6 +279,7 @@ impl Loopback {
                 Step::Wait => return,
                 Step::Again => {}
                 Step::Redial => (self.mpa, self.stream) = self.settings.lower_layer(),
+                Step::Abandoned => self.linger = Some(Linger::new(None)),
                 Step::Ended(farewell) => self.linger = Some(Linger::new(farewell)),
             }
         }

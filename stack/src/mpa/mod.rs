@@ -195,6 +195,10 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
         self.stream.shutdown();
     }
 
+    fn backlog(&self) -> usize {
+        self.stream.backlog()
+    }
+
     fn is_drained(&self) -> bool {
         self.stream.is_drained()
     }

@@ -9,9 +9,11 @@ use super::fault::Fault;
 use super::inbound::Inbound;
 use super::negotiation::Agreement;
 use super::session::Session;
+use super::watchdog::{Progress, Watchdog};
 use super::{Event, Offer, ReadyToReceive, Receive, ReceiveSource, Requester, Resources, Work};
 use crate::lower::{Greeting, Input, LowerLayer};
 use crate::stream::{StreamError, StreamStatus};
+use crate::wire::segment::Queue;
 use crate::wire::startup::Side;
 use crate::{Buffers, ConnectionInfo, Error, ErrorKind, PostError, ReadDepths, Result, Terminate};
 
@@ -46,7 +48,7 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeouts {
-    /// For starting, and for a close that makes no progress.
+    /// For starting, and for work or a close that makes no progress.
     pub(crate) peer: Duration,
     /// For a Send to wait for a receive.
     pub(crate) receive: Duration,
@@ -63,6 +65,8 @@ pub(crate) enum Step {
     Redial,
     /// Its lower layer closed, after this Terminate if there is one.
     Ended(Option<Terminate>),
+    /// Its lower layer reset, since the peer would not take part in a close.
+    Abandoned,
 }
 
 /// An initiator's start-up.
@@ -86,6 +90,7 @@ pub(crate) struct Connection {
     hold_until: Time,
     nudge_at: Time,
     nudges_sent: usize,
+    watchdog: Watchdog,
     /// The bytes moved when a close last made progress.
     closing_mark: u64,
     sent_fin: bool,
@@ -113,6 +118,7 @@ impl Connection {
             hold_until: Time::NEVER,
             nudge_at: Time::NEVER,
             nudges_sent: 0,
+            watchdog: Watchdog::new(),
             closing_mark: 0,
             sent_fin: false,
             error: None,
@@ -133,7 +139,7 @@ impl Connection {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Time {
-        self.give_up_at.min(self.hold_until).min(self.nudge_at)
+        self.give_up_at.min(self.hold_until).min(self.nudge_at).min(self.watchdog.look_at)
     }
 
     #[inline]
@@ -233,6 +239,7 @@ impl Connection {
         }
         (self.state, self.error, self.dial) = (State::Closed, error, None);
         (self.give_up_at, self.hold_until, self.nudge_at) = (Time::NEVER, Time::NEVER, Time::NEVER);
+        self.watchdog = Watchdog::new();
         self.flush_if_closed(resources);
         resources.regions.remove_stream(self.session.requester.scope().domain);
         resources.announce(Event::Closed(self.id()));
@@ -272,8 +279,8 @@ impl Connection {
             return Step::Wait;
         }
         match self.session.transmit(lower, resources) {
-            Ok(false) => Step::Wait,
-            Ok(true) => Step::Again,
+            Ok(false) if !self.needs_watching() => Step::Wait,
+            Ok(_) => Step::Again,
             Err(fault) => self.terminate(resources, fault),
         }
     }
@@ -327,7 +334,44 @@ impl Connection {
         {
             return Ok(step);
         }
+        if (now >= self.watchdog.look_at || self.needs_watching()) && self.is_stalled(lower, now) {
+            self.end(resources, Some(StreamError::TimedOut.explain(self.peer, true)));
+            return Ok(Step::Abandoned);
+        }
         Ok(if more || input == Input::Paused { Step::Again } else { Step::Wait })
+    }
+
+    #[inline]
+    fn needs_watching(&self) -> bool {
+        !self.watchdog.is_watching() && self.waits_for_peer()
+    }
+
+    /// A close has a limit of its own, and so has a Send that we hold back.
+    #[inline]
+    fn waits_for_peer(&self) -> bool {
+        (self.session.requester.awaits_responses() || self.session.has_output())
+            && self.state == State::Connected
+            && !self.is_held()
+    }
+
+    #[cold]
+    fn is_stalled(&mut self, lower: &impl LowerLayer, now: Time) -> bool {
+        if !self.waits_for_peer() {
+            self.watchdog = Watchdog::new();
+            return false;
+        }
+        let (Timeouts { peer, receive }, segmenter) = (self.timeouts, &self.session.segmenter);
+        // The peer may be holding a Send of ours back, for as long as we would hold one of its.
+        let sends = segmenter.next_msn(Queue::Send).wrapping_sub(1);
+        let has_sent_a_send = sends > 0 || self.session.requester.is_at_a_send();
+        let limit = if has_sent_a_send { peer.max(receive) } else { peer };
+        let progress = Progress {
+            segments_received: self.session.segments_received,
+            bytes_sent: segmenter.payload_bytes + segmenter.sent() as u64,
+            sends,
+            backlog: lower.backlog(),
+        };
+        self.watchdog.look(now, limit, progress)
     }
 
     /// Our queued work goes first, then our FIN; the peer's may come before or after.

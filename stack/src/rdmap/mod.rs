@@ -13,6 +13,7 @@ mod responder;
 mod session;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 mod work;
 
 pub use completion::{Completion, Operation};

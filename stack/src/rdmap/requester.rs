@@ -149,6 +149,16 @@ impl Requester {
         self.issued == 0 && self.next().is_none()
     }
 
+    #[inline]
+    pub(super) fn awaits_responses(&self) -> bool {
+        self.outstanding > 0
+    }
+
+    /// Whether the entry that is going out, or goes next, is a Send.
+    pub(super) fn is_at_a_send(&self) -> bool {
+        self.next().is_some_and(|entry| matches!(entry.work.action, Action::Send { .. }))
+    }
+
     /// Grows while our Reads make progress, and not when a peer repeats itself.
     pub(super) fn bytes_read(&self) -> u64 {
         let wanted = self.entries.front().map_or(0, |entry| entry.work.local.len());

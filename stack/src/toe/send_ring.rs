@@ -32,6 +32,10 @@ impl SendRing {
         self.end
     }
 
+    pub(super) fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
     fn room(&self) -> usize {
         if self.record_ends.is_full() {
             0

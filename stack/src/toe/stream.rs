@@ -83,6 +83,10 @@ impl ByteStream for Stream<'_> {
         self.touch();
     }
 
+    fn backlog(&self) -> usize {
+        self.flow.sender.ring.len()
+    }
+
     fn is_drained(&self) -> bool {
         self.flow.sender.is_drained()
     }

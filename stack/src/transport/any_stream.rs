@@ -33,6 +33,7 @@ impl ByteStream for AnyStream<'_> {
         fn consume(self: &mut Self, len: usize);
         fn peer_closed(self: &Self) -> bool;
         fn shutdown(self: &mut Self);
+        fn backlog(self: &Self) -> usize;
         fn is_drained(self: &Self) -> bool;
     }
 }

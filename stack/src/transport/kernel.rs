@@ -256,6 +256,10 @@ impl ByteStream for KernelStream {
         self.flush();
     }
 
+    fn backlog(&self) -> usize {
+        self.output.len()
+    }
+
     fn is_drained(&self) -> bool {
         !self.has_output()
     }
