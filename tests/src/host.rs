@@ -39,6 +39,12 @@ impl Host {
         host
     }
 
+    /// The host of the calling thread, for a copy of a test that the lab has started in one.
+    pub fn current() -> Self {
+        let namespace = File::open("/proc/thread-self/ns/net").expect("the lab needs /proc");
+        Self { namespace: Arc::new(namespace) }
+    }
+
     /// Runs `work` on a thread inside this host. Sockets and threads that it makes stay here.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let outcome = thread::scope(|scope| {

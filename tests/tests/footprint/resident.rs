@@ -1,0 +1,149 @@
+//! Resident memory under many connections, and under a flood of SYNs.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use lab::{Bridge, Link, PATIENCE, Pair, wait_until};
+use placewire::{Transport, Work};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Protocol, Socket, Type};
+
+use crate::common::*;
+
+fn resident() -> usize {
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
+    statm.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * rustix::param::page_size()
+}
+
+/// The resident memory once idle connections have given their pages back.
+fn settled_resident() -> usize {
+    let mut last = usize::MAX;
+    loop {
+        thread::sleep(Duration::from_millis(500));
+        let now = resident();
+        if now >= std::mem::replace(&mut last, now) {
+            return now;
+        }
+    }
+}
+
+#[test]
+fn ten_thousand_idle_connections_take_under_64_kib_each() {
+    alone(|| {
+        // Each outgoing connection reserves its port with a socket.
+        let most = getrlimit(Resource::Nofile).maximum;
+        assert!(most.is_none_or(|most| most > 10_100), "this needs `ulimit -Hn` above 10,100");
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+
+        let net = Pair::new(Link::default().mtu(9000));
+        let (a, b) = (Side::new(&net.a, Transport::Xdp), Side::new(&net.b, Transport::Xdp));
+        let listener = b.listen(net.b.v4);
+        let queues = [&a, &b].map(|side| side.endpoint.completion_queue(16).unwrap());
+        let (source, sink) = (a.share(patterned(0, MIB)), a.share(patterned(1, MIB)));
+        let target = b.share(patterned(2, MIB));
+        net.a.enter();
+        let mut connections = Vec::with_capacity(10_001);
+        let mut grow_by = |count: usize, len: usize| {
+            let (start, first) = (Instant::now(), connections.len());
+            for _ in 0..count {
+                let (near, far) = (a.end_on(&queues[0]), b.end_on(&queues[1]));
+                near.start_connect(listener.address(), ()).unwrap();
+                far.accept(&listener);
+                near.wait_connected().unwrap();
+                connections.push((near, far));
+            }
+            let connecting = start.elapsed();
+            let [source, sink, target] =
+                [&source, &sink, &target].map(|region| region.span().slice(0, len as u64));
+            for (near, _) in &connections[first..] {
+                near.run(Work::write(source, target));
+                near.run(Work::read(sink, target));
+            }
+            let (total, moving) = (connections.len(), start.elapsed() - connecting);
+            eprintln!("to {total}: connecting {connecting:.1?}, moving {len} bytes {moving:.1?}");
+            settled_resident()
+        };
+        let base = grow_by(1, MIB);
+        let at_1000 = grow_by(1000, MIB);
+        let at_10_000 = grow_by(9000, scaled(128 * KIB, MIB));
+        check(0, &sink.deregister());
+
+        // Both ends of each connection are in this process.
+        let (each_of_1000, each_of_10_000) = ((at_1000 - base) / 2000, (at_10_000 - base) / 20_000);
+        eprintln!("resident bytes each: {each_of_1000} of 1,000, {each_of_10_000} of 10,000");
+        assert!(each_of_1000.max(each_of_10_000) < 64 * KIB);
+        assert!(each_of_10_000 < each_of_1000 * 3 / 2, "memory grows faster than the connections");
+        assert!(connections.iter().all(|(near, far)| near.error().or(far.error()).is_none()));
+    });
+}
+
+/// A SYN with its checksum (RFC 9293 §3.1).
+fn syn(from: SocketAddr, to: SocketAddr) -> Vec<u8> {
+    let octets = |end: SocketAddr| match end.ip() {
+        IpAddr::V4(ip) => ip.octets().to_vec(),
+        IpAddr::V6(ip) => ip.octets().to_vec(),
+    };
+    let ports = [from.port().to_be_bytes(), to.port().to_be_bytes()].concat();
+    let rest = [0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x02, 0xff, 0xff, 0, 0, 0, 0];
+    let mut segment = [&ports[..], &rest].concat();
+    let summed = [octets(from), octets(to), vec![0, 6, 0, 20], segment.clone()].concat();
+    let sum: u32 = summed.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+    segment[16..18].copy_from_slice(&(!(((sum - 1) % 0xffff + 1) as u16)).to_be_bytes());
+    segment
+}
+
+#[test]
+fn a_client_gets_in_among_100_000_syns_that_never_complete() {
+    const BURST: u16 = 250;
+    alone(|| {
+        let net = Bridge::new(Link::default());
+        let (flooder, other) = (&net.a, net.add_node());
+        // Or its kernel would answer each SYN-ACK with a reset, and so free the entry.
+        flooder.nft(
+            "table inet lab { chain input { type filter hook input priority 0; \
+             meta l4proto tcp counter drop; }; }\n",
+        );
+        let (server, client) =
+            (Side::new(&net.b, Transport::Xdp), Side::new(&other, Transport::Kernel));
+        let listener = server.listen(Ipv6Addr::UNSPECIFIED);
+        let (port, region) = (listener.address().port(), server.share(patterned(0, KIB)));
+        let gets_in = |address: IpAddr| {
+            let (near, far) = (client.end(), server.end());
+            thread::scope(|scope| {
+                scope.spawn(|| far.accept(&listener));
+                client.dial(&near, (address, port).into());
+            });
+            assert_eq!(far.transport(), Transport::Xdp);
+            near.write_and_read_back(region.span(), 0);
+        };
+        gets_in(net.b.v4.into());
+        gets_in(net.b.v6.into());
+
+        let before = resident();
+        let families: [(IpAddr, IpAddr); 2] =
+            [(flooder.v4.into(), net.b.v4.into()), (flooder.v6.into(), net.b.v6.into())];
+        for (from, to) in families {
+            let target = SocketAddr::new(to, 0);
+            let raw = || Socket::new(Domain::for_address(target), Type::RAW, Some(Protocol::TCP));
+            let socket = flooder.run(raw).unwrap();
+            flooder.command("ping").words(&format!("-c1 -w{} {to}", PATIENCE.as_secs())).succeed();
+            for first in (10_000..60_000).step_by(BURST.into()) {
+                let received = || server.endpoint.counters().frames_received;
+                let wanted = received() + u64::from(BURST);
+                for source in first..first + BURST {
+                    let segment = syn((from, source).into(), (to, port).into());
+                    socket.send_to(&segment, &target.into()).unwrap();
+                }
+                if first % 5000 == 2500 {
+                    gets_in(to);
+                }
+                wait_until("the SYNs to arrive", || received() >= wanted);
+            }
+        }
+        let (growth, counters) = (resident().saturating_sub(before), server.endpoint.counters());
+        eprintln!("100,000 SYNs and 20 clients: resident memory grew by {} KiB", growth / KIB);
+        assert!(counters.bad_checksums == 0 && counters.connections <= 22, "{counters:?}");
+        assert!(growth < 4 * MIB);
+    });
+}
