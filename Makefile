@@ -3,7 +3,7 @@
 # The lab makes network namespaces, so test binaries run as root. The build does not.
 AS_ROOT := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: demo test bench soak lint build-tools test-tools
+.PHONY: demo test bench soak fuzz lint build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --release --bin placewire
@@ -26,11 +26,18 @@ bench:
 	mkdir -p target/bench
 	scripts/as-root "$${CARGO_TARGET_DIR:-target}/release/placewire-bench" $(BENCH)
 
+# Runs each fuzz target, or those in FUZZ_TARGETS, for FUZZ_SECONDS.
+FUZZ_SECONDS ?= 600
+fuzz: build-tools
+	scripts/fuzz '$(FUZZ_SECONDS)' $(FUZZ_TARGETS)
+
 lint: test-tools
 	cargo fmt --all --check
 	scripts/check-scripts
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --package placewire --no-default-features -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib
 
 build-tools:

@@ -1,0 +1,4 @@
+//! Frames, calls and time into the TOE.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| placewire::internals::fuzz_tcp(data));
