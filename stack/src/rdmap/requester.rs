@@ -15,7 +15,7 @@ use crate::wire::terminate::Code;
 use crate::{Error, ErrorKind, Terminate};
 
 /// The target of our own empty messages. Some adapters refuse STag 0 even there.
-const NOWHERE: Span = Span { stag: 1, offset: 0, len: 0 };
+pub(super) const NOWHERE: Span = Span { stag: 1, offset: 0, len: 0 };
 
 struct Entry {
     work: Work,

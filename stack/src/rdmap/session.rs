@@ -3,7 +3,7 @@
 use super::fault::Fault;
 use super::inbound::{Inbound, SendSegment};
 use super::negotiation::Agreement;
-use super::requester::Refusal;
+use super::requester::{NOWHERE, Refusal};
 use super::responder::Responder;
 use super::{ReadyToReceive, Requester, Resources};
 use crate::Terminate;
@@ -160,6 +160,11 @@ impl Session {
         let is_rtr = self.segments_received == 0 && self.note_rtr(header, payload);
         let scope = self.requester.scope();
         match (target, opcode.queue()) {
+            // A peer's nudge may fall between its program's Write and the Immediate Data after it.
+            (Target::Tagged { stag, .. }, _)
+                if opcode == Opcode::Write
+                    && payload.is_empty()
+                    && (stag, last, self.writing) == (NOWHERE.stag, true, None) => {}
             (Target::Tagged { stag, offset }, _) if opcode == Opcode::Write => {
                 place_tagged(&mut resources.regions, scope, (stag, offset), payload, last)
                     .map_err(found)?;
