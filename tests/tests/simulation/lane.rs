@@ -22,7 +22,7 @@ pub struct Peer<'a> {
 
 pub struct Lane<'a> {
     program: &'a Program,
-    /// Whether the connection will be aborted, so that work may fail.
+    /// Whether the connection will end abruptly, so that work may fail.
     doomed: bool,
     staging: MemoryRegion,
     /// The regions that local invalidations name, by step.

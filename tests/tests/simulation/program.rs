@@ -84,7 +84,8 @@ impl Program {
     pub fn random(dice: &mut Dice, responses: bool) -> Self {
         // Few long messages or many short ones, so that each seed takes about as long.
         let (count, longest) =
-            dice.pick(&[(4, 600_000), (20, 70_000), (60, 10_000), (100, 3000), (200, 200)]);
+            dice.pick(&[(3, 200_000), (10, 70_000), (40, 10_000), (60, 3000), (150, 200)]);
+        let count = if dice.one_in(16) { 8 * count } else { count };
         let target = Memory::new(dice.bytes(longest + longest / 2 + 2 * GUARD));
         let staging = Memory::new(dice.bytes(GUARD));
         let mut program = Self { steps: Vec::new(), target, staging, windows: 1 };

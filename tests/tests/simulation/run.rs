@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use placewire::internals::queued;
 use placewire::{
-    Access, Buffer, Completion, CompletionQueue, Event, EventQueue, Handshake, Listener,
-    MemoryRegion, Operation, ProtectionDomain, QueuePair, QueuePairOptions, SharedReceiveQueue,
-    State,
+    Access, Buffer, Completion, CompletionQueue, Error, ErrorKind, Event, EventQueue, Handshake,
+    Listener, MemoryRegion, Operation, ProtectionDomain, QueuePair, QueuePairOptions,
+    SharedReceiveQueue, Span, State, Work,
 };
 use placewire_nic::Time;
 use placewire_nic::sim::Tap;
@@ -24,6 +24,9 @@ use crate::world::World;
 /// A lost wake-up that only a timer makes good passes the second.
 const PATIENCE_WITH_FAULTS: Duration = TIMEOUT.saturating_mul(3);
 const PATIENCE_WITHOUT: Duration = Duration::from_millis(500);
+
+/// The id of the Write that draws a Terminate.
+const OFFENCE: u64 = u64::MAX;
 
 /// What a run moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -142,9 +145,7 @@ impl<'a> Run<'a> {
     }
 
     fn is_doomed(&self, index: usize) -> bool {
-        self.scenario.connections[index / 2]
-            .iter()
-            .any(|end| matches!(end.ending, Ending::Abort(_)))
+        self.scenario.connections[index / 2].iter().any(|end| end.ending.is_abrupt())
     }
 
     fn is_over(&self) -> bool {
@@ -248,7 +249,7 @@ impl<'a> Run<'a> {
             let shared = self.nodes[host].shared.as_mut().map(|(_, receives)| receives);
             let receives = shared.or(self.ends[index].receives.as_mut()).unwrap();
             self.lanes[index ^ 1].deliver(completion, receives);
-        } else {
+        } else if completion.id() != OFFENCE {
             self.lanes[index].complete(completion);
         }
     }
@@ -288,14 +289,20 @@ impl<'a> Run<'a> {
             Ending::Disconnect => own.is_done() && peers.is_done(),
             Ending::DisconnectEarly => own.is_posted() && peers.is_done(),
             Ending::Abort(posted) => own.posted() >= posted,
+            Ending::Offend => own.is_posted(),
         };
         if *has_ended || !due || !self.ends[index & !1..][..2].iter().all(started) {
             return false;
         }
-        if matches!(plan.ending, Ending::Abort(_)) {
-            pair.abort()
-        } else {
-            pair.disconnect()
+        match plan.ending {
+            Ending::Abort(_) => pair.abort(),
+            Ending::Offend => {
+                let work = Work::write(Buffer::zeroed(1), Span { stag: 0, offset: 0, len: 1 });
+                if pair.post(work.id(OFFENCE).signalled(false)).is_err() {
+                    return false;
+                }
+            }
+            _ => pair.disconnect(),
         }
         self.ends[index].has_ended = true;
         true
@@ -307,7 +314,13 @@ impl<'a> Run<'a> {
             self.check_terms(index);
             let (end, error) = (&self.ends[index], self.ends[index].pair.error());
             assert_eq!([Event::Connected, Event::Closed].map(|e| self.times_seen(end, e)), [1, 1]);
-            assert!(self.is_doomed(index) || error.is_none(), "end {index} failed: {error:?}");
+            let expected = match (end.plan.ending, self.ends[index ^ 1].plan.ending) {
+                (Ending::Offend, _) => Some(ErrorKind::TerminateReceived),
+                (_, Ending::Offend) => Some(ErrorKind::TerminateSent),
+                (Ending::Abort(_), _) | (_, Ending::Abort(_)) => continue,
+                _ => None,
+            };
+            assert_eq!(error.as_ref().map(Error::kind), expected, "end {index}: {error:?}");
         }
         for (host, node) in self.nodes.iter().enumerate() {
             assert!(node.completions.poll().is_none(), "a completion came after the end");

@@ -95,6 +95,15 @@ pub enum Ending {
     DisconnectEarly,
     /// Aborts once it has posted this many operations.
     Abort(usize),
+    /// Follows its program with a Write to an STag that does not exist, and so draws a Terminate.
+    Offend,
+}
+
+impl Ending {
+    /// Whether work of either end may be flushed.
+    pub fn is_abrupt(self) -> bool {
+        matches!(self, Self::Abort(_) | Self::Offend)
+    }
 }
 
 /// One end of a connection.
@@ -149,10 +158,15 @@ fn connection(dice: &mut Dice, hosts: &[HostPlan]) -> [EndPlan; 2] {
             program: Program::random(dice, ords[end] > 0),
         }
     });
-    let closer = &mut plans[dice.below(2)];
-    closer.ending = match dice.below(8) {
-        0 => Ending::Abort(dice.up_to(closer.program.steps.len())),
-        1..=3 => Ending::DisconnectEarly,
+    let closer = dice.below(2);
+    plans[closer].ending = match dice.below(12) {
+        0 => Ending::Abort(dice.up_to(plans[closer].program.steps.len())),
+        1 => {
+            // No Terminate could follow the peer's FIN.
+            plans[1 - closer].ending = Ending::Wait;
+            Ending::Offend
+        }
+        2..=6 => Ending::DisconnectEarly,
         _ => Ending::Disconnect,
     };
     plans
