@@ -13,6 +13,7 @@ pub mod host;
 mod port;
 mod routes;
 pub mod sim;
+pub mod socket;
 mod time;
 #[cfg(feature = "xdp")]
 pub mod xdp;

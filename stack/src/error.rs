@@ -128,7 +128,7 @@ impl Error {
             Some(libc::EMFILE) => "the process has too many open files; raise `ulimit -n`".into(),
             _ => error.to_string(),
         };
-        Self::new(error.kind().into(), format!("cannot {attempt}: {cause}"))
+        Self::new(ErrorKind::of(error.kind()), format!("cannot {attempt}: {cause}"))
     }
 
     fn detailed(kind: ErrorKind, details: Details) -> Self {
@@ -174,8 +174,8 @@ const SYSTEM_KINDS: [(ErrorKind, io::ErrorKind); 11] = [
     (ErrorKind::ConnectionLost, io::ErrorKind::ConnectionReset),
 ];
 
-impl From<io::ErrorKind> for ErrorKind {
-    fn from(kind: io::ErrorKind) -> Self {
+impl ErrorKind {
+    pub(crate) fn of(kind: io::ErrorKind) -> Self {
         SYSTEM_KINDS.iter().find(|pair| pair.1 == kind).map_or(Self::System, |pair| pair.0)
     }
 }

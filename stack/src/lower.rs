@@ -84,6 +84,6 @@ pub(crate) trait LowerLayer {
     /// How many queued bytes the carrier has yet to get rid of.
     fn backlog(&self) -> usize;
 
-    /// Whether all that is queued would survive this process.
+    /// Whether the peer has acknowledged all that was queued.
     fn is_drained(&self) -> bool;
 }

@@ -67,9 +67,9 @@ pub(crate) trait ByteStream {
     /// Sends a FIN after the queued bytes.
     fn shutdown(&mut self);
 
-    /// How many queued bytes would not survive this process.
+    /// How many queued bytes this process still holds.
     fn backlog(&self) -> usize;
 
-    /// Whether all queued bytes, and the FIN if there is one, would survive this process.
+    /// Whether the peer has acknowledged all queued bytes. No event need tell when that comes true.
     fn is_drained(&self) -> bool;
 }

@@ -64,7 +64,9 @@ impl EndpointBuilder {
         Self { transport, ..self }
     }
 
-    /// The interface to use. Default: the one that each address routes through.
+    /// The interface to connect through, and for listeners to attach to. A listener still takes
+    /// peers from any other by kernel TCP; to prevent that, use [`EndpointBuilder::allow`].
+    /// Default: the one that each address routes through.
     pub fn interface(self, name: impl Into<String>) -> Self {
         Self { interface: Some(name.into()), ..self }
     }
@@ -135,8 +137,8 @@ impl EndpointBuilder {
         Self { busy_poll, ..self }
     }
 
-    /// The size of each send and receive buffer of our own TCP, from 64 KiB to 16 MiB. A
-    /// connection moves at most this much in a round trip.
+    /// The size of each send and receive buffer of our own TCP, from 64 KiB, which is raised to
+    /// 128, to 16 MiB. A connection moves at most this much in a round trip. Default: 1 MiB.
     pub fn tcp_buffer(self, bytes: usize) -> Self {
         Self { tcp_buffer: Some(bytes), ..self }
     }

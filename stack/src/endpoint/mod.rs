@@ -28,8 +28,8 @@ use self::shared::{Guard, Shared};
 use crate::engine::Engine;
 use crate::{Counters, Error, ErrorKind, Result};
 
-/// How long the last drop waits for peers to close too, once all our bytes are out. The kernel
-/// resets a closed socket that data arrives on, and then forgets what it had still to send.
+/// How long the last drop waits for peers to close too, once they have all our bytes, so that
+/// they meet no reset.
 const LAST_GOODBYE: Duration = Duration::from_millis(500);
 
 /// One RDMA engine with its transports: what a device is to verbs.

@@ -44,7 +44,7 @@ impl StreamListener {
 /// A plain TCP connection, whose peer may be any TCP.
 ///
 /// It reads and writes through a shared reference too, so two threads can use one direction each.
-/// [`Write::flush`] waits until the bytes would survive this process. Dropping it closes it, and
+/// [`Write::flush`] waits until the peer has acknowledged the bytes. Dropping it closes it, and
 /// gives unsent bytes the endpoint's timeout to go.
 pub struct Stream {
     endpoint: Endpoint,

@@ -63,10 +63,12 @@ impl Shared {
     pub(super) fn poll<T>(&self, mut take: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
         self.handover.note_poll();
         let mut engine = self.lock();
-        take(&mut engine).or_else(|| {
-            engine.progress(false);
-            take(&mut engine)
-        })
+        if let Some(found) = take(&mut engine) {
+            engine.keep_up();
+            return Some(found);
+        }
+        engine.progress(false);
+        take(&mut engine)
     }
 
     /// Drives the engine, and sleeps between rounds, until `take` finds something.

@@ -2,7 +2,7 @@
 
 use placewire_nic::Time;
 
-use super::Engine;
+use super::{DRAIN_CHECK, Engine};
 use crate::lower::{Greeting, LowerLayer};
 use crate::mpa::Mpa;
 use crate::rdmap::{Linger, Step};
@@ -138,10 +138,14 @@ impl Engine {
         let expired = now >= link.expires;
         let (mut lower, Role::Lingering(linger)) = link.split(&mut self.network) else { return };
         let (step, open) = (linger.drive(&mut lower), lower.status() == StreamStatus::Open);
-        let drained = linger.is_drained(&lower);
+        let (drained, peer_closed) = (linger.is_drained(&lower), lower.peer_closed());
         drop(lower);
         match step {
-            Step::Wait if !expired => {}
+            // A peer that closed first may acknowledge our last bytes with no event to tell.
+            Step::Wait if !expired && !drained && peer_closed => {
+                self.set_timer(key, self.links[key].expires.min(now + 50 * DRAIN_CHECK));
+            }
+            Step::Wait if !expired => self.set_timer(key, self.links[key].expires),
             Step::Again if !expired => self.schedule(key),
             _ if open && drained => {
                 let channel = self.remove_link(key);
@@ -163,6 +167,7 @@ impl Engine {
 
     /// Whether ending the process now could lose bytes of connections that were closed.
     pub(crate) fn has_undelivered(&mut self) -> bool {
+        self.check_drain_soon();
         self.network.is_lingering()
             || self.links.iter_mut().any(|(_, link)| match link.split(&mut self.network) {
                 (lower, Role::Lingering(linger)) => !linger.is_drained(&lower),

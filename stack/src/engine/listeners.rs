@@ -102,6 +102,18 @@ impl Engine {
         Ok(service)
     }
 
+    /// The kernel cannot give the listener a connection, for want of descriptors or memory.
+    pub(super) fn relieve(&mut self, listener: usize, error: Error) {
+        let listening = self.listeners[listener].as_mut();
+        match listening.and_then(|listening| listening.silent.pop_first()) {
+            Some(oldest) => {
+                self.abort_link(oldest.key);
+                self.network.accept_again(self.last_round);
+            }
+            None => self.report(listener, error),
+        }
+    }
+
     pub(super) fn drive_incoming(&mut self, now: Time, key: usize, listener: usize) {
         let link = &mut self.links[key];
         let (id, peer, expired) = (link.id, link.channel.remote, now >= link.expires);

@@ -30,6 +30,11 @@ const EAGER_POSTS: u32 = 4;
 /// How long the end of a burst waits for a poll before the background thread sends it.
 const BURST_WAIT: Duration = Duration::from_micros(50);
 
+const POLLS_PER_CLOCK_READING: u32 = 4;
+
+/// How often a wait for the peer's last acknowledgement looks for it.
+const DRAIN_CHECK: Duration = Duration::from_millis(1);
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) mpa: MpaSettings,
@@ -64,8 +69,11 @@ pub(crate) struct Engine {
     /// The links whose Send waits for a shared receive queue, each with that queue.
     starved: Vec<(usize, usize)>,
     posts_since_progress: u32,
-    /// When output that a burst left queued has to go.
-    burst_due: Time,
+    /// When to run a round that no event will ask for: to send the end of a burst, or to see whether
+    /// the peer has acknowledged everything.
+    due_at: Time,
+    last_round: Time,
+    polls_without_round: u32,
     last_id: u64,
 }
 
@@ -89,7 +97,9 @@ impl Engine {
             timers: BTreeSet::new(),
             starved: Vec::new(),
             posts_since_progress: 0,
-            burst_due: Time::NEVER,
+            due_at: Time::NEVER,
+            last_round: Time::default(),
+            polls_without_round: 0,
             last_id: 0,
         }
     }
@@ -117,10 +127,16 @@ impl Engine {
     /// the descriptor may be readable. True if there was anything to do.
     pub(crate) fn progress(&mut self, woken: bool) -> bool {
         let now = self.now();
-        let mut busy = self.network.receive(now, woken);
+        let is_due = now >= self.due_at;
+        if is_due {
+            self.due_at = Time::NEVER;
+        }
+        self.last_round = now;
+        let mut busy = self.network.receive(now, woken) || is_due;
         while let Some(signal) = self.network.next_signal() {
             match signal {
                 Signal::Ready(token) => self.schedule(token as usize),
+                Signal::Exhausted { listener, error } => self.relieve(listener, error),
                 Signal::Accepted { listener, channel } => self.admit(now, listener, channel),
             }
         }
@@ -139,13 +155,25 @@ impl Engine {
         busy
     }
 
+    /// For a poll that found what it wanted at once. Sends and Writes complete as they are posted,
+    /// so a program may never see an empty queue, and yet its polls keep the background thread away.
+    #[inline]
+    pub(crate) fn keep_up(&mut self) {
+        self.polls_without_round = self.polls_without_round.wrapping_add(1);
+        if self.polls_without_round.is_multiple_of(POLLS_PER_CLOCK_READING)
+            && self.now() >= self.last_round + BURST_WAIT
+        {
+            self.progress(false);
+        }
+    }
+
     /// When [`Engine::progress`] has to run even if nothing arrives.
     pub(crate) fn deadline(&self) -> Time {
         if !self.ready.is_empty() {
             return Time::default();
         }
         let timer = self.timers.first().map_or(Time::NEVER, |first| first.0);
-        timer.min(self.burst_due).min(self.network.deadline())
+        timer.min(self.due_at).min(self.network.deadline())
     }
 
     /// Makes the descriptor readable by the deadline.
@@ -164,7 +192,6 @@ impl Engine {
 
     #[inline]
     fn transmit(&mut self, now: Time) {
-        self.burst_due = Time::NEVER;
         self.network.transmit(now);
     }
 
@@ -175,9 +202,13 @@ impl Engine {
         self.posts_since_progress = self.posts_since_progress.saturating_add(1);
         if self.posts_since_progress <= EAGER_POSTS || !self.settings.background {
             self.transmit(self.now());
-        } else if self.burst_due == Time::NEVER {
-            self.burst_due = self.now() + BURST_WAIT;
+        } else {
+            self.due_at = self.due_at.min(self.last_round + BURST_WAIT);
         }
+    }
+
+    fn check_drain_soon(&mut self) {
+        self.due_at = self.due_at.min(self.now() + DRAIN_CHECK);
     }
 
     fn check_connection_limit(&self) -> Result<()> {

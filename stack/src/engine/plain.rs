@@ -60,6 +60,7 @@ impl Engine {
         if stream.is_drained() && stream.status() == StreamStatus::Open {
             return Poll::Ready(Ok(()));
         }
+        self.check_drain_soon();
         self.blocked(link)
     }
 

@@ -24,9 +24,15 @@ impl Span {
     /// If they do not lie within it.
     #[must_use]
     pub fn slice(self, start: u64, len: u64) -> Self {
+        self.get(start, len)
+            .unwrap_or_else(|| panic!("{len} bytes at {start} do not fit a span of {}", self.len))
+    }
+
+    /// Like [`Span::slice`], with `None` in place of a panic: for a span that a peer has sent.
+    #[inline]
+    pub fn get(self, start: u64, len: u64) -> Option<Self> {
         let fits = start <= self.len && len <= self.len - start;
-        assert!(fits, "{len} bytes at {start} do not fit a span of {}", self.len);
-        Self { stag: self.stag, offset: self.offset.wrapping_add(start), len }
+        fits.then_some(Self { stag: self.stag, offset: self.offset.wrapping_add(start), len })
     }
 
     /// The three fields, big-endian, to send to the peer.

@@ -30,6 +30,9 @@ const NUDGES: [Duration; 5] = [
 /// How long a Send still waits for a receive once either end has disconnected.
 const LAST_CALL: Duration = Duration::from_millis(500);
 
+/// As good as for ever, yet not [`Time::NEVER`], which stands for no Send being held.
+const LONGEST_HOLD: Duration = Duration::from_secs(100 * 365 * 86_400);
+
 /// Where a queue pair is in its life. It only moves forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -91,8 +94,8 @@ pub(crate) struct Connection {
     nudge_at: Time,
     nudges_sent: usize,
     watchdog: Watchdog,
-    /// The bytes moved when a close last made progress.
-    closing_mark: u64,
+    /// How far our work had come when a close last earned more time.
+    closing_mark: (u64, usize),
     sent_fin: bool,
     error: Option<Error>,
 }
@@ -119,7 +122,7 @@ impl Connection {
             nudge_at: Time::NEVER,
             nudges_sent: 0,
             watchdog: Watchdog::new(),
-            closing_mark: 0,
+            closing_mark: (0, 0),
             sent_fin: false,
             error: None,
         }
@@ -304,14 +307,15 @@ impl Connection {
                 || lower.status() != StreamStatus::Open;
             let wait =
                 if ending { LAST_CALL.min(self.timeouts.receive) } else { self.timeouts.receive };
-            self.hold_until = self.hold_until.min(now + wait);
+            self.hold_until = self.hold_until.min(now + wait.min(LONGEST_HOLD));
         }
         if let (StreamStatus::Failed(error), false) =
             (lower.status(), matches!(input, Input::Held | Input::Paused))
         {
-            // After an orderly close from either end, a reset takes nothing away.
+            // Once the peer has all our bytes, or has closed too, a reset takes nothing away.
             let harmless = self.sent_fin
                 && error == StreamError::Reset
+                && (input == Input::Closed || lower.is_drained())
                 && !self.session.is_receiving_a_message();
             let error = (!harmless).then(|| error.explain(self.peer, true));
             return Ok(self.ended(resources, error));
@@ -391,9 +395,7 @@ impl Connection {
             lower.shutdown();
         }
         // Only our own work earns more time, or a peer could keep the connection open for ever.
-        let segmenter = &self.session.segmenter;
-        let moved =
-            segmenter.payload_bytes + segmenter.sent() as u64 + self.session.requester.bytes_read();
+        let moved = self.session.own_progress();
         if !self.session.requester.is_idle() && moved != self.closing_mark {
             (self.closing_mark, self.give_up_at) = (moved, now + self.timeouts.peer);
         }

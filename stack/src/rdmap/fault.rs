@@ -56,7 +56,7 @@ impl StreamError {
                 "timed out with no answer; check the address and any firewall".into(),
             ),
             Self::Unreachable(why) => (ErrorKind::Unreachable, why.to_string()),
-            Self::Other(kind) => (kind.into(), kind.to_string()),
+            Self::Other(kind) => (ErrorKind::of(kind), kind.to_string()),
         };
         let what = if was_open { "lost the connection" } else { "cannot connect" };
         Error::new(kind, format!("{what} to {peer}: {cause}"))

@@ -2,6 +2,7 @@
 
 use super::requester::Refusal;
 use super::{Operation, Receive, ReceiveSource, Resources};
+use crate::ddp::coverage::Coverage;
 use crate::ddp::placement::check_untagged;
 use crate::memory::{Denied, Scope};
 use crate::wire::segment::Opcode;
@@ -24,7 +25,7 @@ pub(super) struct Inbound {
     /// The receive that the current message has claimed.
     claimed: Option<Receive>,
     /// The bytes that the current message has placed.
-    placed: usize,
+    placed: Coverage,
     /// The claimed receive is the one that a fault is blamed on.
     at_fault: bool,
     pub(super) receives_used: u64,
@@ -37,7 +38,7 @@ impl Inbound {
             completions,
             source,
             claimed: None,
-            placed: 0,
+            placed: Coverage::default(),
             at_fault: false,
             receives_used: 0,
         }
@@ -91,10 +92,14 @@ impl Inbound {
         self.at_fault = true;
         check_untagged(offset, payload.len(), memory.len())?;
         // The last segment goes out last (RFC 5041 §4.1), so what is missing now never comes.
-        if last && self.placed < offset {
+        if last && self.placed.prefix() < offset {
             return Err(Code::MALFORMED.into());
         }
-        self.placed = if last { 0 } else { self.placed.saturating_add(payload.len()) };
+        if last {
+            self.placed.clear();
+        } else {
+            self.placed.add(offset..offset + payload.len());
+        }
         if opcode.invalidates() {
             regions.check_remote_invalidate(self.scope, invalidate).map_err(
                 |denied| match denied {

@@ -6,6 +6,7 @@ use super::fault::Fault;
 use super::resources::{enqueue, queue_for};
 use super::work::Action;
 use super::{Completion, ReadyToReceive, Resources, Work};
+use crate::ddp::coverage::Coverage;
 use crate::ddp::segmenter::{Message, Segmenter};
 use crate::lower::LowerLayer;
 use crate::memory::{BufferStack, Scope, Span};
@@ -53,8 +54,9 @@ pub(crate) struct Requester {
     ord: Option<u16>,
     /// Names the memory of whichever Read is oldest. It is in no table, so a Write cannot use it.
     sink_stag: u32,
-    response_bytes: usize,
-    bytes_read: u64,
+    response: Coverage,
+    /// Counts the entries that have gone out, and the bytes that Reads have brought.
+    progress: u64,
     /// The next entry's Write has gone, and its immediate data has not.
     immediate_due: bool,
     /// The entry that a fault is blamed on.
@@ -75,8 +77,8 @@ impl Requester {
             outstanding: 0,
             ord: None,
             sink_stag,
-            response_bytes: 0,
-            bytes_read: 0,
+            response: Coverage::default(),
+            progress: 0,
             immediate_due: false,
             culprit: None,
             unsignalled: BufferStack::default(),
@@ -159,14 +161,13 @@ impl Requester {
         self.next().is_some_and(|entry| matches!(entry.work.action, Action::Send { .. }))
     }
 
-    /// Grows while our Reads make progress, and not when a peer repeats itself.
-    pub(super) fn bytes_read(&self) -> u64 {
-        let wanted = self.entries.front().map_or(0, |entry| entry.work.local.len());
-        self.bytes_read + self.response_bytes.min(wanted) as u64
+    /// Grows as work goes out and Reads come in, and not when a peer repeats itself.
+    pub(super) fn progress(&self) -> u64 {
+        self.progress + self.response.prefix() as u64
     }
 
     pub(super) fn is_receiving_a_response(&self) -> bool {
-        self.response_bytes > 0
+        !self.response.is_empty()
     }
 
     pub(super) fn is_between_entries(&self) -> bool {
@@ -188,6 +189,7 @@ impl Requester {
         if went {
             self.outstanding += u16::from(self.entries[self.issued].work.awaits_response());
             self.issued += 1;
+            self.progress += 1;
             self.complete_finished(resources);
         }
         Ok(went)
@@ -285,9 +287,9 @@ impl Requester {
             if end > local.len() as u64 {
                 return Err(Code::SINK_BOUNDS.into());
             }
+            self.response.add(offset as usize..end as usize);
         }
-        self.response_bytes = self.response_bytes.saturating_add(payload.len());
-        if last && self.response_bytes < local.len() {
+        if last && self.response.prefix() < local.len() {
             return Err(Code::MALFORMED.into());
         }
         local
@@ -295,8 +297,8 @@ impl Requester {
             .map_err(Refusal::Local)?;
         self.culprit = None;
         if last {
-            self.bytes_read += local.len() as u64;
-            self.response_bytes = 0;
+            self.progress += local.len() as u64 + 1;
+            self.response.clear();
             self.complete_answered(resources, None);
         }
         Ok(())

@@ -76,6 +76,11 @@ impl Session {
         self.may_send && (self.responder.is_ready() || self.requester.is_ready())
     }
 
+    /// Changes as our own work moves on, which nothing that the peer asks of us does.
+    pub(super) fn own_progress(&self) -> (u64, usize) {
+        (self.requester.progress(), if self.responding { 0 } else { self.segmenter.sent() })
+    }
+
     pub(super) fn is_sending_a_message(&self) -> bool {
         self.segmenter.sent() > 0 || !self.requester.is_between_entries()
     }

@@ -203,3 +203,42 @@ fn a_nudge_does_not_hide_a_write_from_the_immediate_data_after_it() {
     let immediate = target.poll().unwrap();
     assert_eq!((immediate.value(), immediate.byte_len()), (Some(7), 5));
 }
+
+/// The FPDU of a segment whose length needs no pad.
+fn fpdu(segment: &str) -> Vec<u8> {
+    let segment = hex(segment);
+    let covered = [&(segment.len() as u16).to_be_bytes(), &segment[..]].concat();
+    [&covered[..], &crate::internals::crc(&covered)].concat()
+}
+
+#[test]
+fn a_repeated_segment_does_not_stand_in_for_a_missing_one() {
+    let mut end = plain(false);
+    end.post_receive(0, Buffer::zeroed(8)).unwrap();
+    end.feed(&fpdu("0143 00*8 00000001 00000000 11*4").repeat(2));
+    end.feed(&fpdu("4143 00*8 00000001 00000008"));
+    assert_eq!(end.poll().unwrap().result().unwrap_err().terminate().unwrap().code(), (0, 2, 7));
+
+    let mut end = plain(true);
+    end.post(Work::read(Buffer::zeroed(8), Span { stag: 1, offset: 0, len: 8 })).unwrap();
+    let sink = crate::wire::u32_at(&output(&mut end), 20);
+    end.feed(&fpdu(&format!("8142 {sink:08x} 00*8 11*4")));
+    end.feed(&fpdu(&format!("c142 {sink:08x} 00*8 11*4")));
+    assert_eq!(end.poll().unwrap().result().unwrap_err().terminate().unwrap().code(), (0, 2, 7));
+}
+
+#[test]
+fn a_peer_cannot_put_off_our_close_with_reads_of_its_own() {
+    let mut end = plain(true);
+    let span = end.register(Buffer::zeroed(4), Access::REMOTE_READ);
+    end.post(Work::read(Buffer::zeroed(4), span)).unwrap();
+    end.disconnect();
+    for msn in 1..=3 {
+        end.advance(Duration::from_secs(4));
+        end.feed(&fpdu(&format!(
+            "4141 00*4 00000001 {msn:08x} 00*16 00000004 {:08x} 00*8",
+            span.stag
+        )));
+    }
+    assert_eq!(end.error().map(crate::Error::kind), Some(ErrorKind::TimedOut));
+}

@@ -54,7 +54,7 @@ impl Dpdk {
             mtu: self.mtu,
         };
         let port = DpdkPort::open(&settings)
-            .map_err(|error| Error::new(error.kind().into(), error.to_string()))?;
+            .map_err(|error| Error::new(crate::ErrorKind::of(error.kind()), error.to_string()))?;
         let (tap, mode) = (port.interface(), port.mode());
         Ok((Box::new(port), tap, mode))
     }

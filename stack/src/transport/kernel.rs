@@ -2,9 +2,11 @@
 
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use placewire_nic::Unreachable;
+use placewire_nic::socket::unacknowledged;
 use rustix::event::epoll::EventFlags;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
@@ -260,7 +262,11 @@ impl ByteStream for KernelStream {
         self.output.len()
     }
 
+    /// Handing bytes to the kernel is not enough: it resets a closed socket that data arrives on,
+    /// and then forgets what it had still to send.
     fn is_drained(&self) -> bool {
-        !self.has_output()
+        // A FIN counts as a byte, and a peer that has had all the data need not acknowledge it.
+        let fin = usize::from(self.sent_fin);
+        !self.has_output() && unacknowledged(self.socket.as_fd()).is_ok_and(|count| count <= fin)
     }
 }

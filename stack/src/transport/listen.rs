@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use placewire_nic::Time;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
 
 use super::kernel::new_socket;
@@ -21,6 +22,9 @@ use crate::{Error, Result};
 
 /// How soon to accept again after the process ran out of descriptors or memory.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How many connections one round accepts, so that the backlog is checked in between.
+const ACCEPT_BATCH: usize = 64;
 
 pub(super) struct Acceptor {
     /// Reserves the port, and takes the connections that never reach a bypass.
@@ -38,6 +42,10 @@ impl Acceptor {
         std::iter::once(self.local)
             .chain(both.then_some((Ipv4Addr::UNSPECIFIED, self.local.port()).into()))
     }
+}
+
+fn has_waiting(listening: &Socket) -> bool {
+    poll(&mut [PollFd::new(listening, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
 fn listening_socket(local: SocketAddr) -> io::Result<Socket> {
@@ -125,14 +133,18 @@ impl Network {
         Signal::Accepted { listener: key, channel: self.bypass_channel(bypass, flow) }
     }
 
-    /// Takes all that wait, since no further edge will tell of them.
+    /// Accepts on all listeners by `time`, since no further edge tells of connections that wait.
+    pub(crate) fn accept_again(&mut self, time: Time) {
+        self.accept_again_at = self.accept_again_at.min(time);
+    }
+
     pub(super) fn accept_from_kernel(&mut self, key: usize, now: Time) {
         let Some(acceptor) = self.acceptors.get(key) else { return };
         let (Some(listening), choice) = (acceptor.socket.clone(), acceptor.kernel_choice.clone())
         else {
             return;
         };
-        loop {
+        for _ in 0..ACCEPT_BATCH {
             match listening.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
                 Ok((socket, remote)) => {
                     let remote = remote.as_socket().map(canonical);
@@ -144,9 +156,16 @@ impl Network {
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(_) => return self.accept_again_at = now + ACCEPT_RETRY,
+                // The kernel looks for a descriptor before it looks for a connection.
+                Err(_) if !has_waiting(&listening) => return,
+                Err(error) => {
+                    let error = Error::system("accept a connection", error);
+                    self.signals.push_back(Signal::Exhausted { listener: key, error });
+                    return self.accept_again(now + ACCEPT_RETRY);
+                }
             }
         }
+        self.accept_again(now);
     }
 
     fn admit(

@@ -58,6 +58,11 @@ pub(crate) struct Channel {
 pub(crate) enum Signal {
     /// Something changed on the channel that has this token.
     Ready(u64),
+    /// A connection waits that the process has no descriptor or memory for.
+    Exhausted {
+        listener: usize,
+        error: Error,
+    },
     Accepted {
         listener: usize,
         channel: Channel,
@@ -312,7 +317,9 @@ impl Network {
             busy |= bypass.receive(now);
         }
         if self.simulated.is_none()
-            && (woken || !self.streams.is_empty() || now >= self.kernel_check_at)
+            && (woken
+                || !self.streams.is_empty()
+                || now >= self.kernel_check_at.min(self.accept_again_at))
         {
             self.check_kernel(now);
         }

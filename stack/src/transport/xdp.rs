@@ -28,7 +28,7 @@ mod backend {
     }
 
     fn explain(error: XdpError) -> Error {
-        Error::new(error.kind().into(), error.to_string())
+        Error::new(crate::ErrorKind::of(error.kind()), error.to_string())
     }
 }
 

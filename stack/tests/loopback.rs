@@ -1,0 +1,106 @@
+//! The public API over kernel TCP on loopback, which needs no privilege.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use placewire::{
+    Access, Buffer, CompletionQueue, Endpoint, EndpointBuilder, ErrorKind, ProtectionDomain,
+    QueuePair, Work,
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct End {
+    endpoint: Endpoint,
+    domain: ProtectionDomain,
+    completions: CompletionQueue,
+    pair: QueuePair,
+}
+
+fn end(builder: EndpointBuilder) -> End {
+    let endpoint = builder.timeout(PATIENCE).open().unwrap();
+    let (domain, completions) =
+        (endpoint.protection_domain(), endpoint.completion_queue(64).unwrap());
+    End { pair: domain.queue_pair(&completions).unwrap(), endpoint, domain, completions }
+}
+
+fn connect(client: &End, server: &End) {
+    let listener = server.endpoint.listen("127.0.0.1:0".parse().unwrap()).unwrap();
+    std::thread::scope(|threads| {
+        threads.spawn(|| client.pair.connect(listener.address(), ()).unwrap());
+        listener.wait(PATIENCE).unwrap().accept(&server.pair, ()).unwrap();
+    });
+}
+
+/// An end whose peer is a bare socket that has accepted it.
+fn end_and_socket() -> (End, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    // A small window keeps most of what is sent in the sender's kernel.
+    socket2::SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();
+    let client = end(Endpoint::builder().mpa_revision(1).markers(true));
+    client.pair.start_connect(listener.local_addr().unwrap(), ()).unwrap();
+    let mut socket = listener.accept().unwrap().0;
+    socket.read_exact(&mut [0; 20]).unwrap();
+    socket.write_all(b"MPA ID Rep Frame\x40\x01\0\0").unwrap();
+    client.pair.wait_connected().unwrap();
+    client.pair.post(Work::send(Buffer::zeroed(100_000))).unwrap();
+    client.completions.wait(PATIENCE).unwrap().result().unwrap();
+    (client, socket)
+}
+
+#[test]
+fn a_program_whose_polls_all_succeed_still_drives_the_engine() {
+    let (client, server) = (end(Endpoint::builder().background(false)), end(Endpoint::builder()));
+    connect(&client, &server);
+    let [theirs, ours] = [&server, &client]
+        .map(|end| end.domain.register(Buffer::zeroed(1), Access::REMOTE_WRITE).unwrap());
+    server.pair.post(Work::write(Buffer::from("x"), ours.span())).unwrap();
+    let (start, mut byte) = (Instant::now(), [0]);
+    while byte != *b"x" {
+        assert!(start.elapsed() < PATIENCE / 4, "the peer's Write was never placed");
+        client.pair.post(Work::write((), theirs.span())).unwrap();
+        client.completions.poll().unwrap().result().unwrap();
+        ours.read_at(0, &mut byte);
+        // Slow enough that the socket never fills, which would empty the queue.
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn a_send_can_wait_for_ever_for_its_receive() {
+    let (client, server) =
+        (end(Endpoint::builder()), end(Endpoint::builder().receive_wait(Duration::MAX)));
+    connect(&client, &server);
+    let region = server.domain.register(Buffer::zeroed(1), Access::REMOTE_WRITE).unwrap();
+    let batch = [Work::write(Buffer::from("x"), region.span()), Work::send(Buffer::from("early"))];
+    client.pair.post_all(&mut batch.into()).unwrap();
+    // The two share a segment, so the Send is held once the Write is in.
+    while server.pair.info().unwrap().bytes_received == 0 {
+        server.endpoint.progress();
+    }
+    server.pair.post_receive(0, Buffer::zeroed(8)).unwrap();
+    assert_eq!(server.completions.wait(PATIENCE / 4).unwrap().byte_len(), 5);
+}
+
+#[test]
+fn a_reset_that_loses_data_is_no_orderly_close() {
+    let (client, socket) = end_and_socket();
+    client.pair.disconnect();
+    drop(socket);
+    let error = client.pair.wait_closed(PATIENCE).unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectionLost);
+}
+
+#[test]
+fn dropping_the_endpoint_waits_for_a_slow_reader_who_also_writes() {
+    let (client, mut socket) = end_and_socket();
+    let dropping = std::thread::spawn(move || drop(client));
+    std::thread::sleep(Duration::from_millis(1500));
+    socket.write_all(b"late").unwrap();
+    let mut received = Vec::new();
+    socket.read_to_end(&mut received).unwrap();
+    assert!(received.len() > 100_000);
+    drop(socket);
+    dropping.join().unwrap();
+}
