@@ -1,6 +1,7 @@
 //! What one end brings to a connection.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use crate::ReadDepths;
 use crate::engine::Settings;
@@ -15,6 +16,7 @@ pub struct Handshake {
     private_data: Vec<u8>,
     depths: ReadDepths,
     pub(super) source: Option<SocketAddr>,
+    pub(super) retry_refused: Duration,
 }
 
 impl Default for Handshake {
@@ -23,6 +25,7 @@ impl Default for Handshake {
             private_data: Vec::new(),
             depths: ReadDepths { incoming: 64, outgoing: 64 },
             source: None,
+            retry_refused: Duration::ZERO,
         }
     }
 }
@@ -48,6 +51,12 @@ impl Handshake {
     /// The local address to connect from. Port 0 picks a free one.
     pub fn source(self, address: SocketAddr) -> Self {
         Self { source: Some(address), ..self }
+    }
+
+    /// For how long to try again while nothing listens at the address. Each try has the
+    /// endpoint's whole timeout. Default: the first refusal is final.
+    pub fn retry_refused(self, retry_refused: Duration) -> Self {
+        Self { retry_refused, ..self }
     }
 
     pub(super) fn into_offer(self, settings: &Settings) -> Offer {

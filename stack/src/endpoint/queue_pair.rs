@@ -155,8 +155,12 @@ impl QueuePair {
     ) -> Result<()> {
         let handshake = handshake.into();
         let mut engine = self.endpoint.lock();
-        let (source, offer) = (handshake.source, handshake.into_offer(&engine.settings));
-        engine.connect(self.key, address, source, offer)
+        let Handshake { source, retry_refused, .. } = handshake;
+        let offer = handshake.into_offer(&engine.settings);
+        engine.connect(self.key, address, source, offer)?;
+        let until = engine.now() + retry_refused;
+        engine.connection(self.key).retry_refused(until);
+        Ok(())
     }
 
     /// Queues `work`, and starts to send it. On a connection that is closing or closed it is

@@ -33,6 +33,10 @@ const LAST_CALL: Duration = Duration::from_millis(500);
 /// As good as for ever, yet not [`Time::NEVER`], which stands for no Send being held.
 const LONGEST_HOLD: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// The pauses after refusals double between these lengths.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
 /// Where a queue pair is in its life. It only moves forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -77,6 +81,10 @@ struct Dial {
     offer: Offer,
     request: Greeting,
     sent: bool,
+    retry_until: Time,
+    /// It was refused, and tries again when its time is up.
+    resting: bool,
+    pause: Duration,
 }
 
 pub(crate) struct Connection {
@@ -203,8 +211,17 @@ impl Connection {
     /// Starts as the initiator. `request` is the one that `offer` makes.
     pub(crate) fn connect(&mut self, peer: SocketAddr, offer: Offer, request: Greeting, now: Time) {
         (self.state, self.peer) = (State::Connecting, peer);
-        self.dial = Some(Box::new(Dial { offer, request, sent: false }));
+        let (retry_until, pause) = (now, FIRST_PAUSE);
+        let dial = Dial { offer, request, sent: false, retry_until, resting: false, pause };
+        self.dial = Some(Box::new(dial));
         self.give_up_at = now + self.timeouts.peer;
+    }
+
+    /// Makes an initiator try again after each refusal that comes before `until`.
+    pub(crate) fn retry_refused(&mut self, until: Time) {
+        if let Some(dial) = &mut self.dial {
+            dial.retry_until = until;
+        }
     }
 
     /// Starts as the responder. If it fails, nothing has changed.
@@ -424,6 +441,18 @@ impl Connection {
     ) -> Option<Step> {
         let (peer, status) = (self.peer, lower.status());
         let dial = self.dial.as_mut()?;
+        if dial.resting {
+            if now < self.give_up_at {
+                return Some(Step::Wait);
+            }
+            (dial.resting, self.give_up_at) = (false, now + self.timeouts.peer);
+            return Some(Step::Redial);
+        }
+        if status == StreamStatus::Failed(StreamError::Refused) && now < dial.retry_until {
+            (dial.resting, self.give_up_at) = (true, now + dial.pause);
+            dial.pause = (dial.pause * 2).min(LONGEST_PAUSE);
+            return Some(Step::Wait);
+        }
         if status == StreamStatus::Open && !dial.sent {
             dial.sent = lower.greet(&dial.request);
         }
