@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::{Endpoint, check_depth};
@@ -80,6 +81,16 @@ impl CompletionQueue {
     /// names arrives. Returns whether the queue is empty; if it is not, poll before sleeping.
     pub fn arm(&self, notify: Notify) -> bool {
         arm(&self.0.endpoint, &self.0.bell, notify, |engine| Some(self.mailbox(engine)))
+    }
+
+    /// Like [`CompletionQueue::arm`], but wakes `waker`, once, in place of the descriptor. It is
+    /// woken under the endpoint's lock, so it must not call into the endpoint.
+    pub fn arm_waker(&self, notify: Notify, waker: Waker) -> bool {
+        let mut engine = self.0.endpoint.lock();
+        self.0.endpoint.shared().handover.summon();
+        let mailbox = self.mailbox(&mut engine);
+        mailbox.arm(notify, waker);
+        mailbox.items.is_empty()
     }
 
     #[inline]
