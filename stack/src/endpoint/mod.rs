@@ -122,6 +122,12 @@ impl Endpoint {
         self.lock().progress(false)
     }
 
+    /// Waits, up to the timeout, until what has completed on closed, aborted and dropped queue
+    /// pairs is delivered. Dropping the last handle does the same, which `exit` does not.
+    pub fn drain(&self) {
+        drain(self.shared());
+    }
+
     /// What the endpoint holds and has counted.
     pub fn counters(&self) -> Counters {
         self.lock().counters()
@@ -170,14 +176,18 @@ impl Drop for Owner {
             // Its panic, if it had one, has been printed, and a second would abort.
             let _ = thread.join();
         }
-        let (timeout, real_time) = {
-            let engine = self.shared.lock();
-            (engine.settings.timeouts.peer, engine.is_real_time())
-        };
-        if real_time {
-            self.shared.wait(timeout, |engine| (!engine.has_undelivered()).then_some(()));
-            self.shared.wait(LAST_GOODBYE, |engine| (!engine.has_links()).then_some(()));
-        }
+        drain(&self.shared);
+    }
+}
+
+fn drain(shared: &Shared) {
+    let (timeout, real_time) = {
+        let engine = shared.lock();
+        (engine.settings.timeouts.peer, engine.is_real_time())
+    };
+    if real_time {
+        shared.wait(timeout, |engine| (!engine.has_undelivered()).then_some(()));
+        shared.wait(LAST_GOODBYE, |engine| (!engine.has_links()).then_some(()));
     }
 }
 
