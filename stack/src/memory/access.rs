@@ -44,12 +44,13 @@ pub struct Grant {
     pub(super) access: Access,
     pub(super) base: u64,
     pub(super) queue_pair: Option<u64>,
+    pub(super) stag: Option<u32>,
 }
 
 impl Grant {
     /// Grants `access` to every connection of the protection domain, with offsets from 0.
     pub fn new(access: Access) -> Self {
-        Self { access, base: 0, queue_pair: None }
+        Self { access, base: 0, queue_pair: None, stag: None }
     }
 
     /// Gives the first byte this tagged offset. C programs use the memory's address.
@@ -60,6 +61,12 @@ impl Grant {
     /// Makes the STag valid only on the queue pair with this [id](crate::QueuePair::id).
     pub fn only_for(self, queue_pair: u64) -> Self {
         Self { queue_pair: Some(queue_pair), ..self }
+    }
+
+    /// Asks for this STag, as verbs programs do for windows. It must be free, and not 0. By
+    /// default it is random, which keeps peers from guessing it (RFC 5040 §8.1.1).
+    pub fn stag(self, stag: u32) -> Self {
+        Self { stag: Some(stag), ..self }
     }
 }
 

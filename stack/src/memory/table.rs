@@ -114,6 +114,13 @@ impl RegionTable {
                 format!("this endpoint has its limit of {} regions and windows", self.max_tags);
             return Err(Error::new(ErrorKind::LimitReached, text));
         }
+        self.check_grant(len, grant)
+    }
+
+    fn check_grant(&self, len: u64, grant: Grant) -> Result<()> {
+        if let Some(stag) = grant.stag.filter(|stag| *stag == 0 || self.tags.contains_key(stag)) {
+            return Err(Error::new(ErrorKind::InUse, format!("STag {stag:#x} is not free")));
+        }
         check_base(len, grant)
     }
 
@@ -129,7 +136,7 @@ impl RegionTable {
     /// Replaces the region's STag, and ends its windows.
     pub(crate) fn reregister(&mut self, key: usize, grant: Grant) -> Result<Span> {
         let len = self.regions[key].buffer.size() as u64;
-        check_base(len, grant)?;
+        self.check_grant(len, grant)?;
         // Made while the old STag is still taken, so that the two differ.
         let span = self.add_tag(key, 0, len, grant);
         self.revoke(key);
@@ -228,7 +235,7 @@ impl RegionTable {
     }
 
     fn add_tag(&mut self, key: usize, start: usize, len: u64, grant: Grant) -> Span {
-        let stag = self.unused_stag();
+        let stag = grant.stag.unwrap_or_else(|| self.unused_stag());
         let domain = self.regions[key].domain;
         self.tags.insert(stag, Tag { region: Some(key), start, len, domain, grant });
         Span { stag, offset: grant.base, len }
