@@ -1,7 +1,8 @@
-//! Keeps a port's descriptors from child processes, so that they end with their owner.
+//! Keeps the descriptors of ports and connections from child processes, so that they end with their owner.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
@@ -13,12 +14,13 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 struct Withheld {
-    descriptors: Vec<RawFd>,
+    descriptors: BTreeSet<RawFd>,
     /// Takes their place in a child, so that their numbers are not given to other files.
     stand_in: Option<OwnedFd>,
 }
 
-static WITHHELD: Mutex<Withheld> = Mutex::new(Withheld { descriptors: Vec::new(), stand_in: None });
+static WITHHELD: Mutex<Withheld> =
+    Mutex::new(Withheld { descriptors: BTreeSet::new(), stand_in: None });
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
@@ -26,6 +28,7 @@ thread_local! {
 }
 
 /// How many forks lie between this process and the first that opened a port.
+#[cfg(any(feature = "xdp", feature = "dpdk"))]
 #[inline]
 pub(crate) fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
@@ -47,14 +50,15 @@ extern "C" fn in_child() {
     GENERATION.fetch_add(1, Ordering::Relaxed);
     let Ok(Some(mut guard)) = FORKING.try_with(RefCell::take) else { return };
     let Withheld { descriptors, stand_in: Some(stand_in) } = &mut *guard else { return };
-    for descriptor in descriptors.drain(..) {
+    // The set is leaked, since a child may not call the allocator yet.
+    for &descriptor in ManuallyDrop::new(std::mem::take(descriptors)).iter() {
         // SAFETY: a listed descriptor is open, and its owner does not use it in a child.
         unsafe { libc::dup3(stand_in.as_raw_fd(), descriptor, libc::O_CLOEXEC) };
     }
 }
 
 /// The owner of a descriptor that no child inherits.
-pub(crate) struct Private<T: AsFd>(ManuallyDrop<T>);
+pub struct Private<T: AsFd>(ManuallyDrop<T>);
 
 impl<T: AsFd> Private<T> {
     /// Holds back any `fork` until what `open` returns is safe from it.
@@ -70,7 +74,7 @@ impl<T: AsFd> Private<T> {
         }
         let owner = open()?;
         fcntl_setfd(&owner, FdFlags::CLOEXEC).map_err(io::Error::from)?;
-        withheld.descriptors.push(owner.as_fd().as_raw_fd());
+        withheld.descriptors.insert(owner.as_fd().as_raw_fd());
         Ok(Self(ManuallyDrop::new(owner)))
     }
 }
@@ -92,7 +96,7 @@ impl<T: AsFd> DerefMut for Private<T> {
 impl<T: AsFd> Drop for Private<T> {
     fn drop(&mut self) {
         let (own, mut withheld) = (self.0.as_fd().as_raw_fd(), lock());
-        withheld.descriptors.retain(|&descriptor| descriptor != own);
+        withheld.descriptors.remove(&own);
         // SAFETY: it is not used again. It closes here, while the lock still holds back `fork`.
         unsafe { ManuallyDrop::drop(&mut self.0) };
     }

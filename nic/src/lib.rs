@@ -7,7 +7,6 @@ mod background;
 mod capture;
 #[cfg(feature = "dpdk")]
 pub mod dpdk;
-#[cfg(any(feature = "xdp", feature = "dpdk"))]
 mod fork;
 pub mod host;
 mod port;
@@ -19,6 +18,7 @@ mod time;
 pub mod xdp;
 
 pub use capture::Capture;
+pub use fork::Private;
 pub use port::{Mac, Port, PortCounters};
 pub use routes::{NextHop, Routes, Unreachable};
 pub use time::Time;

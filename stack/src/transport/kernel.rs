@@ -5,10 +5,11 @@ use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use placewire_nic::Private;
 use placewire_nic::Unreachable;
 use placewire_nic::socket::unacknowledged;
 use rustix::event::epoll::EventFlags;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Domain, TcpKeepalive, Type};
 
 use crate::stream::{ByteStream, MAX_RECORD, RECORD_TAIL, StreamError, StreamStatus};
 
@@ -21,8 +22,12 @@ const SENDS_PER_MSS_CHECK: u32 = 64;
 /// RFC 9293 §3.7.1.
 const DEFAULT_MSS: usize = 536;
 
+/// A forked child that kept one would keep its connection open after we have died.
+pub(super) type Socket = Private<socket2::Socket>;
+
 pub(super) fn new_socket(address: SocketAddr) -> io::Result<Socket> {
-    Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
+    let kind = Type::STREAM.nonblocking();
+    Private::open(|| socket2::Socket::new(Domain::for_address(address), kind, None))
 }
 
 /// The bytes from `start` to `end` wait to be sent or read.
@@ -173,7 +178,7 @@ impl KernelStream {
     }
 
     fn fill(&mut self) {
-        match (&self.socket).read(&mut self.input.bytes) {
+        match (&*self.socket).read(&mut self.input.bytes) {
             Ok(0) => (self.got_fin, self.readable) = (self.status == StreamStatus::Open, false),
             Ok(len) => {
                 self.input.end = len;

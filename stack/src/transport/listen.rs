@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use placewire_nic::Time;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use socket2::Socket;
 
-use super::kernel::new_socket;
+use super::kernel::{Socket, new_socket};
 use super::network::{Carrier, bound_address};
 use super::poller::Source;
 use super::select::Selection;
@@ -45,13 +44,13 @@ impl Acceptor {
 }
 
 fn has_waiting(listening: &Socket) -> bool {
-    poll(&mut [PollFd::new(listening, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+    poll(&mut [PollFd::new(&**listening, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
-fn listening_socket(local: SocketAddr) -> io::Result<Socket> {
+fn bound_socket(local: SocketAddr) -> io::Result<Socket> {
     let socket = match new_socket(local) {
         Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
-            return listening_socket((Ipv4Addr::UNSPECIFIED, local.port()).into());
+            return bound_socket((Ipv4Addr::UNSPECIFIED, local.port()).into());
         }
         socket => socket?,
     };
@@ -60,7 +59,6 @@ fn listening_socket(local: SocketAddr) -> io::Result<Socket> {
         socket.set_only_v6(false)?;
     }
     socket.bind(&local.into())?;
-    socket.listen(i32::MAX)?;
     Ok(socket)
 }
 
@@ -76,10 +74,9 @@ impl Network {
             // The port comes first: nothing is attached for a listener that cannot start.
             let failed =
                 move |error: io::Error| Error::system(format_args!("listen on {local}"), error);
-            let listening = listening_socket(local).map_err(failed)?;
-            local = bound_address(&listening).map_err(failed)?;
-            self.poller.add(listening.as_fd(), Source::Acceptor(key)).map_err(failed)?;
-            socket = Some(Arc::new(listening));
+            let bound = bound_socket(local).map_err(failed)?;
+            local = bound_address(&bound).map_err(failed)?;
+            socket = Some(Arc::new(bound));
             self.select_listening(local)?
         };
         let (bypass, kernel_choice) = match selection {
@@ -103,7 +100,17 @@ impl Network {
                 }
             }
         }
-        Ok(self.acceptors.insert(acceptor))
+        // The socket listens last. A peer that it took while the bypass was still attaching
+        // would then have its segments steered away from the kernel.
+        let listening = acceptor.socket.as_ref().map_or(Ok(()), |socket| {
+            socket.listen(i32::MAX)?;
+            self.poller.add(socket.as_fd(), Source::Acceptor(key))
+        });
+        self.acceptors.insert(acceptor);
+        listening.map(|()| key).map_err(|error| {
+            self.unlisten(key);
+            Error::system(format_args!("listen on {local}"), error)
+        })
     }
 
     pub(crate) fn listening_on(&self, key: usize) -> (SocketAddr, TransportChoice) {
@@ -145,9 +152,14 @@ impl Network {
             return;
         };
         for _ in 0..ACCEPT_BATCH {
-            match listening.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
-                Ok((socket, remote)) => {
-                    let remote = remote.as_socket().map(canonical);
+            let mut remote = None;
+            let accepted = Socket::open(|| {
+                let (socket, from) = listening.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+                remote = from.as_socket().map(canonical);
+                Ok::<_, io::Error>(socket)
+            });
+            match accepted {
+                Ok(socket) => {
                     if let Some(channel) =
                         remote.and_then(|remote| self.admit(socket, remote, &choice))
                     {

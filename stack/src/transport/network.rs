@@ -12,10 +12,9 @@ use placewire_nic::host::Interface;
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 use slab::Slab;
-use socket2::Socket;
 
 use super::bypass::{Attachment, Bypass};
-use super::kernel::{KernelStream, new_socket};
+use super::kernel::{KernelStream, Socket, new_socket};
 use super::listen::{Acceptor, allow_list};
 use super::poller::{Poller, Source};
 use super::select::Selection;
