@@ -8,6 +8,7 @@ mod options;
 mod output;
 mod perf;
 mod ping;
+mod run;
 mod stop;
 mod units;
 
@@ -37,6 +38,8 @@ enum Command {
     Ping(ping::Arguments),
     /// Measure bandwidth, message rate or latency
     Perf(perf::Arguments),
+    /// Run a program that is written for libibverbs, librdmacm, libfabric or MPI
+    Run(run::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -51,12 +54,16 @@ fn run() -> Result<()> {
         Ok(arguments) => arguments.command,
         Err(error) => return explain(&error),
     };
-    raise_open_files_limit();
+    // A program that `run` starts gets the limits that it would have had without us.
+    if !matches!(command, Command::Run(_)) {
+        raise_open_files_limit();
+    }
     match command {
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Perf(arguments) => perf::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments),
     }
 }
 

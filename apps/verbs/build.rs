@@ -1,0 +1,112 @@
+//! Takes the structure layouts from the system's headers, and the list of symbols with their
+//! versions from the system's libraries, so that the stand-in fits the programs of this system.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const CURE: &str = "install libibverbs-dev and librdmacm-dev";
+
+/// The version of the one call of libfabric that src/open_mpi.rs takes over.
+const FABRIC: &str = "FABRIC_1.3";
+
+struct Symbol {
+    name: String,
+    version: String,
+    is_data: bool,
+}
+
+fn main() -> Result<()> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let mut symbols = symbols_of("libibverbs.so")?;
+    symbols.extend(symbols_of("librdmacm.so")?);
+    write_layouts(&out)?;
+    write_exports(&out, &symbols)?;
+
+    // rustc's own script leaves all symbols unversioned. This one only declares the versions,
+    // which the symbols then name for themselves. LLD takes both scripts, and GNU ld does not.
+    let versions: BTreeSet<_> =
+        symbols.iter().map(|symbol| symbol.version.as_str()).chain([FABRIC]).collect();
+    let script: String = versions.iter().map(|version| format!("{version} {{}};\n")).collect();
+    let script_path = out.join("versions.map");
+    fs::write(&script_path, script)?;
+    println!("cargo::rustc-link-arg-cdylib=-fuse-ld=lld");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,--version-script={}", script_path.display());
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libibverbs.so.1");
+    // Its threads run until the process ends, so `dlclose` must not unmap it.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    println!("cargo::rerun-if-changed=build.rs");
+    Ok(())
+}
+
+fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.env("LC_ALL", "C").output();
+    let output = output.map_err(|error| format!("cannot run {command:?}: {error}"))?;
+    if !output.status.success() {
+        return Err(format!("{command:?} failed; {CURE}").into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// What `library` exports under a default version.
+fn symbols_of(library: &str) -> Result<Vec<Symbol>> {
+    let path = output_of(Command::new("cc").arg(format!("-print-file-name={library}")))?;
+    let table = output_of(Command::new("nm").args(["-D", "--defined-only", path.trim()]))?;
+    println!("cargo::rerun-if-changed={}", path.trim());
+    let parse = |line: &str| {
+        let mut columns = line.split_whitespace().skip(1);
+        let (kind, (name, version)) = (columns.next()?, columns.next()?.split_once("@@")?);
+        let is_data = !matches!(kind, "T" | "W" | "i");
+        (kind != "A").then(|| Symbol { name: name.into(), version: version.into(), is_data })
+    };
+    Ok(table.lines().filter_map(parse).collect())
+}
+
+fn write_layouts(out: &Path) -> Result<()> {
+    bindgen::builder()
+        .header_contents("all.h", "#include <infiniband/verbs.h>\n#include <rdma/rdma_cma.h>\n")
+        .allowlist_type("ibv_.*|rdma_.*|verbs_context")
+        .allowlist_var("IBV_LINK_LAYER_.*|RAI_.*|RDMA_OPTION_.*")
+        .prepend_enum_name(false)
+        .derive_default(true)
+        .generate_comments(false)
+        .layout_tests(false)
+        .generate()
+        .map_err(|error| format!("{error}; {CURE}"))?
+        .write_to_file(out.join("layouts.rs"))?;
+    Ok(())
+}
+
+/// Each symbol becomes a jump to the Rust function of its name. That is a refusal from
+/// `unsupported`, unless src/exports.rs imports a real one over it.
+fn write_exports(out: &Path, symbols: &[Symbol]) -> Result<()> {
+    let (mut refusals, mut exports) = (String::new(), String::new());
+    for Symbol { name, version, is_data } in symbols {
+        if *is_data {
+            writeln!(exports, "export_data!({name}, \"{version}\");")?;
+        } else {
+            writeln!(refusals, "refuse!({name}, {});", failure_style(name))?;
+            writeln!(exports, "export!({name}, \"{version}\");")?;
+        }
+    }
+    fs::write(out.join("refusals.rs"), refusals)?;
+    fs::write(out.join("exports.rs"), exports)?;
+    Ok(())
+}
+
+/// How the manual says that the call fails.
+fn failure_style(name: &str) -> &'static str {
+    let makers = ["ibv_create_", "ibv_import_", "ibv_reg_", "verbs_open_", "_verbs_init_"];
+    if makers.iter().any(|maker| name.starts_with(maker)) {
+        "or_null"
+    } else if name.starts_with("ibv_") {
+        "or_errno"
+    } else {
+        "or_minus_one"
+    }
+}

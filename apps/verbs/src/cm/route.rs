@@ -1,0 +1,145 @@
+//! Binding, and finding the local address that leads to a peer. No packet is sent.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use super::channel::Notice;
+use super::{Id, IdState, Phase, defaults};
+use crate::addresses::{CAddress, Reservation, link_of, locals, to_c, with_scope};
+use crate::call::{Failure, INVALID, Result, guard, or_minus_one, require};
+use crate::device::PORT;
+use crate::object::{Handle, set_fields};
+use crate::sys::*;
+
+/// A peer that sends its link-local address sends its own interface's index with it, which means
+/// nothing here. This puts in ours.
+fn on_our_link(remote: SocketAddr, local: Option<SocketAddr>) -> Result<SocketAddr> {
+    let Some(given) = link_of(remote) else { return Ok(remote) };
+    if let Some(scope) = local.and_then(link_of).filter(|&scope| scope != 0) {
+        return Ok(with_scope(remote, scope));
+    }
+    let links: Vec<_> = locals()?.iter().filter_map(|local| link_of(local.address)).collect();
+    match links.first() {
+        _ if links.contains(&given) => Ok(remote),
+        Some(&only) if links.iter().all(|&link| link == only) => Ok(with_scope(remote, only)),
+        _ => {
+            let note =
+                format!("{0} is link-local, so it needs an interface: {0}%eth0", remote.ip());
+            Err(Failure::noted(libc::EINVAL, note))
+        }
+    }
+}
+
+/// The address that the kernel would send from, with port 0, and the peer's address in full.
+pub(super) fn find_route(
+    local: Option<SocketAddr>,
+    mut remote: SocketAddr,
+) -> Result<(SocketAddr, SocketAddr)> {
+    let (any, loopback): (IpAddr, IpAddr) = if remote.is_ipv4() {
+        (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into())
+    } else {
+        (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into())
+    };
+    let mut from = local.filter(|local| !local.ip().is_unspecified()).unwrap_or((any, 0).into());
+    if remote.ip().is_unspecified() {
+        remote.set_ip(if from.ip() == any { loopback } else { from.ip() });
+    }
+    let remote = on_our_link(remote, local)?;
+    from.set_port(0);
+    let probe = UdpSocket::bind(from)?;
+    probe.connect(remote)?;
+    let mut source = probe.local_addr()?;
+    source.set_port(0);
+    Ok((source, remote))
+}
+
+impl Id {
+    /// An identifier belongs to the device once it has an address of its own, or a peer. As in
+    /// the kernel, binding to loopback is not enough: libfabric does that to ask for all addresses.
+    pub(super) fn set_local(&self, state: &mut IdState, local: SocketAddr) -> Result {
+        state.local = Some(local);
+        set_fields!(self, route.addr.__bindgen_anon_1.src_storage = to_c(local).0);
+        if state.remote.is_some() || !(local.ip().is_unspecified() || local.ip().is_loopback()) {
+            set_fields!(self, verbs = defaults()?.context.public(), port_num = PORT);
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_remote(&self, state: &mut IdState, remote: SocketAddr) {
+        state.remote = Some(remote);
+        set_fields!(self, route.addr.__bindgen_anon_2.dst_storage = to_c(remote).0);
+    }
+
+    pub(super) fn bind(&self, state: &mut IdState, address: SocketAddr) -> Result {
+        require(state.phase == Phase::New && state.local.is_none())?;
+        let reservation = Reservation::new(on_our_link(address, None)?)?;
+        self.set_local(state, reservation.address)?;
+        state.reservation = Some(reservation);
+        Ok(())
+    }
+
+    pub(super) fn resolve_address(&self, source: Option<SocketAddr>, remote: SocketAddr) -> Result {
+        let mut state = self.state();
+        require(state.phase == Phase::New)?;
+        if let Some(source) = source.filter(|_| state.local.is_none()) {
+            self.bind(&mut state, source)?;
+        }
+        let notice = match find_route(state.local, remote) {
+            Ok((mut source, remote)) => {
+                if state.local.is_none() {
+                    self.bind(&mut state, source)?;
+                }
+                source.set_port(state.local.map_or(0, |bound| bound.port()));
+                self.set_remote(&mut state, remote);
+                self.set_local(&mut state, source)?;
+                state.phase = Phase::AddressResolved;
+                Notice::new(self, RDMA_CM_EVENT_ADDR_RESOLVED, 0)
+            }
+            Err(failure) if matches!(failure.errno, libc::ENETUNREACH | libc::EHOSTUNREACH) => {
+                Notice::new(self, RDMA_CM_EVENT_ADDR_ERROR, -failure.errno)
+            }
+            Err(failure) => return Err(failure),
+        };
+        self.notify(&state, notice);
+        drop(state);
+        self.finish()
+    }
+
+    pub(super) fn resolve_route(&self) -> Result {
+        let mut state = self.state();
+        require(state.phase == Phase::AddressResolved)?;
+        state.phase = Phase::RouteResolved;
+        self.notify(&state, Notice::new(self, RDMA_CM_EVENT_ROUTE_RESOLVED, 0));
+        drop(state);
+        self.finish()
+    }
+}
+
+pub extern "C" fn rdma_bind_addr(id: Handle<Id>, address: CAddress) -> c_int {
+    or_minus_one("rdma_bind_addr", || {
+        let id = id.get()?;
+        id.bind(&mut id.state(), address.read()?.ok_or(Failure::plain(libc::EAFNOSUPPORT))?)
+    })
+}
+
+pub extern "C" fn rdma_resolve_addr(id: Handle<Id>, source: CAddress, remote: CAddress) -> c_int {
+    or_minus_one("rdma_resolve_addr", || {
+        id.get()?.resolve_address(source.read()?, remote.read()?.ok_or(INVALID)?)
+    })
+}
+
+pub extern "C" fn rdma_resolve_route(id: Handle<Id>) -> c_int {
+    or_minus_one("rdma_resolve_route", || id.get()?.resolve_route())
+}
+
+fn port_of(name: &str, address: impl FnOnce() -> Result<Option<SocketAddr>>) -> u16 {
+    guard(name, address).ok().flatten().map_or(0, |address| address.port().to_be())
+}
+
+pub extern "C" fn rdma_get_src_port(id: Handle<Id>) -> u16 {
+    port_of("rdma_get_src_port", || Ok(id.get()?.state().local))
+}
+
+pub extern "C" fn rdma_get_dst_port(id: Handle<Id>) -> u16 {
+    port_of("rdma_get_dst_port", || Ok(id.get()?.state().remote))
+}

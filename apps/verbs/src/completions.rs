@@ -1,0 +1,200 @@
+//! Completion queues and their channels.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+
+use placewire::limits::MAX_COMPLETIONS;
+use placewire::{Buffer, Completion, CompletionQueue, Notify};
+use rustc_hash::FxHashMap;
+
+use crate::call::{INVALID, Out, Result, guard, lock, or_errno, or_null, put, require};
+use crate::device::ContextHandle;
+use crate::events::{Owner, Pointer, Queue, take_token};
+use crate::object::{Handle, Object, field, set_fields};
+use crate::runtime;
+use crate::status::Source;
+use crate::sys::*;
+
+pub type CompletionChannel = Object<ibv_comp_channel, Arc<Queue<Pointer<ibv_cq>>>>;
+pub type Cq = Object<ibv_cq, Completions>;
+
+pub struct Completions {
+    pub queue: CompletionQueue,
+    /// By the id of their queue pair. The completions of one that is gone are dropped.
+    pub sources: Mutex<FxHashMap<u64, Source>>,
+    /// Buffers for inline data, which come back with completions.
+    pub spare: Mutex<Vec<Buffer>>,
+    /// How many completions the program has taken.
+    pub delivered: AtomicUsize,
+    channel: Option<Arc<CompletionChannel>>,
+    owner: Owner,
+}
+
+struct Notifier {
+    events: Arc<Queue<Pointer<ibv_cq>>>,
+    owner: Owner,
+    cq: Pointer<ibv_cq>,
+}
+
+impl Wake for Notifier {
+    fn wake(self: Arc<Self>) {
+        self.events.push(&self.owner, Pointer(self.cq.0));
+    }
+}
+
+pub fn new_channel(context: ContextHandle) -> Result<Arc<CompletionChannel>> {
+    let events = Arc::new(Queue::new()?);
+    let public = ibv_comp_channel { context: context.public(), fd: events.descriptor(), refcnt: 0 };
+    Ok(CompletionChannel::new(public, events))
+}
+
+impl Cq {
+    pub fn create(
+        context: ContextHandle,
+        cqe: c_int,
+        cq_context: *mut c_void,
+        channel: Option<Arc<CompletionChannel>>,
+    ) -> Result<Arc<Self>> {
+        require(is_depth(cqe) && !context.public().is_null())?;
+        let public = ibv_cq {
+            context: context.public(),
+            channel: channel.as_ref().map_or(std::ptr::null_mut(), |channel| channel.public()),
+            cq_context,
+            cqe,
+            ..Default::default()
+        };
+        // The queue grows as needed. At its stated depth it would refuse work that an adapter takes.
+        let queue = runtime::get()?.endpoint.completion_queue(MAX_COMPLETIONS)?;
+        let (sources, spare, delivered, owner) = Default::default();
+        Ok(Self::new(public, Completions { queue, sources, spare, delivered, channel, owner }))
+    }
+}
+
+impl Drop for Completions {
+    fn drop(&mut self) {
+        if let Some(channel) = &self.channel {
+            channel.withdraw(&self.owner);
+        }
+    }
+}
+
+fn is_depth(cqe: c_int) -> bool {
+    (1..=MAX_COMPLETIONS as c_int).contains(&cqe)
+}
+
+pub extern "C" fn ibv_create_comp_channel(context: ContextHandle) -> *mut ibv_comp_channel {
+    or_null("ibv_create_comp_channel", || Ok(new_channel(context)?.publish()))
+}
+
+pub extern "C" fn ibv_destroy_comp_channel(channel: Handle<CompletionChannel>) -> c_int {
+    or_errno("ibv_destroy_comp_channel", || channel.destroy())
+}
+
+pub extern "C" fn ibv_create_cq(
+    context: ContextHandle,
+    cqe: c_int,
+    cq_context: *mut c_void,
+    channel: Handle<CompletionChannel>,
+    vector: c_int,
+) -> *mut ibv_cq {
+    or_null("ibv_create_cq", || {
+        require(vector == 0)?;
+        Ok(Cq::create(context, cqe, cq_context, channel.share_unless_null()?)?.publish())
+    })
+}
+
+pub extern "C" fn ibv_resize_cq(cq: Handle<Cq>, cqe: c_int) -> c_int {
+    or_errno("ibv_resize_cq", || {
+        require(is_depth(cqe))?;
+        set_fields!(cq.get()?, cqe = cqe);
+        Ok(())
+    })
+}
+
+pub extern "C" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
+    or_errno("ibv_destroy_cq", || {
+        cq.require_unused()?;
+        let cq = cq.reclaim()?;
+        if let Some(channel) = &cq.channel {
+            channel.withdraw(&cq.owner);
+        }
+        cq.owner.wait();
+        Ok(())
+    })
+}
+
+thread_local! {
+    /// Kept between polls, so that none allocates.
+    static TAKEN: Cell<Vec<Completion>> = const { Cell::new(Vec::new()) };
+}
+
+pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, out: *mut ibv_wc) -> c_int {
+    let polled = guard("ibv_poll_cq", || {
+        let (cq, room) = (cq.get()?, usize::try_from(room).map_err(|_| INVALID)?);
+        let (mut taken, mut count) = (TAKEN.try_with(Cell::take).unwrap_or_default(), 0);
+        while count == 0 && cq.queue.poll_many(&mut taken, room) > 0 && !runtime::is_exiting() {
+            let mut sources = lock(&cq.sources);
+            for completion in taken.drain(..) {
+                let source = sources.get_mut(&completion.queue_pair());
+                if let Some(wc) = source.and_then(|source| source.describe(&completion)) {
+                    // SAFETY: the caller has room for `room` entries, and no more were taken.
+                    unsafe { out.add(count).write(wc) };
+                    count += 1;
+                }
+                for buffer in completion.into_buffers() {
+                    lock(&cq.spare).push(buffer);
+                }
+            }
+            // The lock makes this sum exact.
+            cq.delivered.store(cq.delivered.load(Relaxed).wrapping_add(count), Relaxed);
+        }
+        taken.clear();
+        let _ = TAKEN.try_with(|kept| kept.set(taken));
+        Ok(count as c_int)
+    });
+    polled.unwrap_or_else(|errno| -errno)
+}
+
+pub extern "C" fn req_notify_cq(cq: Handle<Cq>, solicited_only: c_int) -> c_int {
+    or_errno("ibv_req_notify_cq", || {
+        let cq = cq.get()?;
+        if let Some(channel) = &cq.channel {
+            let (events, owner) = (Arc::<Queue<_>>::clone(channel), Arc::clone(&cq.owner));
+            let notifier = Notifier { events, owner, cq: Pointer(cq.public()) };
+            let notify = if solicited_only == 0 { Notify::Next } else { Notify::Solicited };
+            cq.queue.arm_waker(notify, Waker::from(Arc::new(notifier)));
+        }
+        Ok(())
+    })
+}
+
+pub extern "C-unwind" fn ibv_get_cq_event(
+    channel: Handle<CompletionChannel>,
+    mut cq_out: Out<*mut ibv_cq>,
+    mut context_out: Out<*mut c_void>,
+) -> c_int {
+    const NAME: &str = "ibv_get_cq_event";
+    let Ok(descriptor) = guard(NAME, || Ok(channel.get()?.descriptor())) else { return -1 };
+    while take_token(descriptor) {
+        let taken = guard(NAME, || {
+            let event = channel.get()?.pop().filter(|_| !runtime::is_exiting());
+            let Some((_, Pointer(cq))) = event else { return Ok(false) };
+            put(cq_out.take(), cq)?;
+            // SAFETY: the queue does not die until this event is acknowledged.
+            let cq = unsafe { Handle::<Cq>::from_public(cq) };
+            put(context_out.take(), field!(cq.get()?, cq_context)).map(|()| true)
+        });
+        if taken != Ok(false) {
+            return taken.map_or(-1, |_| 0);
+        }
+    }
+    -1
+}
+
+pub extern "C" fn ibv_ack_cq_events(cq: Handle<Cq>, events: c_uint) {
+    or_errno("ibv_ack_cq_events", || cq.get().map(|cq| cq.owner.acknowledge(events)));
+}

@@ -1,0 +1,336 @@
+//! The one device, with one port that stands for all of the host's addresses.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::offset_of;
+use std::ptr::{self, NonNull};
+use std::sync::{Arc, OnceLock};
+
+use placewire::limits::{MAX_COMPLETIONS, MAX_PIECES};
+
+use crate::addresses::{Local, locals};
+use crate::asynchronous::AsyncQueue;
+use crate::call::{
+    Failure, INVALID, Out, Result, guard, or_errno, or_minus_one, or_null, put, require,
+};
+use crate::sys::*;
+use crate::{completions, memory, posting};
+
+pub const PORT: u8 = 1;
+pub const MAX_WORK: u32 = 1 << 16;
+pub const MAX_SGE: u32 = MAX_PIECES as u32;
+pub const MAX_INLINE: u32 = 512;
+/// As much as Linux siw takes, so that a program which asks for the most can connect to it.
+pub const MAX_READ_DEPTH: u8 = 128;
+
+const NAME: &CStr = c"placewire0";
+const GIDS: usize = 32;
+const DEFAULT_PKEY: u16 = 0xffff;
+
+/// libefa reads the private fields that follow the public ones, and must find zeros.
+#[repr(C)]
+struct Device(ibv_device, [u64; 32]);
+
+fn text<const N: usize>(text: &[u8]) -> [c_char; N] {
+    std::array::from_fn(|index| text.get(index).map_or(0, |&byte| byte as c_char))
+}
+
+fn device() -> *mut ibv_device {
+    static DEVICE: OnceLock<Device> = OnceLock::new();
+    let describe = || ibv_device {
+        node_type: IBV_NODE_RNIC,
+        transport_type: IBV_TRANSPORT_IWARP,
+        name: text(NAME.to_bytes()),
+        dev_name: text(NAME.to_bytes()),
+        ..Default::default()
+    };
+    ptr::from_ref(DEVICE.get_or_init(|| Device(describe(), [0; 32]))).cast_mut().cast()
+}
+
+/// An open device. It uses no engine, so it may be opened before a fork.
+#[repr(C)]
+struct Context {
+    extended: verbs_context,
+    events: Arc<AsyncQueue>,
+}
+
+/// A pointer from C that is null, or came from [`open`] and has not been closed.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct ContextHandle(*mut ibv_context);
+
+// SAFETY: nothing in a context changes once it is open.
+unsafe impl Send for ContextHandle {}
+// SAFETY: as above.
+unsafe impl Sync for ContextHandle {}
+
+impl ContextHandle {
+    pub fn public(self) -> *mut ibv_context {
+        self.0
+    }
+
+    fn whole(self) -> Result<*mut Context> {
+        let public = NonNull::new(self.0).ok_or(INVALID)?.as_ptr();
+        Ok(public.wrapping_byte_sub(offset_of!(verbs_context, context)).cast())
+    }
+
+    pub fn events(self) -> Result<Arc<AsyncQueue>> {
+        // SAFETY: by the type's invariant.
+        Ok(Arc::clone(unsafe { &(*self.whole()?).events }))
+    }
+}
+
+/// Fills a slot of the table of operations with one of our functions.
+macro_rules! operation {
+    ($function:path) => {
+        // SAFETY: the function takes the slot's arguments, with each pointer as a reference or a
+        // transparent wrapper of it.
+        unsafe { std::mem::transmute($function as *const ()) }
+    };
+}
+
+#[expect(clippy::missing_transmute_annotations, reason = "each slot gives the type")]
+pub fn open() -> Result<ContextHandle> {
+    let events = Arc::new(AsyncQueue::new()?);
+    let ops = ibv_context_ops {
+        alloc_mw: operation!(memory::alloc_mw),
+        bind_mw: operation!(posting::bind_mw),
+        dealloc_mw: operation!(memory::dealloc_mw),
+        poll_cq: operation!(completions::poll_cq),
+        req_notify_cq: operation!(completions::req_notify_cq),
+        post_srq_recv: operation!(posting::post_srq_recv),
+        post_send: operation!(posting::post_send),
+        post_recv: operation!(posting::post_recv),
+        ..Default::default()
+    };
+    let context = ibv_context {
+        device: device(),
+        ops,
+        cmd_fd: -1,
+        async_fd: events.descriptor(),
+        num_comp_vectors: 1,
+        // All ones says that the extended table lies before this structure.
+        abi_compat: ptr::without_provenance_mut(usize::MAX),
+        ..Default::default()
+    };
+    let extended = verbs_context {
+        query_device_ex: operation!(query_device_ex),
+        sz: size_of::<verbs_context>(),
+        context,
+        ..Default::default()
+    };
+    let whole = Box::into_raw(Box::new(Context { extended, events }));
+    Ok(ContextHandle(whole.wrapping_byte_add(offset_of!(verbs_context, context)).cast()))
+}
+
+/// A list of one pointer and a null, which [`ibv_free_device_list`] frees.
+pub fn list_of<T>(only: *mut T, count: Out<c_int>) -> *mut *mut T {
+    let _ = put(count, 1);
+    Box::into_raw(Box::new([only, ptr::null_mut()])).cast()
+}
+
+pub extern "C" fn ibv_get_device_list(count: Out<c_int>) -> *mut *mut ibv_device {
+    list_of(device(), count)
+}
+
+pub extern "C" fn ibv_free_device_list(_list: Option<Box<[usize; 2]>>) {}
+
+pub extern "C" fn ibv_get_device_name() -> *const c_char {
+    NAME.as_ptr()
+}
+
+pub extern "C" fn ibv_get_sysfs_path() -> *const c_char {
+    c"/sys".as_ptr()
+}
+
+/// Made from the host's first address, and marked as locally administered.
+pub extern "C" fn ibv_get_device_guid() -> u64 {
+    let mut hasher = DefaultHasher::new();
+    guard("ibv_get_device_guid", || Ok(locals()?.first().map(Local::gid))).hash(&mut hasher);
+    (hasher.finish() >> 8 | 0x02 << 56).to_be()
+}
+
+pub extern "C" fn ibv_is_fork_initialized() -> ibv_fork_status {
+    IBV_FORK_UNNEEDED
+}
+
+pub extern "C" fn ibv_open_device(wanted: *mut ibv_device) -> *mut ibv_context {
+    or_null("ibv_open_device", || require(wanted == device()).and_then(|()| Ok(open()?.0)))
+}
+
+pub extern "C" fn ibv_close_device(context: ContextHandle) -> c_int {
+    or_minus_one("ibv_close_device", || {
+        // SAFETY: it came from `open`, and C gives it up with this call.
+        drop(unsafe { Box::from_raw(context.whole()?) });
+        Ok(())
+    })
+}
+
+fn device_attributes() -> ibv_device_attr {
+    const MANY: c_int = 1 << 16;
+    let (guid, depth) = (ibv_get_device_guid(), MAX_READ_DEPTH.into());
+    ibv_device_attr {
+        fw_ver: text(env!("CARGO_PKG_VERSION").as_bytes()),
+        node_guid: guid,
+        sys_image_guid: guid,
+        max_mr_size: isize::MAX as u64,
+        page_size_cap: !0xfff,
+        // Programs expect a vendor. This is "pw", in the locally administered range.
+        vendor_id: 0x02_7077,
+        vendor_part_id: 1,
+        max_qp: MANY,
+        max_qp_wr: MAX_WORK as c_int,
+        device_cap_flags: IBV_DEVICE_MEM_WINDOW
+            | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+            | IBV_DEVICE_MEM_MGT_EXTENSIONS
+            | IBV_DEVICE_SYS_IMAGE_GUID,
+        max_sge: MAX_SGE as c_int,
+        max_sge_rd: MAX_SGE as c_int,
+        max_cq: MANY,
+        max_cqe: MAX_COMPLETIONS as c_int,
+        max_mr: 1 << 19,
+        max_mw: 1 << 19,
+        max_pd: MANY,
+        max_qp_rd_atom: depth,
+        max_qp_init_rd_atom: depth,
+        max_res_rd_atom: depth * MANY,
+        atomic_cap: IBV_ATOMIC_HCA,
+        max_srq: MANY,
+        max_srq_wr: MAX_WORK as c_int,
+        max_srq_sge: MAX_SGE as c_int,
+        max_pkeys: 1,
+        phys_port_cnt: 1,
+        ..Default::default()
+    }
+}
+
+pub extern "C" fn ibv_query_device(_: ContextHandle, out: Out<ibv_device_attr>) -> c_int {
+    or_errno("ibv_query_device", || put(out, device_attributes()))
+}
+
+/// The caller's structure has `size` bytes, which depend on the headers that it was built with.
+unsafe extern "C" fn query_device_ex(
+    _: ContextHandle,
+    _input: *const ibv_query_device_ex_input,
+    out: *mut u8,
+    size: usize,
+) -> c_int {
+    or_errno("ibv_query_device_ex", || {
+        require(!out.is_null() && size >= size_of::<ibv_device_attr>())?;
+        let orig_attr = device_attributes();
+        let attributes = ibv_device_attr_ex {
+            orig_attr,
+            device_cap_flags_ex: orig_attr.device_cap_flags.into(),
+            phys_port_cnt_ex: 1,
+            ..Default::default()
+        };
+        // SAFETY: the caller has room for `size` bytes.
+        unsafe {
+            out.write_bytes(0, size);
+            out.copy_from((&raw const attributes).cast(), size.min(size_of_val(&attributes)));
+        }
+        Ok(())
+    })
+}
+
+/// The exported call fills only the older, shorter form of the structure.
+type OldPortAttributes = [u8; offset_of!(ibv_port_attr, flags)];
+
+pub extern "C" fn ibv_query_port(_: ContextHandle, port: u8, out: Out<OldPortAttributes>) -> c_int {
+    const LINK_UP: u8 = 5;
+    let attributes = ibv_port_attr {
+        state: IBV_PORT_ACTIVE,
+        max_mtu: IBV_MTU_4096,
+        active_mtu: IBV_MTU_4096,
+        gid_tbl_len: GIDS as c_int,
+        port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+        max_msg_sz: 1 << 31,
+        pkey_tbl_len: 1,
+        max_vl_num: 1,
+        // One lane of 10 Gb/s. The fields must hold something, and no link is meant.
+        active_width: 1,
+        active_speed: 4,
+        phys_state: LINK_UP,
+        link_layer: IBV_LINK_LAYER_ETHERNET as u8,
+        ..Default::default()
+    };
+    // SAFETY: the older form is a prefix of the newer, with no padding.
+    let old = unsafe { std::mem::transmute_copy(&attributes) };
+    or_errno("ibv_query_port", || require(port == PORT).and_then(|()| put(out, old)))
+}
+
+/// `None` for a slot of the table that is empty.
+pub fn gid_at(port: u32, index: u32) -> Result<Option<Local>> {
+    require(port == PORT.into() && (index as usize) < GIDS)?;
+    Ok(locals()?.get(index as usize).copied())
+}
+
+fn gid_entry(local: Local, gid_index: u32) -> ibv_gid_entry {
+    let (gid, port_num) = (ibv_gid { raw: local.gid().octets() }, PORT.into());
+    let (gid_type, ndev_ifindex) = (IBV_GID_TYPE_IB, local.interface);
+    ibv_gid_entry { gid, gid_index, port_num, gid_type, ndev_ifindex }
+}
+
+pub extern "C" fn ibv_query_gid(
+    _: ContextHandle,
+    port: u8,
+    index: u32,
+    out: Out<[u8; 16]>,
+) -> c_int {
+    or_minus_one("ibv_query_gid", || {
+        put(out, gid_at(port.into(), index)?.map_or([0; 16], |local| local.gid().octets()))
+    })
+}
+
+pub extern "C" fn ibv_query_gid_type(
+    _: ContextHandle,
+    port: u8,
+    index: u32,
+    out: Out<c_int>,
+) -> c_int {
+    or_minus_one("ibv_query_gid_type", || gid_at(port.into(), index).and_then(|_| put(out, 0)))
+}
+
+pub extern "C" fn _ibv_query_gid_ex(
+    _: ContextHandle,
+    port: u32,
+    index: u32,
+    out: Out<ibv_gid_entry>,
+    flags: u32,
+    entry_size: usize,
+) -> c_int {
+    or_errno("ibv_query_gid_ex", || {
+        require(flags == 0 && entry_size >= size_of::<ibv_gid_entry>())?;
+        put(out, gid_entry(gid_at(port, index)?.ok_or(Failure::plain(libc::ENODATA))?, index))
+    })
+}
+
+pub unsafe extern "C" fn _ibv_query_gid_table(
+    _: ContextHandle,
+    entries: *mut ibv_gid_entry,
+    room: usize,
+    flags: u32,
+    entry_size: usize,
+) -> isize {
+    let filled = guard("ibv_query_gid_table", || {
+        let mut locals = locals()?;
+        locals.truncate(GIDS);
+        require(flags == 0 && entry_size >= size_of::<ibv_gid_entry>() && locals.len() <= room)?;
+        for (index, &local) in locals.iter().enumerate() {
+            // SAFETY: the caller has room for `room` entries of that size.
+            unsafe { entries.byte_add(index * entry_size).write(gid_entry(local, index as u32)) };
+        }
+        Ok(locals.len() as isize)
+    });
+    filled.unwrap_or_else(|errno| -errno as isize)
+}
+
+pub extern "C" fn ibv_query_pkey(_: ContextHandle, port: u8, index: c_int, out: Out<u16>) -> c_int {
+    or_minus_one("ibv_query_pkey", || {
+        require(port == PORT && index == 0).and_then(|()| put(out, DEFAULT_PKEY))
+    })
+}
+
+pub extern "C" fn ibv_get_pkey_index(_: ContextHandle, port: u8, pkey: u16) -> c_int {
+    or_minus_one("ibv_get_pkey_index", || require(port == PORT && pkey == DEFAULT_PKEY))
+}

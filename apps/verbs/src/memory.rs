@@ -1,0 +1,197 @@
+//! Protection domains, regions and windows. Nothing is pinned or touched.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
+
+use placewire::{Access, Buffer, Grant, MemoryRegion, MemoryWindow, ProtectionDomain};
+use rustix::mm::{MsyncFlags, msync};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::asynchronous::AsyncQueue;
+use crate::call::{Failure, INVALID, Result, guard, lock, or_errno, or_null, require};
+use crate::device::ContextHandle;
+use crate::object::{Handle, Object, field, set_fields};
+use crate::runtime;
+use crate::sys::*;
+
+pub type Pd = Object<ibv_pd, Domain>;
+pub type Mr = Object<ibv_mr, Mutex<Region>>;
+pub type Mw = Object<ibv_mw, Window>;
+
+pub struct Domain {
+    pub domain: ProtectionDomain,
+    pub context: ContextHandle,
+    pub events: Arc<AsyncQueue>,
+}
+
+pub struct Region {
+    region: MemoryRegion,
+    access: c_uint,
+    pd: Arc<Pd>,
+}
+
+pub struct Window {
+    bound: Mutex<Option<(MemoryWindow, Arc<Mr>)>>,
+    pd: Arc<Pd>,
+}
+
+pub fn new_domain(context: ContextHandle) -> Result<Arc<Pd>> {
+    let (events, domain) = (context.events()?, runtime::get()?.endpoint.protection_domain());
+    let public = ibv_pd { context: context.public(), handle: 0 };
+    Ok(Pd::new(public, Domain { domain, context, events }))
+}
+
+pub extern "C" fn ibv_alloc_pd(context: ContextHandle) -> *mut ibv_pd {
+    or_null("ibv_alloc_pd", || Ok(new_domain(context)?.publish()))
+}
+
+pub extern "C" fn ibv_dealloc_pd(pd: Handle<Pd>) -> c_int {
+    or_errno("ibv_dealloc_pd", || pd.destroy())
+}
+
+/// The terms for memory whose first byte peers call `base`.
+fn grant(flags: c_uint, base: u64) -> Grant {
+    let rights = [
+        (IBV_ACCESS_LOCAL_WRITE, Access::LOCAL_WRITE),
+        (IBV_ACCESS_REMOTE_READ, Access::REMOTE_READ),
+        (IBV_ACCESS_REMOTE_WRITE, Access::REMOTE_WRITE),
+        (IBV_ACCESS_REMOTE_ATOMIC, Access::REMOTE_ATOMIC),
+    ];
+    let granted = rights.into_iter().filter(|right| flags & right.0 != 0);
+    let access = granted.fold(Access::NONE, |all, right| all | right.1);
+    Grant::new(access).base(if flags & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 })
+}
+
+/// An adapter refuses memory that is not there. We would crash when a peer named it.
+fn require_mapped(start: NonNull<u8>, len: usize) -> Result {
+    let slack = start.addr().get() % rustix::param::page_size();
+    let whole = len.checked_add(slack).filter(|&len| len <= isize::MAX as usize).ok_or(INVALID)?;
+    // SAFETY: an asynchronous msync only checks that the range is mapped.
+    unsafe { msync(start.as_ptr().wrapping_sub(slack).cast(), whole, MsyncFlags::ASYNC) }
+        .map_err(|_| Failure::plain(libc::EFAULT))
+}
+
+/// # Safety
+///
+/// The memory must stay mapped, and writable if `access` says so, while work or peers use it.
+unsafe fn register(
+    pd: Arc<Pd>,
+    (address, len): (*mut c_void, usize),
+    base: u64,
+    access: c_uint,
+) -> Result<Region> {
+    let writes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    require(access & writes == 0 || access & IBV_ACCESS_LOCAL_WRITE != 0)?;
+    let start = match NonNull::new(address.cast()) {
+        _ if len == 0 => NonNull::dangling(),
+        Some(start) => require_mapped(start, len).map(|()| start)?,
+        None => return Err(Failure::plain(libc::EFAULT)),
+    };
+    // SAFETY: the caller vouches for the memory, and the buffer is never used as a slice.
+    let buffer = unsafe { Buffer::from_raw(start, len) };
+    Ok(Region { region: pd.domain.register(buffer, grant(access, base))?, access, pd })
+}
+
+pub unsafe extern "C" fn ibv_reg_mr_iova2(
+    pd: Handle<Pd>,
+    addr: *mut c_void,
+    length: usize,
+    base: u64,
+    access: c_uint,
+) -> *mut ibv_mr {
+    or_null("ibv_reg_mr", || {
+        // SAFETY: the program vouches for its memory.
+        let region = unsafe { register(pd.share()?, (addr, length), base, access) }?;
+        let (context, pd, key) =
+            (region.pd.context.public(), region.pd.public(), region.region.span().stag);
+        let public = ibv_mr { context, pd, addr, length, handle: key, lkey: key, rkey: key };
+        Ok(Mr::new(public, Mutex::new(region)).publish())
+    })
+}
+
+pub use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
+
+pub unsafe extern "C" fn ibv_reg_mr(
+    pd: Handle<Pd>,
+    address: *mut c_void,
+    len: usize,
+    access: c_uint,
+) -> *mut ibv_mr {
+    // SAFETY: the two calls make the same demands.
+    unsafe { ibv_reg_mr_iova2(pd, address, len, address as u64, access) }
+}
+
+pub unsafe extern "C" fn ibv_rereg_mr(
+    mr: Handle<Mr>,
+    changes: c_uint,
+    pd: Handle<Pd>,
+    address: *mut c_void,
+    len: usize,
+    access: c_uint,
+) -> c_int {
+    let changed = guard("ibv_rereg_mr", || {
+        require(changes & !IBV_REREG_MR_FLAGS_SUPPORTED == 0)?;
+        mr.require_unused()?;
+        let (mr, has) = (mr.get()?, |change| changes & change != 0);
+        let mut old = lock(mr);
+        let pd = if has(IBV_REREG_MR_CHANGE_PD) { pd.share()? } else { Arc::clone(&old.pd) };
+        let access = if has(IBV_REREG_MR_CHANGE_ACCESS) { access } else { old.access };
+        let (range, base) = if has(IBV_REREG_MR_CHANGE_TRANSLATION) {
+            ((address, len), address as u64)
+        } else {
+            ((field!(mr, addr), field!(mr, length)), old.region.span().offset)
+        };
+        // SAFETY: the program vouches for its memory.
+        *old = unsafe { register(pd, range, base, access) }?;
+        set_fields!(mr, pd = old.pd.public(), addr = range.0, length = range.1);
+        // Programs expect the key to stay, and the old region has just given it up.
+        old.region.reregister(grant(access, base).stag(field!(mr, lkey)))?;
+        Ok(())
+    });
+    changed.map_or(IBV_REREG_MR_ERR_INPUT, |()| 0)
+}
+
+pub extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
+    or_errno("ibv_dereg_mr", || mr.destroy())
+}
+
+pub extern "C" fn alloc_mw(pd: Handle<Pd>, type_: ibv_mw_type) -> *mut ibv_mw {
+    or_null("ibv_alloc_mw", || {
+        require(matches!(type_, IBV_MW_TYPE_1 | IBV_MW_TYPE_2))?;
+        let (pd, mut random) = (pd.share()?, [0; 4]);
+        getrandom(&mut random, GetRandomFlags::empty())?;
+        // Programs count the low byte up, and the key must not become 0.
+        let rkey = u32::from_ne_bytes(random).max(0x100);
+        let public =
+            ibv_mw { context: pd.context.public(), pd: pd.public(), rkey, handle: rkey, type_ };
+        Ok(Mw::new(public, Window { bound: Mutex::default(), pd }).publish())
+    })
+}
+
+pub extern "C" fn dealloc_mw(mw: Handle<Mw>) -> c_int {
+    or_errno("ibv_dealloc_mw", || mw.destroy())
+}
+
+/// Binds `mw` at once, under the low byte of `key`. One of type 2 serves only `queue_pair`.
+pub fn bind(mw: &Mw, key: u32, info: &ibv_mw_bind_info, queue_pair: u64) -> Result {
+    let (mut bound, is_type_2) = (lock(&mw.bound), field!(mw, type_) == IBV_MW_TYPE_2);
+    if is_type_2 && bound.as_ref().is_some_and(|bound| bound.0.is_valid()) {
+        return Err(Failure::noted(libc::EINVAL, "the window is bound; invalidate it first"));
+    }
+    let key = field!(mw, rkey) & !0xff | key & 0xff;
+    *bound = None;
+    if info.length > 0 {
+        // SAFETY: the program names one of its regions.
+        let mr = unsafe { Handle::<Mr>::from_public(info.mr) }.share()?;
+        let region = lock(&mr);
+        require(region.access & IBV_ACCESS_MW_BIND != 0 && Arc::ptr_eq(&region.pd, &mw.pd))?;
+        let start = info.addr.checked_sub(region.region.span().offset).ok_or(INVALID)?;
+        let grant = grant(info.mw_access_flags, info.addr).stag(key);
+        let grant = if is_type_2 { grant.only_for(queue_pair) } else { grant };
+        let window = region.region.window(start as usize, info.length as usize, grant)?;
+        *bound = Some((window, Arc::clone(&mr)));
+    }
+    set_fields!(mw, rkey = key);
+    Ok(())
+}

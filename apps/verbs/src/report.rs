@@ -1,0 +1,110 @@
+//! What the library tells people: causes, fallbacks, and what went over RDMA.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::sync::Mutex;
+
+use placewire::{ConnectionInfo, QueuePair, Transport};
+
+use crate::settings;
+
+/// A program that fails in a loop gets no more lines than this.
+const MAX_LINES: usize = 100;
+
+/// Writes one line to standard error, in one piece and with no lock that a fork could inherit.
+fn say(text: &str) {
+    let line = format!("placewire: {text}\n");
+    // SAFETY: the pointer and the length are those of `line`.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+}
+
+pub fn say_once(text: String) {
+    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    match SAID.try_lock() {
+        Ok(said) if said.len() == MAX_LINES || said.contains(&text) => {}
+        Ok(mut said) => {
+            say(&text);
+            said.push(text);
+        }
+        Err(_) => say(&text),
+    }
+}
+
+/// Tells `placewire run`, which warns if no process has used RDMA.
+fn record(word: &str) {
+    let Some(path) = env::var_os("PLACEWIRE_RUN_RECORD") else { return };
+    if let Ok(mut file) = OpenOptions::new().append(true).open(path) {
+        let _ = file.write_all(format!("{word}\n").as_bytes());
+    }
+}
+
+fn program() -> String {
+    let name = std::fs::read_to_string("/proc/self/comm").unwrap_or_default();
+    name.trim_end().escape_debug().to_string()
+}
+
+/// Open MPI's launcher moves nothing itself, and each of its ranks has a `run` of its own.
+pub fn note_launcher() {
+    if env::current_exe().is_ok_and(|path| path.ends_with("orterun")) {
+        record("launcher");
+    }
+}
+
+#[derive(Default)]
+struct Moved {
+    connections: u64,
+    sent: u64,
+    received: u64,
+}
+
+/// What the connections of this process have moved, by transport.
+#[derive(Default)]
+pub struct Tally {
+    transports: BTreeMap<String, Moved>,
+    has_connected: bool,
+}
+
+impl Tally {
+    pub fn note_connection(&mut self, info: &ConnectionInfo) {
+        if !std::mem::replace(&mut self.has_connected, true) {
+            record("connected");
+        }
+        let asked = settings::read("TRANSPORT").ok().flatten();
+        if info.transport.transport() == Transport::Kernel && asked != Some(Transport::Kernel) {
+            say_once(format!("{} uses kernel TCP: {}", program(), info.transport.reason()));
+        }
+    }
+
+    /// Counts a queue pair that will move no more.
+    pub fn add(&mut self, queue_pair: &QueuePair) {
+        let Some(info) = queue_pair.info().filter(|info| info.read_depths.is_some()) else {
+            return;
+        };
+        self.note_connection(&info);
+        let moved = self.transports.entry(info.transport.transport().to_string()).or_default();
+        moved.connections += 1;
+        moved.sent += info.bytes_sent;
+        moved.received += info.bytes_received;
+    }
+
+    pub fn report(&self) {
+        let is_idle = self.transports.values().all(|moved| moved.sent + moved.received == 0);
+        if self.has_connected && is_idle {
+            record("idle");
+        }
+        if !settings::is_on("REPORT").unwrap_or(true) {
+            return;
+        }
+        let who = format!("{}[{}]", program(), std::process::id());
+        if self.transports.is_empty() {
+            say(&format!("{who}: no connection"));
+        }
+        for (transport, Moved { connections, sent, received }) in &self.transports {
+            say(&format!(
+                "{who}: transport={transport} connections={connections} bytes_sent={sent} bytes_received={received}"
+            ));
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The endpoint of this process, and the thread that turns its events into those of the verbs.
+//!
+//! It starts at the first call that needs it, and a forked child starts its own.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, Weak};
+use std::time::Duration;
+use std::{ptr, thread};
+
+use placewire::{Endpoint, Event, EventQueue};
+use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::call::{Result, lock, or_errno};
+use crate::exit::Farewell;
+use crate::queue_pair::Qp;
+use crate::report::Tally;
+use crate::shared_receives::Srq;
+use crate::{cm, direct, settings};
+
+/// Programs count on a sender waiting for ever for a receive, as with an `rnr_retry` of 7.
+const RECEIVE_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How often the thread looks at queue pairs that wait for their peer.
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
+
+static CURRENT: AtomicPtr<OnceLock<Result<Runtime>>> = AtomicPtr::new(ptr::null_mut());
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+pub struct Runtime {
+    pub endpoint: Endpoint,
+    pub farewell: Farewell,
+    pub defaults: OnceLock<Result<cm::Defaults>>,
+    events: EventQueue,
+    registry: Mutex<Registry>,
+}
+
+/// Leads from the numbers in the endpoint's events to our objects. Its lock also puts all changes
+/// of connections into one order.
+#[derive(Default)]
+pub struct Registry {
+    pub pairs: FxHashMap<u64, Weak<Qp>>,
+    pub shared_receives: FxHashMap<u64, Weak<Srq>>,
+    pub listeners: FxHashMap<u64, Weak<cm::Id>>,
+    /// The queue pairs that listen for one peer, by their listener.
+    pub expectant: FxHashMap<u64, Weak<Qp>>,
+    /// The queue pairs that `ibv_modify_qp` has given a peer that they have yet to meet.
+    pub unmet: FxHashMap<u32, Weak<Qp>>,
+    /// Those whose peer has left, and that have not told the program.
+    pub bereft: FxHashMap<u32, direct::Bereft>,
+    pub last_number: u32,
+    pub tally: Tally,
+}
+
+/// How many forks lie between this process and the first that used the library.
+#[inline]
+pub fn generation() -> u32 {
+    GENERATION.load(Ordering::Relaxed)
+}
+
+/// Whether the process is on its way out. Its other threads then see no more completions.
+#[inline]
+pub fn is_exiting() -> bool {
+    EXITING.load(Ordering::Relaxed)
+}
+
+extern "C" fn forget_parent() {
+    CURRENT.store(ptr::null_mut(), Ordering::Release);
+    GENERATION.fetch_add(1, Ordering::Relaxed);
+    EXITING.store(false, Ordering::Relaxed);
+}
+
+/// The runtime if it has started. It takes no lock.
+pub fn started() -> Option<&'static Runtime> {
+    // SAFETY: a slot is never freed.
+    unsafe { CURRENT.load(Ordering::Acquire).as_ref() }?.get()?.as_ref().ok()
+}
+
+pub fn get() -> Result<&'static Runtime> {
+    static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
+    if !WATCHES_FORKS.swap(true, Ordering::Relaxed) {
+        // SAFETY: the handler only stores to atomics.
+        unsafe { libc::pthread_atfork(None, None, Some(forget_parent)) };
+    }
+    if CURRENT.load(Ordering::Acquire).is_null() {
+        let (none, fresh) = (ptr::null_mut(), Box::into_raw(Box::default()));
+        let _ = CURRENT.compare_exchange(none, fresh, Ordering::AcqRel, Ordering::Acquire);
+    }
+    // SAFETY: it is not null any more, and a slot is never freed.
+    let slot: &'static OnceLock<_> = unsafe { &*CURRENT.load(Ordering::Acquire) };
+    let start = || {
+        let runtime = Runtime::open()?;
+        let serve = || slot.wait().as_ref().map(Runtime::serve);
+        thread::Builder::new().name("placewire-cm".into()).spawn(serve)?;
+        Ok(runtime)
+    };
+    slot.get_or_init(|| without_signals(start)).as_ref().map_err(Clone::clone)
+}
+
+/// Threads inherit the mask, and ours must never take a signal that is meant for the program.
+fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: the first call fills `all`, and the second `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let result = work();
+    // SAFETY: `before` was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    result
+}
+
+impl Runtime {
+    fn open() -> Result<Self> {
+        let endpoint = settings::builder()?.receive_wait(RECEIVE_WAIT).open()?;
+        Ok(Self {
+            events: endpoint.event_queue()?,
+            endpoint,
+            farewell: Farewell::new()?,
+            defaults: OnceLock::new(),
+            registry: Mutex::default(),
+        })
+    }
+
+    pub fn registry(&self) -> MutexGuard<'_, Registry> {
+        lock(&self.registry)
+    }
+
+    fn serve(&self) {
+        loop {
+            while !self.events.arm() {
+                while let Some(event) = self.events.poll() {
+                    or_errno("an event", || self.registry().handle(event));
+                }
+            }
+            let needs_tick = direct::tick(&mut self.registry());
+            let mut watched = [
+                PollFd::new(&self.farewell.bell, PollFlags::IN),
+                PollFd::new(&self.events, PollFlags::IN),
+            ];
+            let _ = poll(&mut watched, needs_tick.then_some(&TICK));
+            if !watched[0].revents().is_empty() && self.farewell.answer_bell() {
+                EXITING.store(true, Ordering::SeqCst);
+                return self.farewell.take_leave(self);
+            }
+        }
+    }
+}
+
+impl Registry {
+    fn handle(&mut self, event: Event) -> Result {
+        fn find<T>(objects: &FxHashMap<u64, Weak<T>>, id: u64) -> Option<std::sync::Arc<T>> {
+            objects.get(&id)?.upgrade()
+        }
+        match event {
+            Event::Incoming(id) => match (find(&self.listeners, id), find(&self.expectant, id)) {
+                (Some(listener), _) => cm::take_requests(&listener)?,
+                (_, Some(pair)) => direct::take_requests(self, &pair),
+                _ => {}
+            },
+            Event::Connected(id) => {
+                find(&self.pairs, id).into_iter().for_each(|pair| pair.on_connected(self));
+            }
+            Event::Closed(id) => {
+                find(&self.pairs, id).into_iter().for_each(|pair| pair.on_closed(self));
+            }
+            Event::LowWater(id) => {
+                find(&self.shared_receives, id).into_iter().for_each(|srq| srq.on_low_water());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
