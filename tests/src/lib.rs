@@ -17,6 +17,7 @@ pub mod peer;
 
 mod bridge;
 mod capture;
+mod cluster;
 mod delay;
 mod guest;
 mod host;
@@ -26,6 +27,7 @@ mod wait;
 
 pub use bridge::Bridge;
 pub use capture::{Capture, Pcap};
+pub use cluster::Cluster;
 pub use guest::{Guest, Job};
 pub use host::Host;
 pub use process::{Command, Output, Process, built, placewire};

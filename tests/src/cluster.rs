@@ -1,0 +1,42 @@
+//! Hosts for Open MPI: the launcher runs on the first, and reaches the others without ssh.
+
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::{Command, Node};
+
+const REMOTE_SHELL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/remote-shell.sh");
+
+/// Nodes that share a working directory.
+pub struct Cluster {
+    /// The launcher's is the first.
+    pub nodes: Vec<Node>,
+    directory: TempDir,
+}
+
+impl Cluster {
+    /// The nodes have to reach each other.
+    pub fn new(nodes: impl Into<Vec<Node>>) -> Self {
+        Self { nodes: nodes.into(), directory: TempDir::new().expect("a temporary directory") }
+    }
+
+    /// Where the ranks run.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Adds `mpirun` to a command of the first node, such as `placewire run --` or `env`. The
+    /// flags are those that any job needs in the lab, and none is there for placewire.
+    pub fn mpirun(&self, wrapper: Command, ranks_per_host: usize) -> Command {
+        let each = |text: &dyn Fn(&Node) -> String| self.nodes.iter().map(text).collect::<Vec<_>>();
+        wrapper
+            .env("LAB_HOSTS", each(&|node| format!("{}={}", node.v4, node.path())).join(" "))
+            .env("TMPDIR", self.directory())
+            .current_dir(self.directory())
+            .words("mpirun --allow-run-as-root --bind-to none --leave-session-attached")
+            .words("--mca plm_rsh_no_tree_spawn 1")
+            .args(["--mca", "plm_rsh_agent", REMOTE_SHELL])
+            .args(["--host", &each(&|node| format!("{}:{ranks_per_host}", node.v4)).join(",")])
+    }
+}

@@ -1,0 +1,10 @@
+//! Debian's own RDMA programs, and some of ours in C, under `placewire run`.
+
+mod calls;
+mod fabric;
+mod lifetime;
+mod mpi;
+mod pyverbs;
+mod rig;
+mod run;
+mod tools;

@@ -1,0 +1,79 @@
+//! `placewire run` itself.
+
+use std::fs;
+
+use lab::{Host, Signal, placewire, wait_until};
+
+use crate::rig::*;
+
+fn shell(script: &str) -> lab::Command {
+    run(&Host::new(), "auto").args(["sh", "-c", script])
+}
+
+#[test]
+fn it_ends_as_its_program_does() {
+    assert_eq!(shell("exit 42").output().code, 42);
+    assert_eq!(shell("kill -USR1 $$").output().code, 128 + libc::SIGUSR1);
+    let missing = run(&Host::new(), "auto").arg("no-such-program").output();
+    assert_eq!(missing.code, 127);
+    assert_eq!(missing.stderr.lines().count(), 1, "{missing}");
+    assert!(missing.stderr.contains("cannot run no-such-program"), "{missing}");
+}
+
+#[test]
+fn it_passes_arguments_and_input_on_untouched() {
+    let command = shell(r#"cat; printf '[%s]' "$@""#).args(["sh", "--help", "a b", "", "--", "$x"]);
+    assert_eq!(command.stdin("in").succeed().stdout, "in[--help][a b][][--][$x]");
+}
+
+#[test]
+fn it_passes_signals_on() {
+    for signal in [Signal::INT, Signal::TERM, Signal::USR2] {
+        let program =
+            shell("trap 'exit 7' INT TERM USR2; echo ready; while :; do sleep 0.05; done").spawn();
+        program.wait_for_line("ready");
+        assert_eq!(program.stop(signal).code, 7);
+    }
+}
+
+#[test]
+fn killing_it_kills_the_program() {
+    let run = shell("echo pid $$; exec sleep 600").spawn();
+    let status = format!("/proc/{}/status", &run.wait_for_line("pid ")[4..]);
+    run.signal(Signal::KILL);
+    wait_until("its end", || {
+        !fs::read_to_string(&status).is_ok_and(|text| !text.contains("zombie"))
+    });
+}
+
+#[test]
+fn it_keeps_the_users_own_settings() {
+    let command = shell(r#"echo "$LD_LIBRARY_PATH $LD_PRELOAD $OMPI_MCA_pml""#);
+    let command = command.env("LD_LIBRARY_PATH", "/opt/theirs").env("LD_PRELOAD", "libm.so.6");
+    let seen = command.env("OMPI_MCA_pml", "ob1").succeed().stdout;
+    assert!(seen.contains(":/opt/theirs libm.so.6:") && seen.ends_with(" ob1\n"), "{seen}");
+}
+
+#[test]
+fn a_wrong_option_stops_it_before_the_program_starts() {
+    let output =
+        Host::new().command(placewire()).words("run --interface nope -- echo started").output();
+    assert_eq!((output.code, output.stdout.as_str()), (2, ""), "{output}");
+    assert!(output.stderr.contains("no interface is named"), "{output}");
+}
+
+#[test]
+fn it_finds_the_library_in_lib_or_says_how_to_get_it() {
+    let prefix = installed();
+    let start = || {
+        let command = Host::new().command(prefix.path().join("bin/placewire"));
+        command.env("XDG_CACHE_HOME", prefix.path()).words("run -- ibv_devices").output()
+    };
+    assert!(start().success().stdout.contains("placewire0"));
+    fs::remove_dir_all(prefix.path().join("lib")).expect("removing the library");
+    let output = start();
+    assert!(
+        output.code == 1 && output.stderr.contains("cargo build --release --workspace"),
+        "{output}"
+    );
+}
