@@ -53,10 +53,10 @@ impl<E: std::error::Error> From<E> for Failure {
     }
 }
 
-/// Adds the reason that a listener gave for its rejection.
+/// For a failure to connect. It adds the reason that a listener gave for its rejection.
 pub fn with_reason(error: placewire::Error) -> Failure {
     match error.private_data() {
-        None | Some([]) => error.into(),
+        None | Some([]) => Failure::of_input(error),
         Some(reason) => Failure::new(format_args!("{error}: {}", String::from_utf8_lossy(reason))),
     }
 }

@@ -70,7 +70,7 @@ fn run() -> Result<()> {
 /// Shows the help that was asked for, or makes one line of a usage error.
 fn explain(error: &clap::Error) -> Result<()> {
     if !error.use_stderr() {
-        return Ok(error.print().map_err(output::failure)?);
+        return error.print().map_err(output::failure);
     }
     if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         let _ = error.print();

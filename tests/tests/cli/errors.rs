@@ -120,11 +120,11 @@ fn a_mistyped_address() {
         ("192.0.2.2/24", "leave out the /"),
         ("[2001:db8::2", "the ] is missing"),
         ("fe80::2%eth9", "eth9"),
+        ("fe80::2", "needs an interface"),
     ] {
         fails(&net.a, &format!("perf {address}"), 2, cause);
         fails(&net.a, &format!("ping --listen {address}"), 2, cause);
     }
-    fails(&net.a, "perf fe80::2", 1, "needs an interface");
     fails(&net.a, "perf --listen 192.0.2.9", 1, "address");
     fails(&Host::new(), "ping no-such-host.invalid", 1, "cannot find an address");
 }

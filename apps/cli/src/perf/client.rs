@@ -105,10 +105,12 @@ impl Client {
         let (mut turns, mut spinner) = (Vec::with_capacity(in_flight), Spinner::default());
         let start = Instant::now();
         let (end, mut launched_at) = (start + duration, start);
-        (0..in_flight).try_for_each(|turn| traffic.launch(turn % plan.active_lanes()))?;
-        control.heard(Instant::now());
+        let mut first_turns = (0..plan.active_lanes()).cycle().take(in_flight);
+        control.heard(start);
         while in_flight > 0 {
-            let moved = traffic.collect(&mut turns)?;
+            // One at a time: filling thousands of lanes with no poll in between starves their TCP.
+            let launched = first_turns.next().map(|lane| traffic.launch(lane)).transpose()?;
+            let moved = traffic.collect(&mut turns)? || launched.is_some();
             if let Spin::Hurry = spinner.after_poll(endpoint, moved) {
                 continue;
             }

@@ -100,7 +100,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     // Each end drives the engine from its own loop, and may have only one core.
     let endpoint = arguments.endpoint.open(|builder| builder.background(false))?;
     if arguments.role.listen.is_some() {
-        let listener = endpoint.listen(address)?;
+        let listener = endpoint.listen(address).map_err(Failure::of_input)?;
         let stop = listening::announce(listener.address(), listener.transport())?;
         return serve(&endpoint, &listener, timeout, &stop, |line| note(line));
     }

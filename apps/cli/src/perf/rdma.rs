@@ -292,6 +292,9 @@ impl Traffic for RdmaTraffic {
         if self.layout.plan.watches_memory() {
             return self.watch(turns);
         }
+        if self.layout.plan.op.has_response() && self.side == Side::Listener {
+            return Ok(self.endpoint.progress());
+        }
         if self.completions.poll_many(&mut self.polled, COMPLETIONS_AT_ONCE) == 0 {
             return Ok(false);
         }

@@ -98,7 +98,6 @@ impl Report {
                 if connections == 1 { "" } else { "s" },
                 if self.has_crc() { "on" } else { "off" },
             ),
-            format!("  bandwidth  {:.3} Gb/s{share}", self.gbps()),
             format!(
                 "  messages   {:.0} a second, {} in {:.2} s",
                 self.messages_per_second(),
@@ -113,6 +112,8 @@ impl Report {
                 self.latency(0.99),
                 if op.has_response() { "the whole operation" } else { "half a round trip" }
             ));
+        } else {
+            lines.push(format!("  bandwidth  {:.3} Gb/s{share}", self.gbps()));
         }
         let checked = if verify { ", with every byte checked" } else { "" };
         lines.push(format!("  errors     {}{checked}", self.errors()));

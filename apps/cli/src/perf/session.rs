@@ -18,7 +18,7 @@ use super::wire::Welcome;
 use crate::failure::{Failure, Result};
 
 enum Lanes {
-    Rdma(Box<RdmaTraffic>),
+    Rdma(RdmaTraffic),
     /// With a port of its own, until all streams have come.
     Stream(StreamTraffic, Option<StreamListener>),
 }
@@ -53,7 +53,7 @@ impl Session {
         } else {
             let traffic = RdmaTraffic::new(endpoint, plan, Side::Listener)?;
             let welcome = Welcome::Rdma { token, spans: traffic.spans() };
-            (Lanes::Rdma(Box::new(traffic)), welcome)
+            (Lanes::Rdma(traffic), welcome)
         };
         let options = QueuePairOptions::new(questions).send_depth(2).receive_depth(1);
         let control = endpoint.protection_domain().queue_pair(options)?;
@@ -123,7 +123,7 @@ impl Session {
     #[inline]
     fn traffic(&mut self) -> &mut dyn Traffic {
         match &mut self.lanes {
-            Lanes::Rdma(traffic) => traffic.as_mut(),
+            Lanes::Rdma(traffic) => traffic,
             Lanes::Stream(traffic, _) => traffic,
         }
     }

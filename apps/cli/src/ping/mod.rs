@@ -8,7 +8,7 @@ mod listener;
 
 use placewire::{Buffer, Handshake, Span};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::options::{EndpointOptions, Role};
 use crate::{listening, units};
 
@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let endpoint = arguments
         .endpoint
         .open(|builder| builder.background(false).max_connections(listener::MAX_CLIENTS))?;
-    let listener = endpoint.listen(address)?;
+    let listener = endpoint.listen(address).map_err(Failure::of_input)?;
     let stop = listening::announce(listener.address(), listener.transport())?;
     listener::serve(&endpoint, &listener, &stop)
 }
