@@ -1,8 +1,9 @@
 //! `perf --verify` in every pairing of transports, on each kind of network.
 
-use lab::{Bridge, Host, Link, Pair, Routed, Signal, wait_until};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+
+use lab::{Bridge, Host, Link, Pair, Routed, Signal, wait_until};
 
 use crate::rig::*;
 
@@ -102,7 +103,7 @@ fn icmp_and_kernel_tcp_carry_on_beside_a_test() {
     let client = program(&net.a, "perf 192.0.2.2 --transport xdp --verify --json --seconds 600");
     let client = client.spawn();
     client.wait_for_line("connected to");
-    wait_until("traffic", || net.a.ip("-s link show eth0").split_whitespace().any(is_megabytes));
+    wait_until("traffic", || sent_bytes(&net.a) > 1 << 20);
     net.a.command("ping").words("-c3 -i0.01 -w60 192.0.2.2").succeed();
     net.b.command("ping").words("-c3 -i0.01 -w60 2001:db8::1").succeed();
     let sent: Vec<u8> = (0..1 << 20).map(|at| (at % 251) as u8).collect();
@@ -114,8 +115,4 @@ fn icmp_and_kernel_tcp_carry_on_beside_a_test() {
     });
     assert!(received == sent && client.is_running());
     assert_eq!(client.stop(Signal::INT).success().json()["errors"], 0);
-}
-
-fn is_megabytes(word: &str) -> bool {
-    word.parse::<u64>().is_ok_and(|count| count > 1 << 20)
 }

@@ -97,6 +97,17 @@ fn ten_thousand_connections_need_no_raised_limit() {
 }
 
 #[test]
+fn connections_take_turns_when_their_messages_are_large() {
+    let net = Pair::new(Link::default());
+    let _listener = listen(&net.b, "perf --listen 192.0.2.2 --transport kernel");
+    let before = sent_bytes(&net.a);
+    let report = passes(perf(&net.a, "192.0.2.2 --connections 12 --size 4M --transport kernel"));
+    // The warm-up gives each connection one message.
+    let least = (12 + report["messages"].as_u64().unwrap()) << 22;
+    assert!(report["depth"] == 1 && sent_bytes(&net.a) - before >= least, "{report}");
+}
+
+#[test]
 fn both_ends_can_share_a_core() {
     let net = Pair::new(Link::default());
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();

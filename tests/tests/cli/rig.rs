@@ -69,3 +69,9 @@ pub fn cpu_share(process: &Process) -> f64 {
 pub fn interfaces(host: &Host) -> String {
     host.ip("-details address show") + &host.ip("-details link show")
 }
+
+/// How many bytes have left a node's interface.
+pub fn sent_bytes(host: &Host) -> u64 {
+    let links: Value = serde_json::from_str(&host.ip("-json -stats link show eth0")).unwrap();
+    links[0]["stats64"]["tx"]["bytes"].as_u64().unwrap()
+}

@@ -1,5 +1,6 @@
 //! The client: connects the lanes, keeps them full, and times them.
 
+use std::collections::VecDeque;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -18,6 +19,9 @@ use crate::failure::{Failure, Result, with_reason};
 use crate::stop::Stop;
 
 const LONGEST_WARM_UP: Duration = Duration::from_millis(200);
+
+/// Filling thousands of lanes with no poll in between would leave their ACKs unread for too long.
+const LAUNCHES_PER_POLL: usize = 16;
 
 /// How many lanes may be connecting at once.
 const CONNECTING: usize = 64;
@@ -78,10 +82,12 @@ impl Client {
 
     /// Warms up, and then measures for `duration` or until `stop`.
     pub fn measure(mut self, duration: Duration, stop: &Stop) -> Report {
-        let mut tally = Tally::new();
+        let (mut tally, in_flight) = (Tally::new(), self.plan.batches_in_flight());
+        // The warm-up touches all memory and all connections.
+        let every_slot = self.plan.active_lanes() * self.plan.window();
         let outcome = self
-            .phase((duration / 10).min(LONGEST_WARM_UP), stop, &mut Tally::new())
-            .and_then(|()| self.phase(duration, stop, &mut tally))
+            .phase((duration / 10).min(LONGEST_WARM_UP), every_slot, stop, &mut Tally::new())
+            .and_then(|()| self.phase(duration, in_flight, stop, &mut tally))
             .and_then(|()| self.control.finish());
         let (wrong_there, failures) = match outcome {
             Ok(wrong_bytes) => (wrong_bytes, 0),
@@ -99,39 +105,49 @@ impl Client {
     }
 
     /// Starts and ends with nothing in flight, so that all it counts has arrived within its time.
-    fn phase(&mut self, duration: Duration, stop: &Stop, tally: &mut Tally) -> Result<()> {
+    /// It launches at least `owed` batches, however long they take.
+    fn phase(
+        &mut self,
+        duration: Duration,
+        mut owed: usize,
+        stop: &Stop,
+        tally: &mut Tally,
+    ) -> Result<()> {
         let Self { endpoint, plan, control, traffic } = self;
-        let (batch, mut in_flight) = (plan.batch() as u64, plan.active_lanes() * plan.window());
-        let (mut turns, mut spinner) = (Vec::with_capacity(in_flight), Spinner::default());
-        let start = Instant::now();
-        let (end, mut launched_at) = (start + duration, start);
-        let mut first_turns = (0..plan.active_lanes()).cycle().take(in_flight);
+        let (lanes, batch, most) = (plan.active_lanes(), plan.batch(), plan.batches_in_flight());
+        // A lane is in here once for each batch that it has room for.
+        let mut ready: VecDeque<usize> = (0..lanes).cycle().take(lanes * plan.window()).collect();
+        let (mut turns, mut spinner) = (Vec::with_capacity(most), Spinner::default());
+        let (start, mut in_flight, mut has_time) = (Instant::now(), 0, true);
+        let mut launched_at = start;
         control.heard(start);
-        while in_flight > 0 {
-            // One at a time: filling thousands of lanes with no poll in between starves their TCP.
-            let launched = first_turns.next().map(|lane| traffic.launch(lane)).transpose()?;
-            let moved = traffic.collect(&mut turns)? || launched.is_some();
+        while has_time || owed > 0 || in_flight > 0 {
+            let wanted = if has_time { LAUNCHES_PER_POLL } else { owed.min(LAUNCHES_PER_POLL) };
+            let count = wanted.min(most - in_flight);
+            ready.drain(..count).try_for_each(|lane| traffic.launch(lane))?;
+            (in_flight, owed) = (in_flight + count, owed.saturating_sub(count));
+            let moved = traffic.collect(&mut turns)?;
             if let Spin::Hurry = spinner.after_poll(endpoint, moved) {
                 continue;
             }
             let now = Instant::now();
+            has_time = now - start < duration;
+            if stop.is_requested() {
+                (has_time, owed) = (false, 0);
+            }
             if !turns.is_empty() {
+                let unasked = || Failure::new("the peer answered a message that was never sent");
+                in_flight = in_flight.checked_sub(turns.len()).ok_or_else(unasked)?;
+                (tally.messages, tally.elapsed) =
+                    (tally.messages + (batch * turns.len()) as u64, now - start);
                 control.heard(now);
-                tally.elapsed = now - start;
             }
             control.keep_alive(now)?;
-            for lane in turns.drain(..) {
-                tally.messages += batch;
-                if plan.latency {
-                    tally.round_trips.saturating_record((now - launched_at).as_nanos() as u64);
-                    launched_at = Instant::now();
-                }
-                if now < end && !stop.is_requested() {
-                    traffic.launch(lane)?;
-                } else {
-                    in_flight = in_flight.saturating_sub(1);
-                }
+            if plan.latency && !turns.is_empty() {
+                tally.round_trips.saturating_record((now - launched_at).as_nanos() as u64);
+                launched_at = Instant::now();
             }
+            ready.extend(turns.drain(..));
         }
         Ok(())
     }
