@@ -193,7 +193,10 @@ impl Socket {
         let unread = self.with(|socket| socket.recv_queue());
         self.expected = self.expected.wrapping_add((unread - self.unread) as u32);
         self.unread = unread;
-        reply?.blocks.as_slice().first().copied()
+        // smoltcp takes the window in this reply as told, and will not tell it again.
+        let reply = reply?;
+        self.window = reply.window;
+        reply.blocks.as_slice().first().copied()
     }
 
     /// Hands over a FIN that follows the bytes received so far.

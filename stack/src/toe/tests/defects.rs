@@ -138,3 +138,16 @@ fn an_ack_counts_on_a_segment_that_is_itself_old() {
         assert!(peer.rig.stream(SERVER).is_drained());
     }
 }
+
+/// It answers a segment that fills a gap by itself, and never repeats the window of that answer.
+#[test]
+fn the_window_after_a_repaired_gap_ends_where_the_ring_does() {
+    let mut peer = Scripted::modern();
+    peer.rig.program(SERVER, |end| end.read_limit = 0);
+    peer.play(peer.at(1000, 0), 50_000);
+    let answer = peer.play(peer.at(0, 0), 1000)[0].header;
+    assert_eq!(answer.ack, peer.at(51_000, 0).seq);
+    let ring = Settings::default().buffer_size;
+    let edge = 51_000 + (usize::from(answer.window) << crate::toe::socket::window_scale(ring));
+    assert!((ring - 64..=ring).contains(&edge), "the window ends at {edge} of {ring}");
+}
