@@ -66,6 +66,15 @@ pub(super) enum Complaint {
     Refused,
 }
 
+/// What is known of the TCP checksums of a port's incoming frames.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Checksums {
+    Unverified,
+    /// A kernel peer on veth leaves only the pseudo-header's sum in the field.
+    MayBeUnfinished,
+    Verified,
+}
+
 pub(super) enum Parsed {
     Segment(Segment),
     Icmp { ends: Ends, seq: u32, complaint: Complaint },
@@ -127,7 +136,7 @@ pub(super) fn is_unicast(address: IpAddr) -> bool {
 
 /// `None` for a frame that is malformed, or neither TCP nor an ICMP error about it.
 #[inline]
-pub(super) fn parse(frame: &[u8], may_skip_checksum: bool) -> Option<Parsed> {
+pub(super) fn parse(frame: &[u8], checksums: Checksums) -> Option<Parsed> {
     let (ethernet, packet) = frame.split_first_chunk::<ETHERNET_LEN>()?;
     let ip = Ip::parse(packet)?;
     let body = packet.get(ip.header_len..ip.total_len)?;
@@ -146,8 +155,8 @@ pub(super) fn parse(frame: &[u8], may_skip_checksum: bool) -> Option<Parsed> {
         _ => return None,
     }
     let field = be16(body.get(..18)?, 16);
-    let unchecked = !pseudo.bytes(body).is_valid();
-    if unchecked && !(may_skip_checksum && field == pseudo.fold()) {
+    let unchecked = checksums != Checksums::Verified && !pseudo.bytes(body).is_valid();
+    if unchecked && !(checksums == Checksums::MayBeUnfinished && field == pseudo.fold()) {
         return Some(Parsed::BadChecksum);
     }
     let (header, header_len) = Header::parse(body)?;
@@ -205,6 +214,24 @@ impl Envelope {
     /// Writes the headers and checksums of a frame whose payload is in place.
     #[inline]
     pub(super) fn seal(&self, header: &Header, frame: &mut [u8]) {
+        let (addresses, segment) = self.address(header, frame);
+        let checksum = pseudo_header(addresses, TCP, segment.len()).bytes(segment).field();
+        segment[16..18].copy_from_slice(&checksum);
+    }
+
+    /// [`Envelope::seal`], less the TCP checksum if the port fills that in.
+    #[inline]
+    pub(super) fn seal_for(&self, port_offloads: bool, header: &Header, frame: &mut [u8]) {
+        if port_offloads {
+            self.address(header, frame);
+        } else {
+            self.seal(header, frame);
+        }
+    }
+
+    /// Writes all but the TCP checksum. Returns the two IP addresses, and the segment.
+    #[inline]
+    fn address<'a>(&self, header: &Header, frame: &'a mut [u8]) -> (&'a [u8], &'a mut [u8]) {
         let (ethernet, packet) = frame.split_at_mut(ETHERNET_LEN);
         ethernet[..6].copy_from_slice(&self.destination_mac);
         ethernet[6..12].copy_from_slice(&self.source_mac);
@@ -232,7 +259,6 @@ impl Envelope {
             _ => unreachable!("both ends of a flow are of one family"),
         };
         header.emit(self.ends.local_port, self.ends.remote_port, segment);
-        let checksum = pseudo_header(addresses, TCP, segment.len()).bytes(segment).field();
-        segment[16..18].copy_from_slice(&checksum);
+        (addresses, segment)
     }
 }

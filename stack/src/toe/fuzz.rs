@@ -102,7 +102,8 @@ impl Run {
         let heard = Arc::new(Mutex::new(Heard::default()));
         let noted = heard.clone();
         network.set_tap(Some(Box::new(move |_, _, frame| {
-            let Some(Parsed::Segment(segment)) = frame::parse(frame, false) else {
+            let Some(Parsed::Segment(segment)) = frame::parse(frame, frame::Checksums::Unverified)
+            else {
                 panic!("the engine sent a malformed frame");
             };
             let (mut heard, payload) = (noted.lock().unwrap(), &frame[segment.payload]);
@@ -312,7 +313,11 @@ impl Run {
 
     /// Goes round the simulated kernel, which would keep a damaged frame to itself.
     fn inject(&mut self, frame: &[u8]) {
-        self.toe.inner.on_frame(self.network.now(), &mut frame.to_vec(), true);
+        self.toe.inner.on_frame(
+            self.network.now(),
+            &mut frame.to_vec(),
+            frame::Checksums::MayBeUnfinished,
+        );
     }
 
     fn poll(&mut self) {

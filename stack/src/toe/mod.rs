@@ -39,7 +39,7 @@ use std::time::Duration;
 use placewire_nic::{Port, Routes, Time};
 
 use self::flow::{Flow, Progress, Shared};
-use self::frame::{ETHERNET_LEN, Ends, Parsed, Segment};
+use self::frame::{Checksums, ETHERNET_LEN, Ends, Parsed, Segment};
 use self::handshake::Secret;
 use self::header::{ACK, RST, SYN};
 use self::listen::Listeners;
@@ -105,7 +105,7 @@ pub(crate) struct Counters {
 
 pub(crate) struct Toe {
     port: Box<dyn Port>,
-    may_skip_checksums: bool,
+    checksums: Checksums,
     /// When to try a full port again, and the wait that led there.
     port_retry: Option<(Time, Duration)>,
     inner: Inner,
@@ -135,7 +135,7 @@ impl Toe {
         let shared = Shared {
             routes,
             poller: Poller::new(),
-            replies: Replies::new(port.mac()),
+            replies: Replies::new(port.as_ref()),
             secret: Secret(seed),
             counters: Counters::default(),
             timeout: settings.timeout.max(MIN_TIMEOUT),
@@ -144,7 +144,14 @@ impl Toe {
         };
         let (table, listeners) = (Table::default(), Listeners::new());
         let inner = Inner { table, listeners, shared, max_flows: settings.max_flows };
-        Self { may_skip_checksums: port.peer_may_skip_checksums(), port, port_retry: None, inner }
+        let checksums = if port.offloads_checksums() {
+            Checksums::Verified
+        } else if port.peer_may_skip_checksums() {
+            Checksums::MayBeUnfinished
+        } else {
+            Checksums::Unverified
+        };
+        Self { checksums, port, port_retry: None, inner }
     }
 
     /// An unspecified address stands for all of its family. Peers not allowed get a reset.
@@ -212,8 +219,8 @@ impl Toe {
 
     /// Takes in one batch of frames, then serves the timers. True if there was anything to do.
     pub(crate) fn receive(&mut self, now: Time) -> bool {
-        let (inner, may_skip) = (&mut self.inner, self.may_skip_checksums);
-        let frames = self.port.receive(&mut |frame| inner.on_frame(now, frame, may_skip));
+        let (inner, checksums) = (&mut self.inner, self.checksums);
+        let frames = self.port.receive(&mut |frame| inner.on_frame(now, frame, checksums));
         let timers = inner.next_timer() <= now;
         if timers {
             inner.on_timers(now);
@@ -354,8 +361,8 @@ impl Inner {
     }
 
     #[inline]
-    fn on_frame(&mut self, now: Time, frame: &mut [u8], may_skip_checksum: bool) {
-        match frame::parse(frame, may_skip_checksum) {
+    fn on_frame(&mut self, now: Time, frame: &mut [u8], checksums: Checksums) {
+        match frame::parse(frame, checksums) {
             Some(Parsed::Segment(segment)) => {
                 self.shared.counters.skipped_checksums += u64::from(segment.unchecked);
                 if let Some(index) = self.flow_for(now, &segment) {

@@ -17,12 +17,17 @@ const MAX_REPLIES: usize = 1024;
 /// Segments without payload that wait for the port, which cannot send while it is receiving.
 pub(super) struct Replies {
     source_mac: Mac,
+    pub(super) port_offloads: bool,
     waiting: VecDeque<(Envelope, Header)>,
 }
 
 impl Replies {
-    pub(super) fn new(source_mac: Mac) -> Self {
-        Self { source_mac, waiting: VecDeque::with_capacity(MAX_REPLIES) }
+    pub(super) fn new(port: &dyn Port) -> Self {
+        Self {
+            source_mac: port.mac(),
+            port_offloads: port.offloads_checksums(),
+            waiting: VecDeque::with_capacity(MAX_REPLIES),
+        }
     }
 
     pub(super) fn set_source_mac(&mut self, mac: Mac) {
@@ -49,7 +54,7 @@ impl Replies {
         while let Some((envelope, header)) = self.waiting.front() {
             let len = envelope.payload_at(header);
             let Some(frame) = port.reserve(len) else { break };
-            envelope.seal(header, &mut frame[..len]);
+            envelope.seal_for(self.port_offloads, header, &mut frame[..len]);
             port.commit(len);
             self.waiting.pop_front();
             count += 1;

@@ -138,7 +138,7 @@ impl Flow {
             self.socket.send(&mut shared.poller, parts, frame, at)
         };
         header.window = self.acks.advertise(header.ack, window);
-        envelope.seal(&header, frame);
+        envelope.seal_for(shared.replies.port_offloads, &header, frame);
         port.commit(len);
         self.sender.sent(now, plan);
         true

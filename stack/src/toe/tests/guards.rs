@@ -80,11 +80,32 @@ fn an_unfinished_checksum_passes_only_where_the_port_allows() {
     for (field, allowed, passes) in [(pseudo, true, true), (pseudo, false, false), (0, true, false)]
     {
         frame[50..52].copy_from_slice(&field.to_be_bytes());
-        match frame::parse(&frame, allowed) {
+        match frame::parse(
+            &frame,
+            if allowed { frame::Checksums::MayBeUnfinished } else { frame::Checksums::Unverified },
+        ) {
             Some(Parsed::Segment(segment)) => assert!(passes && segment.unchecked),
             other => assert!(!passes && matches!(other, Some(Parsed::BadChecksum))),
         }
     }
+}
+
+#[test]
+fn a_port_that_offloads_is_left_the_tcp_checksum_and_no_other() {
+    let ends = Ends::new(([192, 0, 2, 1], 1).into(), ([192, 0, 2, 2], 2).into());
+    let mut frame = [7; 100];
+    Envelope { ends, source_mac: [2; 6], destination_mac: [4; 6] }.seal_for(
+        true,
+        &Header::default(),
+        &mut frame,
+    );
+    assert!(matches!(
+        frame::parse(&frame, frame::Checksums::Unverified),
+        Some(Parsed::BadChecksum)
+    ));
+    assert!(matches!(frame::parse(&frame, frame::Checksums::Verified), Some(Parsed::Segment(_))));
+    frame[22] ^= 1;
+    assert!(matches!(frame::parse(&frame, frame::Checksums::Verified), Some(Parsed::BadChecksum)));
 }
 
 #[test]

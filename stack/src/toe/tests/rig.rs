@@ -161,7 +161,7 @@ impl Log {
 }
 
 pub(super) fn segment(frame: &[u8]) -> Segment {
-    match frame::parse(frame, false) {
+    match frame::parse(frame, frame::Checksums::Unverified) {
         Some(Parsed::Segment(segment)) => segment,
         _ => panic!("not a sound TCP segment"),
     }
