@@ -23,6 +23,9 @@ const LONGEST_WARM_UP: Duration = Duration::from_millis(200);
 /// Filling thousands of lanes with no poll in between would leave their ACKs unread for too long.
 const LAUNCHES_PER_POLL: usize = 16;
 
+/// How long an interrupted test waits for what is in flight.
+const WIND_DOWN: Duration = Duration::from_secs(3);
+
 /// How many lanes may be connecting at once.
 const CONNECTING: usize = 64;
 
@@ -118,8 +121,11 @@ impl Client {
         // A lane is in here once for each batch that it has room for.
         let mut ready: VecDeque<usize> = (0..lanes).cycle().take(lanes * plan.window()).collect();
         let (mut turns, mut spinner) = (Vec::with_capacity(most), Spinner::default());
-        let (start, mut in_flight, mut has_time) = (Instant::now(), 0, true);
-        let mut launched_at = start;
+        let (start, mut in_flight, mut has_time) = (Instant::now(), 0, !stop.is_requested());
+        let (mut launched_at, mut stopped_at) = (start, None);
+        if !has_time {
+            owed = 0;
+        }
         control.heard(start);
         while has_time || owed > 0 || in_flight > 0 {
             let wanted = if has_time { LAUNCHES_PER_POLL } else { owed.min(LAUNCHES_PER_POLL) };
@@ -134,6 +140,9 @@ impl Client {
             has_time = now - start < duration;
             if stop.is_requested() {
                 (has_time, owed) = (false, 0);
+                if now - *stopped_at.get_or_insert(now) > WIND_DOWN {
+                    return Err(Failure::new("interrupted with messages still in flight"));
+                }
             }
             if !turns.is_empty() {
                 let unasked = || Failure::new("the peer answered a message that was never sent");
