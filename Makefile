@@ -10,6 +10,7 @@ demo: build-tools
 	scripts/as-root --if-possible "$${CARGO_TARGET_DIR:-target}/release/placewire" demo
 
 test: lint
+	mkdir -p "$${XDG_CACHE_HOME:-$$HOME/.cache}"
 	scripts/as-root tests/siw-guest prepare
 	cargo build --locked --workspace --features placewire-cli/dpdk
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
