@@ -71,7 +71,9 @@ fn measure(transport: Transport, markers: bool) {
     let (a, b) = (Side::with(&net.a, settings()), Side::with(&net.b, settings()));
     let (client, server) = a.connect(&b, net.b.v4);
     let region = b.share(Buffer::zeroed(64 * KIB));
+    let before = ALLOCATIONS.load(Ordering::Relaxed);
     (0..DEPTH).for_each(|_| server.post_receive(0, Buffer::zeroed(64 * KIB)).unwrap());
+    assert!(ALLOCATIONS.load(Ordering::Relaxed) >= before + DEPTH, "nothing is counted");
 
     let cases = OPERATIONS.iter().map(|operation| (operation, 8));
     for ((name, work, uses_receive), len) in cases.chain(OPERATIONS[..6].iter().zip([40_000; 6])) {

@@ -32,7 +32,8 @@ fn sides(transport: Transport) -> (Pair, Side, Side) {
 
 fn is_readable(descriptor: &impl AsFd, within: Duration) -> bool {
     let mut wanted = [PollFd::new(descriptor, PollFlags::IN)];
-    poll(&mut wanted, Some(&within.try_into().unwrap())).unwrap() == 1
+    let within = within.try_into().unwrap();
+    rustix::io::retry_on_intr(|| poll(&mut wanted, Some(&within))).unwrap() == 1
 }
 
 fn threads_with_a_connection_each_share_an_endpoint(transport: Transport) {

@@ -1,6 +1,6 @@
 //! The stream API against an ordinary kernel socket.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,11 +22,18 @@ pub fn produce(mut to: impl Write, len: usize, piece: usize) {
 /// Reads to the end of the stream, which has to come after `len` bytes.
 pub fn consume(mut from: impl Read, len: usize) {
     let (mut bytes, mut at) = (vec![0; 100_000], 0);
-    while let count @ 1.. = from.read(&mut bytes).unwrap() {
+    loop {
+        let count = match from.read(&mut bytes) {
+            // A socket with a timeout fails its read at any signal, even an ignored SIGCHLD.
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            outcome => outcome.unwrap(),
+        };
+        if count == 0 {
+            return assert_eq!(at, len);
+        }
         check(at, &bytes[..count]);
         at += count;
     }
-    assert_eq!(at, len);
 }
 
 fn with_patience(mut ours: Stream, theirs: TcpStream) -> (Stream, TcpStream) {
