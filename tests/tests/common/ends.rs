@@ -8,6 +8,7 @@ use placewire::{
     Access, Buffer, Completion, CompletionQueue, ConnectionInfo, Endpoint, EndpointBuilder,
     Listener, MemoryRegion, ProtectionDomain, QueuePair, Span, Transport, Work,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{check, patterned};
 
@@ -73,6 +74,32 @@ impl Side {
         let (near, far) = (self.end(), server.end());
         self.join(&near, &server.listen(address), &far);
         (near, far)
+    }
+
+    /// Makes `count` connections, a few hundred at a time. Each side's ends share one queue.
+    pub fn connect_many(
+        &self,
+        server: &Side,
+        listener: &Listener,
+        count: usize,
+    ) -> Vec<(End, End)> {
+        // Each outgoing connection reserves its port with a socket.
+        let most = getrlimit(Resource::Nofile).maximum;
+        assert!(most.is_none_or(|most| most > 10_100), "this needs `ulimit -Hn` above 10,100");
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+
+        let queues = [self, server].map(|side| side.endpoint.completion_queue(16).unwrap());
+        let ends = |_| (self.end_on(&queues[0]), server.end_on(&queues[1]));
+        let connections = Vec::from_iter((0..count).map(ends));
+        for batch in connections.chunks(250) {
+            let start = |(near, _): &(End, End)| near.start_connect(listener.address(), ());
+            self.host.run(|| {
+                batch.iter().try_for_each(start).unwrap();
+                batch.iter().for_each(|(_, far)| far.accept(listener));
+                batch.iter().for_each(|(near, _)| drop(near.wait_connected().unwrap()));
+            });
+        }
+        connections
     }
 }
 

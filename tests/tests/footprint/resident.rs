@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use lab::{Bridge, Link, PATIENCE, Pair, wait_until};
 use placewire::{Transport, Work};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::common::*;
@@ -31,28 +30,15 @@ fn settled_resident() -> usize {
 #[test]
 fn ten_thousand_idle_connections_take_under_64_kib_each() {
     alone(|| {
-        // Each outgoing connection reserves its port with a socket.
-        let most = getrlimit(Resource::Nofile).maximum;
-        assert!(most.is_none_or(|most| most > 10_100), "this needs `ulimit -Hn` above 10,100");
-        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
-
         let net = Pair::new(Link::default().mtu(9000));
         let (a, b) = (Side::new(&net.a, Transport::Xdp), Side::new(&net.b, Transport::Xdp));
         let listener = b.listen(net.b.v4);
-        let queues = [&a, &b].map(|side| side.endpoint.completion_queue(16).unwrap());
         let (source, sink) = (a.share(patterned(0, MIB)), a.share(patterned(1, MIB)));
         let target = b.share(patterned(2, MIB));
-        net.a.enter();
         let mut connections = Vec::with_capacity(10_001);
         let mut grow_by = |count: usize, len: usize| {
             let (start, first) = (Instant::now(), connections.len());
-            for _ in 0..count {
-                let (near, far) = (a.end_on(&queues[0]), b.end_on(&queues[1]));
-                near.start_connect(listener.address(), ()).unwrap();
-                far.accept(&listener);
-                near.wait_connected().unwrap();
-                connections.push((near, far));
-            }
+            connections.extend(a.connect_many(&b, &listener, count));
             let connecting = start.elapsed();
             let [source, sink, target] =
                 [&source, &sink, &target].map(|region| region.span().slice(0, len as u64));
