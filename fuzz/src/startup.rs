@@ -112,7 +112,11 @@ fn check_initiator(request: &Valid, frame: &[u8], state: State) {
 
 fn check_responder(settings: &LoopbackSettings, frame: &[u8], state: State, output: &[u8]) {
     let Some(request) = judge(frame, false) else {
-        return assert!(state != State::Connected && output.is_empty(), "it took a bad Request");
+        // A Request of revision 0 is told which one we speak (RFC 5044 §C.2.1).
+        let is_told = frame.get(17) == Some(&0)
+            && judge(output, true).is_some_and(|reply| reply.flags & REJECT != 0);
+        assert!(state != State::Connected, "it took a bad Request");
+        return assert!(output.is_empty() || is_told, "it answered a bad Request");
     };
     assert_eq!(state, State::Connected, "it refused a valid Request");
     let reply = judge(output, true).expect("a valid Reply, and no FPDU before the initiator's");
