@@ -116,7 +116,7 @@ impl Flow {
             socket: Socket::new(shared.capacity)?,
             acks: Acks::new(0, shared.capacity, 0, DEFAULT_MSS),
             timestamps: shared.secret.timestamps(&ends, None),
-            liveness: Liveness::new(now, shared.timeout),
+            liveness: Liveness::new(now, shared.timeout, [ends.local_port, ends.remote_port]),
             path: Path::new(shared.port_mtu, mac),
             opening: None,
             our_syn: 0,

@@ -23,8 +23,12 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    pub(super) fn new(now: Time, timeout: Duration) -> Self {
-        let quiet = timeout / 3;
+    /// Each `ports` gets a pace of its own. Thousands of flows that probed in step would overrun
+    /// the peer's ring every time, and the same ones would lose.
+    pub(super) fn new(now: Time, timeout: Duration, ports: [u16; 2]) -> Self {
+        const GOLDEN_RATIO: u16 = 40_503;
+        let share = ports[0].wrapping_add(ports[1]).wrapping_mul(GOLDEN_RATIO);
+        let quiet = timeout / 3 - timeout / (6 << 16) * u32::from(share);
         let (unanswered_until, stalled_until) = (Time::NEVER, Time::NEVER);
         Self { timeout, quiet, probe_at: now + quiet, unanswered_until, stalled_until }
     }
@@ -58,7 +62,20 @@ impl Liveness {
             return Verdict::Alive;
         }
         self.unanswered_until = self.unanswered_until.min(now + (self.timeout - self.quiet));
-        self.probe_at = now + self.timeout / 16;
+        self.probe_at = now + self.quiet / 5;
         Verdict::Probe
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flows_that_fall_silent_together_probe_apart() {
+        let probe = |port| Liveness::new(Time(0), Duration::from_secs(10), [7174, port]).deadline();
+        let mut times: Vec<Time> = (30_000..40_000).map(probe).collect();
+        times.sort();
+        assert!(times.windows(100).all(|some| some[99] - some[0] > Duration::from_millis(10)));
     }
 }
