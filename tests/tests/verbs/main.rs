@@ -4,6 +4,7 @@ mod calls;
 mod fabric;
 mod lifetime;
 mod mpi;
+mod perftest;
 mod pyverbs;
 mod rig;
 mod run;
