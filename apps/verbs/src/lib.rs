@@ -1,8 +1,8 @@
 //! A stand-in for libibverbs and librdmacm: one shared object that shows one iWARP device.
 //!
-//! An exported function takes C's pointers as references or as [`object::Handle`]s, so its
-//! signature states what the manual page demands of the caller. [`call`] turns its result into
-//! C's conventions, and [`exports`] gives it its symbol.
+//! An exported function takes C's pointers as references or as `object::Handle`s, so its
+//! signature states what the manual page demands of the caller. `call` turns its result into
+//! C's conventions, and `exports` gives it its symbol.
 //!
 //! Locks are taken in this order: the registry, an object's own, the engine's, a queue of events.
 
