@@ -9,6 +9,7 @@ mod output;
 mod perf;
 mod ping;
 mod run;
+mod srp;
 mod stop;
 mod units;
 
@@ -40,6 +41,8 @@ enum Command {
     Perf(perf::Arguments),
     /// Run a program that is written for libibverbs, librdmacm, libfabric or MPI
     Run(run::Arguments),
+    /// Serve a raw image or a block device as an SRP disk
+    Srp(srp::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +67,7 @@ fn run() -> Result<()> {
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Srp(arguments) => srp::run(&arguments),
     }
 }
 

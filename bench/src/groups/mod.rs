@@ -4,6 +4,7 @@ mod dpdk;
 mod kernel;
 mod loss;
 mod sizes;
+mod srp;
 mod xdp;
 
 use crate::plan::{Figure, Plan};
@@ -15,7 +16,7 @@ const MTUS: [u32; 2] = [1500, 9000];
 
 pub(crate) fn everything() -> Plan {
     let mut plan = Plan::default();
-    for add in [xdp::add, dpdk::add, kernel::add, loss::add, sizes::add] {
+    for add in [xdp::add, dpdk::add, kernel::add, loss::add, sizes::add, srp::add] {
         add(&mut plan);
     }
     plan

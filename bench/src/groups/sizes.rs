@@ -11,10 +11,10 @@ const LATENCY_SIZES: &[usize] = &[64, KIB, 8 * KIB, 64 * KIB];
 const THROUGHPUT_SIZES: &[usize] = &[64, KIB, 8 * KIB, 64 * KIB, MIB];
 
 // Colours that colour-blind readers can tell apart.
-const BLUE: &str = "#0072b2";
-const RED: &str = "#d55e00";
-const GREEN: &str = "#009e73";
-const GREY: &str = "#555555";
+pub(super) const BLUE: &str = "#0072b2";
+pub(super) const RED: &str = "#d55e00";
+pub(super) const GREEN: &str = "#009e73";
+pub(super) const GREY: &str = "#555555";
 const PINK: &str = "#cc79a7";
 const AMBER: &str = "#e69f00";
 
@@ -83,7 +83,7 @@ fn ceiling(label: &'static str, colour: &'static str, measurement: Measurement) 
     series(label, colour, Role::Ceiling, &[64], |_| measurement.clone())
 }
 
-fn series(
+pub(super) fn series(
     label: &'static str,
     colour: &'static str,
     role: Role,

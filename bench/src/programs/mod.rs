@@ -6,6 +6,7 @@ mod memif;
 pub(crate) mod placewire;
 pub(crate) mod raw;
 pub(crate) mod sockperf;
+pub(crate) mod srp;
 pub(crate) mod ucx;
 
 use serde_json::Value;

@@ -1,0 +1,170 @@
+//! The threads that wait for the disk, so that the network's never does.
+
+mod doorbell;
+mod image;
+mod store;
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use crossbeam::channel::{Receiver, Sender, unbounded};
+use placewire::{Buffer, CompletionQueue, Endpoint};
+
+use self::doorbell::Doorbell;
+pub use self::image::Image;
+pub(crate) use self::store::Failure;
+use self::store::Store;
+use crate::scsi::{Access, Unit, Verb};
+
+/// How many reads can wait for the disk at once.
+const READERS: usize = 16;
+
+/// Copying more than this out of the page cache costs the network's thread more than a hand-off.
+const SHORT_READ: usize = 64 << 10;
+
+/// What holds the disk's bytes. Offsets and lengths are whole blocks within its size.
+pub trait Medium: Send + Sync + 'static {
+    /// Its size and identity.
+    fn unit(&self) -> Unit;
+
+    /// Fills `out` if that needs no wait. The network's thread calls it.
+    fn read_cached(&self, offset: u64, out: &mut [u8]) -> bool;
+
+    /// Fills `out`.
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
+
+    /// Writes all of `bytes`, to where they outlive the process.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Frees a range, which then reads as zeros. False if it has no way to.
+    fn punch(&self, offset: u64, len: u64) -> io::Result<bool>;
+
+    /// Returns once all that was written would outlive a power cut.
+    fn flush(&self) -> io::Result<()>;
+}
+
+/// An access on its way to the disk, and back.
+pub(crate) struct Job {
+    pub(crate) channel: u64,
+    pub(crate) task: usize,
+    pub(crate) access: Access,
+    pub(crate) data: Option<Buffer>,
+    pub(crate) result: Result<(), Failure>,
+}
+
+struct Shared {
+    store: Store,
+    finished: Sender<Job>,
+    doorbell: Doorbell,
+}
+
+/// The queues have no limit of their own: each job counts against its channel's budget.
+pub(crate) struct Disk {
+    shared: Arc<Shared>,
+    reads: Sender<Job>,
+    /// One thread serves it. The kernel takes a file's buffered writes one at a time anyway, and
+    /// this way a write from a lost connection cannot land on top of a later one.
+    writes: Sender<Job>,
+    flushes: Sender<Job>,
+    finished: Receiver<Job>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Disk {
+    /// Finished jobs end a wait on `completions`.
+    pub(crate) fn start(
+        medium: Box<dyn Medium>,
+        endpoint: &Endpoint,
+        completions: &CompletionQueue,
+    ) -> io::Result<Self> {
+        let [reads, writes, flushes, finished] = [(); 4].map(|()| unbounded());
+        let doorbell = Doorbell::new(endpoint, completions)?;
+        let shared = Arc::new(Shared { store: Store::new(medium), finished: finished.0, doorbell });
+        let mut threads = Vec::new();
+        for (name, jobs, count) in [("srp-read", reads.1, READERS), ("srp-write", writes.1, 1)] {
+            for _ in 0..count {
+                let (shared, jobs, flushes) = (shared.clone(), jobs.clone(), flushes.0.clone());
+                let work = move || shared.perform_each(&jobs, &flushes);
+                threads.push(thread::Builder::new().name(name.into()).spawn(work)?);
+            }
+        }
+        let flusher = Arc::clone(&shared);
+        let work = move || flusher.flush_for(&flushes.1);
+        threads.push(thread::Builder::new().name("srp-flush".into()).spawn(work)?);
+        let (reads, writes, flushes, finished) = (reads.0, writes.0, flushes.0, finished.1);
+        Ok(Self { shared, reads, writes, flushes, finished, threads })
+    }
+
+    pub(crate) fn unit(&self) -> &Unit {
+        &self.shared.store.unit
+    }
+
+    /// Does a read on this thread, if it is short and needs no wait.
+    pub(crate) fn read_cached(&self, access: Access, out: &mut [u8]) -> bool {
+        access.verb == Verb::Read
+            && access.len <= SHORT_READ
+            && !access.durable
+            && self.shared.store.read_cached(access.offset, out)
+    }
+
+    pub(crate) fn submit(&self, job: Job) {
+        let queue = match job.access {
+            Access { verb: Verb::Flush, .. } => &self.flushes,
+            access if access.writes() => &self.writes,
+            _ => &self.reads,
+        };
+        queue.send(job).expect("the disk's threads run until it stops");
+    }
+
+    pub(crate) fn take_finished(&self) -> Option<Job> {
+        self.finished.try_recv().ok()
+    }
+
+    /// Runs `wait`, a wait on the completion queue, unless a job has finished already.
+    pub(crate) fn unless_finished(&self, wait: impl FnOnce()) {
+        self.shared.doorbell.sleep_unless(|| !self.finished.is_empty(), wait);
+    }
+
+    /// Finishes the jobs that were submitted, and flushes.
+    pub(crate) fn stop(self) -> io::Result<()> {
+        drop((self.reads, self.writes, self.flushes));
+        for thread in self.threads {
+            thread.join().map_err(|_| io::Error::other("a disk thread has panicked"))?;
+        }
+        self.shared.store.flush().map_err(|Failure { news, .. }| {
+            let earlier = "a flush of the disk has failed, so written data may be lost";
+            io::Error::other(news.unwrap_or(earlier.into()))
+        })
+    }
+}
+
+impl Shared {
+    fn perform_each(&self, jobs: &Receiver<Job>, flushes: &Sender<Job>) {
+        for mut job in jobs {
+            job.result = self.store.perform(job.access, job.data.as_deref_mut().unwrap_or(&mut []));
+            if job.access.durable && job.result.is_ok() {
+                flushes.send(job).expect("the flushing thread ends last");
+            } else {
+                self.finish(job);
+            }
+        }
+    }
+
+    /// One flush serves all the jobs that were waiting when it began.
+    fn flush_for(&self, jobs: &Receiver<Job>) {
+        for first in jobs {
+            let waiting: Vec<_> = std::iter::once(first).chain(jobs.try_iter()).collect();
+            let result = self.store.flush();
+            for job in waiting {
+                self.finish(Job { result: result.clone(), ..job });
+            }
+        }
+    }
+
+    fn finish(&self, job: Job) {
+        if self.finished.send(job).is_ok() {
+            self.doorbell.ring();
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The network's thread: logins, and a turn for each channel that something has happened to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use placewire::{Completion, CompletionQueue, ConnectionRequest, Endpoint, Handshake, Listener};
+
+use crate::channel::{Channel, Nexus, Resources};
+use crate::disk::{Disk, Medium};
+use crate::limits::{MAX_CHANNELS, MAX_CHANNELS_PER_HOST};
+use crate::pool::Pool;
+use crate::task::Abort;
+use crate::wire::{Login, Logout, Refusal};
+
+/// How often the thread looks for logins, and asks whether to stop.
+const TICK: Duration = Duration::from_millis(10);
+
+/// A failing disk fails many commands, and one line in this span is enough.
+const DISK_NEWS_PAUSE: Duration = Duration::from_secs(1);
+
+const BATCH: usize = 256;
+
+/// More than all channels can have outstanding. Only what is used takes memory.
+const COMPLETIONS: usize = 1 << 22;
+
+/// The Reads in flight if the initiator does not say: what Linux takes.
+const DEFAULT_READ_DEPTH: u16 = 4;
+const MAX_READ_DEPTH: u16 = 32;
+
+/// An SRP target with one disk.
+pub struct Target {
+    endpoint: Endpoint,
+    listener: Listener,
+    completions: CompletionQueue,
+    resources: Resources,
+    /// By the id of their queue pairs.
+    channels: BTreeMap<u64, Channel>,
+    /// The channels that are due a turn.
+    stirred: BTreeSet<u64>,
+    /// The channels with task management to answer.
+    managing: BTreeSet<u64>,
+    /// Lines for the operator.
+    news: Vec<String>,
+    next_disk_news: Instant,
+}
+
+impl Target {
+    /// Prepares to serve `medium` to those who connect to `listener`, which is `endpoint`'s.
+    ///
+    /// # Errors
+    ///
+    /// If the process is out of descriptors or threads.
+    pub fn new(endpoint: &Endpoint, listener: Listener, medium: impl Medium) -> io::Result<Self> {
+        let completions = endpoint.completion_queue(COMPLETIONS)?;
+        let disk = Disk::start(Box::new(medium), endpoint, &completions)?;
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            listener,
+            completions,
+            resources: Resources { disk, pool: Pool::default() },
+            channels: BTreeMap::new(),
+            stirred: BTreeSet::new(),
+            managing: BTreeSet::new(),
+            news: Vec::new(),
+            next_disk_news: Instant::now(),
+        })
+    }
+
+    /// Serves until `should_stop`, then logs every initiator out and flushes the disk. `report`
+    /// gets a line for each login, logout and disk error.
+    ///
+    /// # Errors
+    ///
+    /// If a flush has failed, the last one or any before.
+    pub fn run(
+        mut self,
+        should_stop: impl Fn() -> bool,
+        mut report: impl FnMut(&str),
+    ) -> io::Result<()> {
+        let mut batch = Vec::with_capacity(BATCH);
+        let mut next_tick = Instant::now();
+        loop {
+            if Instant::now() >= next_tick {
+                if should_stop() {
+                    break;
+                }
+                self.take_logins();
+                next_tick = Instant::now() + TICK;
+            }
+            if self.completions.poll_many(&mut batch, BATCH) == 0 && self.stirred.is_empty() {
+                self.resources.disk.unless_finished(|| batch.extend(self.completions.wait(TICK)));
+            }
+            batch.drain(..).for_each(|completion| self.dispatch(completion));
+            self.take_finished_jobs();
+            self.answer_management();
+            self.give_turns();
+            self.news.drain(..).for_each(|line| report(&line));
+        }
+        drop(self.listener);
+        self.channels.values_mut().for_each(|channel| channel.log_out(Logout::Stopping));
+        self.resources.disk.stop()
+    }
+
+    fn dispatch(&mut self, completion: Completion) {
+        // The doorbell has no channel, nor has work that was flushed when one was dropped.
+        let id = completion.queue_pair();
+        let Some(channel) = self.channels.get_mut(&id) else { return };
+        channel.complete(completion, &mut self.resources);
+        self.stirred.insert(id);
+        if channel.is_managing() {
+            self.managing.insert(id);
+        }
+        if std::mem::take(&mut channel.wants_reset) {
+            let nexus = channel.nexus;
+            self.for_each_of(nexus, |channel| channel.abort(None, Abort::WithStatus));
+        }
+    }
+
+    fn take_finished_jobs(&mut self) {
+        while let Some(mut job) = self.resources.disk.take_finished() {
+            if let Err(failure) = &mut job.result
+                && let Some(line) = failure.news.take()
+                && (failure.is_fatal || Instant::now() >= self.next_disk_news)
+                && self.news.last() != Some(&line)
+            {
+                self.news.push(line);
+                self.next_disk_news = Instant::now() + DISK_NEWS_PAUSE;
+            }
+            self.stirred.insert(job.channel);
+            let channel = self.channels.get_mut(&job.channel).expect("a channel outlives its jobs");
+            channel.job_done(job, &mut self.resources);
+        }
+    }
+
+    fn answer_management(&mut self) {
+        let Self { channels, stirred, managing, .. } = self;
+        managing.retain(|id| {
+            let Some(nexus) = channels.get(id).map(|channel| channel.nexus) else { return false };
+            let must_wait =
+                channels.values().any(|other| other.nexus == nexus && other.is_aborting());
+            if let Some(channel) = channels.get_mut(id).filter(|_| !must_wait) {
+                channel.answer_management();
+                stirred.insert(*id);
+            }
+            must_wait
+        });
+    }
+
+    fn give_turns(&mut self) {
+        while let Some(id) = self.stirred.pop_first() {
+            let Some(channel) = self.channels.get_mut(&id) else { continue };
+            channel.advance(&mut self.resources);
+            if channel.is_finished() {
+                self.news.push(match &channel.fault {
+                    Some(fault) => format!("{} is logged out: {fault}", channel.peer),
+                    None => format!("{} logged out", channel.peer),
+                });
+                self.channels.remove(&id);
+            }
+        }
+    }
+
+    /// Returns whether there was any open channel.
+    fn for_each_of(&mut self, nexus: Nexus, mut visit: impl FnMut(&mut Channel)) -> bool {
+        let mut found = false;
+        for (&id, channel) in &mut self.channels {
+            if channel.nexus == nexus && channel.is_open() {
+                visit(channel);
+                self.stirred.insert(id);
+                found = true;
+            }
+        }
+        found
+    }
+
+    fn take_logins(&mut self) {
+        for _ in 0..BATCH {
+            let Some(request) = self.listener.poll() else { break };
+            let peer = request.info().remote;
+            let line = match self.log_in(request) {
+                Ok(()) => format!("{peer} logged in"),
+                Err(cause) => format!("{peer} cannot log in: {cause}"),
+            };
+            self.news.push(line);
+        }
+        self.news.extend(self.listener.take_failure().map(|error| error.to_string()));
+    }
+
+    fn log_in(&mut self, request: ConnectionRequest) -> Result<(), Box<dyn std::error::Error>> {
+        let (login, had_channels) = match self.admit(&request) {
+            Ok(admitted) => admitted,
+            Err(refusal) => {
+                let answer = refusal.encode(&request.info().private_data);
+                request.reject(answer)?;
+                return Err(refusal.to_string().into());
+            }
+        };
+        let info = request.info();
+        let channel = Channel::new(&self.endpoint, &self.completions, info.remote, &login)?;
+        let reads = info.peer_ird.unwrap_or(DEFAULT_READ_DEPTH).min(MAX_READ_DEPTH);
+        let terms = Handshake::from(login.acceptance(had_channels));
+        request.accept(&channel.queue_pair, terms.read_depths(DEFAULT_READ_DEPTH, reads))?;
+        self.channels.insert(channel.queue_pair.id(), channel);
+        Ok(())
+    }
+
+    /// Also ends the channels that the login replaces, and tells whether the initiator had any.
+    fn admit(&mut self, request: &ConnectionRequest) -> Result<(Login, bool), Refusal> {
+        let info = request.info();
+        let (login, host) = (Login::parse(&info.private_data)?, info.remote.ip());
+        if info.peer_ird == Some(0) {
+            return Err(Refusal::Unusable);
+        }
+        let had_channels = self.for_each_of(Nexus { host, ports: login.ports }, |channel| {
+            if !login.joins {
+                channel.log_out(Logout::Replaced);
+                channel.close(None);
+            }
+        });
+        self.give_turns();
+        let from_host = self.channels.values().filter(|channel| channel.nexus.host == host);
+        if from_host.count() >= MAX_CHANNELS_PER_HOST {
+            return Err(Refusal::ChannelLimit);
+        }
+        if self.channels.len() >= MAX_CHANNELS {
+            return Err(Refusal::NoResources);
+        }
+        Ok((login, had_channels))
+    }
+}

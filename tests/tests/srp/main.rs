@@ -1,0 +1,9 @@
+//! `placewire srp`, against Linux's initiator and against our own.
+
+mod data;
+mod faults;
+mod linux;
+mod malformed;
+mod rig;
+mod slow_disk;
+mod usage;

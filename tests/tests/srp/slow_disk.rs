@@ -1,0 +1,220 @@
+//! A disk that the test holds still: what has to wait for it does, and nothing else.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use lab::{Host, wait_until};
+use placewire_srp::initiator::{self, Data, command};
+use placewire_srp::scsi::Unit;
+use placewire_srp::{Medium, Target};
+
+use crate::rig::{Client, SYNCHRONIZE_CACHE, TEST_UNIT_READY, endpoint, outcome};
+
+const ABORT_TASK: u8 = 0x01;
+const ORDERED: u8 = 2;
+
+#[derive(Default)]
+struct State {
+    /// The call that does not return.
+    held: Mutex<&'static str>,
+    /// The calls that have begun.
+    calls: Mutex<Vec<&'static str>>,
+    stopped: AtomicBool,
+}
+
+struct HeldDisk(Arc<State>);
+
+impl HeldDisk {
+    fn enter(&self, call: &'static str) -> io::Result<()> {
+        self.0.calls.lock().unwrap().push(call);
+        wait_until("the disk's release", || *self.0.held.lock().unwrap() != call);
+        Ok(())
+    }
+}
+
+impl Medium for HeldDisk {
+    fn unit(&self) -> Unit {
+        Unit { blocks: 1024, read_only: false, serial: 1 }
+    }
+
+    fn read_cached(&self, _: u64, _: &mut [u8]) -> bool {
+        false
+    }
+
+    fn read(&self, _: u64, out: &mut [u8]) -> io::Result<()> {
+        out.fill(0x5a);
+        self.enter("read")
+    }
+
+    fn write(&self, _: u64, _: &[u8]) -> io::Result<()> {
+        self.enter("write")
+    }
+
+    fn punch(&self, _: u64, _: u64) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        self.enter("flush")
+    }
+}
+
+struct Bench {
+    host: Host,
+    address: SocketAddr,
+    state: Arc<State>,
+}
+
+impl Bench {
+    fn holding(call: &'static str) -> Self {
+        let (host, state) = (Host::new(), Arc::new(State::default()));
+        *state.held.lock().unwrap() = call;
+        let (address, target) = host.run(|| {
+            let endpoint = endpoint();
+            let listener = endpoint.listen(([127, 0, 0, 1], 0).into()).unwrap();
+            (listener.address(), Target::new(&endpoint, listener, HeldDisk(state.clone())).unwrap())
+        });
+        let watched = state.clone();
+        host.thread(move || target.run(|| watched.stopped.load(SeqCst), |_| ()));
+        Self { host, address, state }
+    }
+
+    fn log_in(&self, port: u64, joins: bool) -> Client {
+        let request = initiator::login(port, joins);
+        self.host.run(|| Client::connect(&endpoint(), self.address, &request)).unwrap()
+    }
+
+    fn calls(&self) -> Vec<&'static str> {
+        self.state.calls.lock().unwrap().clone()
+    }
+
+    #[track_caller]
+    fn wait_for_calls(&self, calls: &[&str]) {
+        wait_until(&format!("the calls {calls:?}"), || self.calls() == calls);
+    }
+
+    fn release(&self) {
+        *self.state.held.lock().unwrap() = "";
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        self.release();
+        self.state.stopped.store(true, SeqCst);
+    }
+}
+
+fn write(tag: u64, fua: bool) -> Vec<u8> {
+    command(tag, &initiator::write(0, 512, fua), Data::Immediate(&[1; 512]))
+}
+
+fn management(tag: u64, function: u8, task: u64) -> Vec<u8> {
+    let mut unit = vec![0; 48];
+    (unit[0], unit[30]) = (0x01, function);
+    unit[8..16].copy_from_slice(&tag.to_be_bytes());
+    unit[32..40].copy_from_slice(&task.to_be_bytes());
+    unit
+}
+
+/// Two later commands are answered in turn, so nothing else was ready to be.
+#[track_caller]
+fn assert_nothing_is_answered(client: &Client) {
+    for tag in [1000, 1001] {
+        assert_eq!(client.call(command(tag, &TEST_UNIT_READY, Data::None)).unwrap().tag, tag);
+    }
+}
+
+#[test]
+fn fua_and_synchronize_cache_wait_for_a_flush_that_began_after_them() {
+    let bench = Bench::holding("flush");
+    let client = bench.log_in(1, false);
+    client.send(write(10, true)).unwrap();
+    bench.wait_for_calls(&["write", "flush"]);
+    assert_eq!(client.call(write(11, false)).unwrap().tag, 11);
+    client.send(command(12, &SYNCHRONIZE_CACHE, Data::None)).unwrap();
+    assert_nothing_is_answered(&client);
+    bench.release();
+    for tag in [10, 12] {
+        let response = client.response().unwrap();
+        assert_eq!((response.tag, outcome(&response)), (tag, Ok(())));
+    }
+    assert_eq!(bench.calls(), ["write", "flush", "write", "flush"]);
+}
+
+#[test]
+fn a_stuck_write_stops_neither_reads_nor_logins() {
+    let bench = Bench::holding("write");
+    let client = bench.log_in(1, false);
+    client.send(write(10, false)).unwrap();
+    bench.wait_for_calls(&["write"]);
+    assert_eq!(client.read(0, 512).unwrap(), [0x5a; 512]);
+    assert_eq!(bench.log_in(2, false).read(0, 512).unwrap(), [0x5a; 512]);
+    bench.release();
+    assert_eq!(client.response().unwrap().tag, 10);
+}
+
+#[test]
+fn an_aborted_read_sends_nothing_and_returns_its_credit() {
+    let bench = Bench::holding("read");
+    let client = bench.log_in(1, false);
+    let sink = client.span(0, 512);
+    client.send(command(10, &initiator::read(0, 512), Data::In(sink))).unwrap();
+    bench.wait_for_calls(&["read"]);
+    client.send(management(11, ABORT_TASK, 10)).unwrap();
+    assert_nothing_is_answered(&client);
+    bench.release();
+    let response = client.response().unwrap();
+    assert_eq!((response.tag, response.code, response.credits), (11, Some(0), 2));
+    assert_eq!(client.bytes(sink), [0; 512]);
+
+    assert_eq!(client.call(management(12, ABORT_TASK, 99)).unwrap().code, Some(0));
+    assert_eq!(client.call(management(13, 0x40, 0)).unwrap().code, Some(4));
+}
+
+#[test]
+fn a_reset_aborts_the_tasks_on_all_of_one_initiators_channels() {
+    for function in [0x02, 0x04, 0x08] {
+        let bench = Bench::holding("write");
+        let (first, second) = (bench.log_in(1, false), bench.log_in(1, true));
+        let stranger = bench.log_in(2, false);
+        for client in [&second, &stranger] {
+            client.send(write(10, false)).unwrap();
+            assert_nothing_is_answered(client);
+        }
+        first.send(management(11, function, 0)).unwrap();
+        assert_nothing_is_answered(&first);
+        bench.release();
+        assert_eq!(first.response().unwrap().code, Some(0));
+        assert_eq!(second.response().unwrap().status, 0x40);
+        assert_eq!(stranger.response().unwrap().status, 0);
+    }
+}
+
+#[test]
+fn an_ordered_command_keeps_its_place() {
+    let bench = Bench::holding("write");
+    let client = bench.log_in(1, false);
+    let mut ordered = command(11, &TEST_UNIT_READY, Data::None);
+    ordered[29] = ORDERED;
+    for unit in [write(10, false), ordered, command(12, &TEST_UNIT_READY, Data::None)] {
+        client.send(unit).unwrap();
+    }
+    assert_eq!(client.call(management(13, ABORT_TASK, 99)).unwrap().tag, 13);
+    bench.release();
+    assert_eq!([(); 3].map(|()| client.response().unwrap().tag), [10, 11, 12]);
+}
+
+#[test]
+fn a_request_without_a_credit_ends_the_channel() {
+    let bench = Bench::holding("write");
+    let client = bench.log_in(1, false);
+    for tag in 0..=client.credits {
+        client.send(write(tag.into(), false)).unwrap();
+    }
+    assert_eq!(client.logout_reason(), 0);
+    bench.release();
+    bench.log_in(1, false).write(0, &[1; 512]).unwrap();
+}
