@@ -3,7 +3,7 @@
 # The lab makes network namespaces, so test binaries run as root. The build does not.
 AS_ROOT := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: demo test bench soak fuzz lint build-tools test-tools
+.PHONY: demo test test-nfs-full bench soak fuzz lint build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --release --bin placewire
@@ -31,6 +31,12 @@ bench:
 FUZZ_SECONDS ?= 600
 fuzz: build-tools
 	scripts/fuzz '$(FUZZ_SECONDS)' $(FUZZ_TARGETS)
+
+# The NFS matrix with a file of 32 MiB on each mount, which takes the emulated guest minutes.
+test-nfs-full: test-tools
+	scripts/as-root tests/siw-guest prepare
+	cargo build --locked --workspace
+	LAB_NFS_FULL=1 cargo test --locked --workspace --test nfs every_version $(AS_ROOT)
 
 lint: test-tools
 	cargo fmt --all --check

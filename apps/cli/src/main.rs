@@ -4,6 +4,7 @@ mod demo;
 mod failure;
 mod info;
 mod listening;
+mod nfs;
 mod options;
 mod output;
 mod perf;
@@ -43,6 +44,8 @@ enum Command {
     Run(run::Arguments),
     /// Serve a raw image or a block device as an SRP disk
     Srp(srp::Arguments),
+    /// Let NFS clients mount any NFS server over RDMA
+    Nfs(nfs::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -68,6 +71,7 @@ fn run() -> Result<()> {
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
         Command::Srp(arguments) => srp::run(&arguments),
+        Command::Nfs(arguments) => nfs::run(&arguments),
     }
 }
 

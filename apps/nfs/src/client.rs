@@ -1,0 +1,200 @@
+//! One client: its relay, joined to a queue pair and to a TCP connection.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::{fmt, io};
+
+use placewire::{
+    Buffer, Completion, CompletionQueue, ConnectionRequest, Endpoint, ErrorKind, Handshake,
+    Operation, QueuePair, QueuePairOptions, Work,
+};
+use rustix::event::{PollFd, PollFlags};
+
+use crate::header::Refusal;
+use crate::limits::{CREDITS, INLINE, REVERSE_CREDITS};
+use crate::relay::{Relay, Transfer};
+use crate::terms::{self, Terms};
+use crate::upstream::Upstream;
+use crate::xdr::Malformed;
+
+const SEND_DEPTH: usize = 256;
+const RECEIVE_DEPTH: usize = CREDITS + REVERSE_CREDITS;
+
+/// The most completions that one client can have waiting.
+pub(crate) const COMPLETIONS: usize = SEND_DEPTH + RECEIVE_DEPTH;
+
+/// Low enough for adapters that do not tell their IRD, at MPA revision 1.
+const READS_IN_FLIGHT: u16 = 16;
+
+/// How many reads from its server a client gets before the others have their turn.
+const TURN: usize = 16;
+
+/// Why the gateway ends a connection.
+pub(crate) enum Failure {
+    Protocol(Malformed),
+    Rdma(placewire::Error),
+    Server(io::Error),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Protocol(Malformed(why)) => f.write_str(why),
+            Self::Rdma(error) => error.fmt(f),
+            Self::Server(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                f.write_str("the NFS server closed its connection")
+            }
+            Self::Server(error) => write!(f, "the connection to the NFS server failed: {error}"),
+        }
+    }
+}
+
+pub(crate) struct Client {
+    pub(crate) address: SocketAddr,
+    pub(crate) queue_pair: QueuePair,
+    relay: Relay,
+    /// `None` once the gateway has ended the connection, while the last replies go out.
+    upstream: Option<Upstream>,
+    /// What the send queue has no room for yet.
+    unposted: VecDeque<Work>,
+    /// Each holds until a try would block.
+    readable: bool,
+    writable: bool,
+    refusal_told: bool,
+}
+
+impl Client {
+    pub(crate) fn accept(
+        request: ConnectionRequest,
+        upstream: Upstream,
+        endpoint: &Endpoint,
+        completions: &CompletionQueue,
+    ) -> placewire::Result<Self> {
+        let options =
+            QueuePairOptions::new(completions).send_depth(SEND_DEPTH).receive_depth(RECEIVE_DEPTH);
+        let queue_pair = endpoint.protection_domain().queue_pair(options)?;
+        for _ in 0..RECEIVE_DEPTH {
+            queue_pair.post_receive(0, Buffer::zeroed(INLINE))?;
+        }
+        let address = request.info().remote;
+        let relay = Relay::new(Terms::from_private_data(&request.info().private_data));
+        let handshake = Handshake::from(terms::our_private_data()).read_depths(0, READS_IN_FLIGHT);
+        request.accept(&queue_pair, handshake)?;
+        Ok(Self {
+            address,
+            queue_pair,
+            relay,
+            upstream: Some(upstream),
+            unposted: VecDeque::new(),
+            readable: false,
+            writable: true,
+            refusal_told: false,
+        })
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.upstream.is_some()
+    }
+
+    /// The client sees the connection end, connects again, and repeats what is unanswered.
+    pub(crate) fn close(&mut self) {
+        self.upstream = None;
+        // Whatever does not go out, the client asks for again.
+        let _ = self.post();
+        self.queue_pair.disconnect();
+    }
+
+    /// The first refusal, once. A client could fill the log with the others.
+    pub(crate) fn take_refusal(&mut self) -> Option<Refusal> {
+        let refusal = self.relay.first_refusal.filter(|_| !self.refusal_told)?;
+        self.refusal_told = true;
+        Some(refusal)
+    }
+
+    /// What to wait for on the server's socket.
+    pub(crate) fn interest(&self) -> Option<PollFd<'_>> {
+        let mut flags = PollFlags::empty();
+        flags.set(PollFlags::IN, !self.readable);
+        flags.set(PollFlags::OUT, !self.writable);
+        Some(PollFd::new(self.upstream.as_ref().filter(|_| !flags.is_empty())?, flags))
+    }
+
+    pub(crate) fn note_ready(&mut self, flags: PollFlags) {
+        let broken = PollFlags::ERR | PollFlags::HUP;
+        self.readable |= flags.intersects(PollFlags::IN | broken);
+        self.writable |= flags.intersects(PollFlags::OUT | broken);
+    }
+
+    pub(crate) fn complete(&mut self, completion: Completion) -> Result<(), Failure> {
+        // Work fails only with its connection, whose event tells why.
+        if !self.is_open() || completion.result().is_err() {
+            return Ok(());
+        }
+        let (operation, len) = (completion.operation(), completion.byte_len());
+        let Some(buffer) = completion.into_buffers().next() else { return Ok(()) };
+        match operation {
+            Operation::Read => self.relay.take_read(buffer).map_err(Failure::Protocol),
+            Operation::Send | Operation::Write => {
+                self.relay.note_delivered(len);
+                Ok(())
+            }
+            Operation::Receive => {
+                self.relay.take_send(&buffer[..len]).map_err(Failure::Protocol)?;
+                self.queue_pair.post_receive(0, buffer).map_err(|error| Failure::Rdma(error.into()))
+            }
+            _ => Err(Failure::Protocol(Malformed("it sent immediate data"))),
+        }
+    }
+
+    /// Moves what can move. True if there is more to do without waiting.
+    pub(crate) fn advance(&mut self) -> Result<bool, Failure> {
+        let Self { upstream: Some(upstream), relay, readable, writable, .. } = self else {
+            return Ok(false);
+        };
+        for _ in 0..TURN {
+            if !(*readable && relay.wants_record()) {
+                break;
+            }
+            if let Some(record) = attempt(upstream.read(), readable)? {
+                relay.take_record(record).map_err(Failure::Protocol)?;
+            }
+        }
+        if *writable && !relay.to_server.is_empty() {
+            for buffer in attempt(upstream.write(&mut relay.to_server), writable)? {
+                relay.note_written(buffer.len()).map_err(Failure::Protocol)?;
+            }
+        }
+        let more = *readable && relay.wants_record() || *writable && !relay.to_server.is_empty();
+        self.post().map_err(Failure::Rdma)?;
+        Ok(more)
+    }
+
+    fn post(&mut self) -> placewire::Result<()> {
+        self.unposted.extend(self.relay.to_client.drain(..).map(|transfer| match transfer {
+            Transfer::Read(buffer, span) => Work::read(buffer, span),
+            Transfer::Write(buffer, span) => Work::write(buffer, span),
+            Transfer::Send { message, invalidate: None } => Work::send(message),
+            Transfer::Send { message, invalidate: Some(stag) } => {
+                Work::send(message).with_invalidate(stag)
+            }
+        }));
+        if self.unposted.is_empty() {
+            return Ok(());
+        }
+        match self.queue_pair.post_all(&mut self.unposted) {
+            Err(error) if error.kind() != ErrorKind::QueueFull => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Turns "would block" into nothing, and clears `ready`.
+fn attempt<T: Default>(outcome: io::Result<T>, ready: &mut bool) -> Result<T, Failure> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            *ready = false;
+            Ok(T::default())
+        }
+        outcome => outcome.map_err(Failure::Server),
+    }
+}

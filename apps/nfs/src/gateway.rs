@@ -1,0 +1,219 @@
+//! The loop that serves all clients from one thread.
+
+use std::collections::HashMap;
+use std::fmt::Arguments;
+use std::io;
+use std::net::SocketAddr;
+
+use placewire::{
+    CompletionQueue, ConnectionRequest, Endpoint, Event, EventQueue, Listener, Notify,
+};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use socket2::Socket;
+
+use crate::client::{self, Client, Failure};
+use crate::limits::MAX_CLIENTS;
+use crate::upstream::{Server, Upstream};
+
+/// How soon an idle gateway sees that it has to stop.
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+/// The completions, and the events, that one round takes.
+const BATCH: usize = 256;
+
+type Report<'a> = &'a mut dyn FnMut(Arguments<'_>);
+
+/// The command that mounts the server's NFS 4 root on `/mnt` through a gateway at `address`.
+pub fn mount_command(address: SocketAddr) -> String {
+    let (netid, host) = match address.ip().to_canonical() {
+        ip if ip.is_ipv4() => ("rdma", ip.to_string()),
+        ip => ("rdma6", format!("[{ip}]")),
+    };
+    format!("mount -t nfs -o proto={netid},port={} '{host}:/' /mnt", address.port())
+}
+
+/// Takes NFS clients over RDMA, and relays each to one NFS server over TCP.
+///
+/// The server sees the gateway's address in place of theirs, so give the endpoint an allow-list.
+pub struct Gateway {
+    endpoint: Endpoint,
+    listener: Listener,
+    events: EventQueue,
+    completions: CompletionQueue,
+    server: Server,
+    /// Clients are accepted only once the server has taken their connection.
+    dialling: Vec<(ConnectionRequest, Socket)>,
+    /// By the id of the queue pair.
+    clients: HashMap<u64, Client>,
+}
+
+impl Gateway {
+    /// Listens on `listen`. It takes the endpoint's event queue, and needs its background thread.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Endpoint::event_queue`] and [`Endpoint::listen`].
+    pub fn new(
+        endpoint: &Endpoint,
+        listen: SocketAddr,
+        server: SocketAddr,
+    ) -> placewire::Result<Self> {
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            events: endpoint.event_queue()?,
+            // Twice what the clients can fill, since those that have just left have some too.
+            completions: endpoint.completion_queue(2 * MAX_CLIENTS * client::COMPLETIONS)?,
+            listener: endpoint.listen(listen)?,
+            server: Server { address: server, privileged_port: false },
+            dialling: Vec::new(),
+            clients: HashMap::new(),
+        })
+    }
+
+    /// Connects to the server from ports below 1024, for every client.
+    ///
+    /// # Errors
+    ///
+    /// If the process may not bind such a port, or none is free.
+    pub fn use_privileged_ports(&mut self) -> io::Result<()> {
+        let server = Server { privileged_port: true, ..self.server };
+        server.socket()?;
+        self.server = server;
+        Ok(())
+    }
+
+    /// Tells the address and the transport.
+    pub fn listener(&self) -> &Listener {
+        &self.listener
+    }
+
+    /// Serves until `stop` says so. `report` gets a line when a client comes, fails or leaves.
+    ///
+    /// # Errors
+    ///
+    /// If the kernel cannot wait for the sockets. A client's or the server's fault is no error.
+    pub fn run(
+        mut self,
+        stop: impl Fn() -> bool,
+        mut report: impl FnMut(Arguments<'_>),
+    ) -> io::Result<()> {
+        let mut batch = Vec::new();
+        while !stop() {
+            let mut busy = self.endpoint.progress();
+            self.completions.poll_many(&mut batch, BATCH);
+            for completion in batch.drain(..) {
+                if let Some(client) = self.clients.get_mut(&completion.queue_pair())
+                    && let Err(failure) = client.complete(completion)
+                {
+                    end(client, &failure, &mut report);
+                }
+                busy = true;
+            }
+            busy |= self.advance_clients(&mut report);
+            self.take_events(&mut report);
+            let idle = !busy && self.completions.arm(Notify::Next) && self.events.arm();
+            self.watch_sockets(if idle { TICK } else { Timespec::default() }, &mut report)?;
+        }
+        Ok(())
+    }
+
+    fn advance_clients(&mut self, report: Report) -> bool {
+        let mut busy = false;
+        for client in self.clients.values_mut() {
+            match client.advance() {
+                Ok(more) => busy |= more,
+                Err(failure) => end(client, &failure, report),
+            }
+            if let Some(refusal) = client.take_refusal() {
+                let (address, xid, why) = (client.address, refusal.xid, refusal.why.0);
+                report(format_args!("{address}: refused call {xid:#x}: {why}"));
+            }
+        }
+        busy
+    }
+
+    fn take_events(&mut self, report: Report) {
+        for _ in 0..BATCH {
+            match self.events.poll() {
+                Some(Event::Incoming(_)) => self.take_requests(report),
+                Some(Event::Closed(id)) => {
+                    let Some(client) = self.clients.remove(&id).filter(Client::is_open) else {
+                        continue;
+                    };
+                    match client.queue_pair.error() {
+                        Some(error) => report(format_args!("{}: lost: {error}", client.address)),
+                        None => report(format_args!("{}: left", client.address)),
+                    }
+                }
+                Some(_) => {}
+                None => break,
+            }
+        }
+    }
+
+    fn take_requests(&mut self, report: Report) {
+        if let Some(error) = self.listener.take_failure() {
+            report(format_args!("{error}"));
+        }
+        while let Some(request) = self.listener.poll() {
+            let address = request.info().remote;
+            if self.dialling.len() + self.clients.len() >= MAX_CLIENTS {
+                report(format_args!("{address}: rejected: there are {MAX_CLIENTS} clients"));
+                continue;
+            }
+            match self.server.dial() {
+                Ok(socket) => self.dialling.push((request, socket)),
+                Err(error) => self.report_unreachable(address, &error, report),
+            }
+        }
+    }
+
+    /// Sleeps for up to `timeout`, until a socket or an armed queue is ready.
+    fn watch_sockets(&mut self, timeout: Timespec, report: Report) -> io::Result<()> {
+        let (ids, mut watched): (Vec<u64>, Vec<_>) =
+            self.clients.iter().filter_map(|(&id, client)| Some((id, client.interest()?))).unzip();
+        watched.extend(self.dialling.iter().map(|(_, socket)| PollFd::new(socket, PollFlags::OUT)));
+        watched.push(PollFd::new(&self.completions, PollFlags::IN));
+        watched.push(PollFd::new(&self.events, PollFlags::IN));
+        match rustix::event::poll(&mut watched, Some(&timeout)) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready: Vec<_> = watched.iter().map(PollFd::revents).collect();
+        let (of_clients, of_dials) = ready.split_at(ids.len());
+        for (&id, &flags) in ids.iter().zip(of_clients) {
+            self.clients.entry(id).and_modify(|client| client.note_ready(flags));
+        }
+        for index in (0..self.dialling.len()).rev().filter(|&index| !of_dials[index].is_empty()) {
+            let (request, socket) = self.dialling.swap_remove(index);
+            self.admit(request, socket, report);
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, request: ConnectionRequest, socket: Socket, report: Report) {
+        let (address, transport) = (request.info().remote, request.info().transport.clone());
+        let upstream = match Upstream::new(socket) {
+            Ok(upstream) => upstream,
+            Err(error) => return self.report_unreachable(address, &error, report),
+        };
+        match Client::accept(request, upstream, &self.endpoint, &self.completions) {
+            Ok(client) => {
+                report(format_args!("{address}: connected over {transport}"));
+                self.clients.insert(client.queue_pair.id(), client);
+            }
+            Err(error) => report(format_args!("{address}: rejected: {error}")),
+        }
+    }
+
+    fn report_unreachable(&self, client: SocketAddr, error: &io::Error, report: Report) {
+        let server = self.server.address;
+        report(format_args!("{client}: rejected: cannot reach the NFS server {server}: {error}"));
+    }
+}
+
+fn end(client: &mut Client, failure: &Failure, report: Report) {
+    report(format_args!("{}: disconnected: {failure}", client.address));
+    client.close();
+}
