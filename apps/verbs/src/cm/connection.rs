@@ -94,7 +94,9 @@ pub fn take_requests(id: &Id) -> Result {
         };
         outcome = outcome.and(offer());
     }
-    if let Some(failure) = listener.take_failure() {
+    // When two MPI ranks connect to each other at once, one of them hangs up.
+    let is_news = |failure: &Error| failure.kind() != ErrorKind::ConnectionLost;
+    if let Some(failure) = listener.take_failure().filter(is_news) {
         report::say_once(failure.to_string());
     }
     outcome
