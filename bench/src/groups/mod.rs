@@ -5,6 +5,7 @@ mod kernel;
 mod loss;
 mod sizes;
 mod srp;
+mod verbs;
 mod xdp;
 
 use crate::plan::{Figure, Plan};
@@ -16,7 +17,7 @@ const MTUS: [u32; 2] = [1500, 9000];
 
 pub(crate) fn everything() -> Plan {
     let mut plan = Plan::default();
-    for add in [xdp::add, dpdk::add, kernel::add, loss::add, sizes::add, srp::add] {
+    for add in [xdp::add, dpdk::add, kernel::add, loss::add, verbs::add, sizes::add, srp::add] {
         add(&mut plan);
     }
     plan

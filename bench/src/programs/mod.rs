@@ -8,6 +8,7 @@ pub(crate) mod raw;
 pub(crate) mod sockperf;
 pub(crate) mod srp;
 pub(crate) mod ucx;
+pub(crate) mod verbs;
 
 use serde_json::Value;
 

@@ -1,0 +1,99 @@
+//! perftest and Open MPI, under `placewire run`.
+
+use std::fs;
+
+use lab::{Cluster, Command, Link};
+
+use super::count_for;
+use crate::Result;
+use crate::plan::Measurement;
+use crate::rig::{self, CUBIC, Rig};
+use crate::sample::Sample;
+
+const PERFTEST: &str = "**perftest** is Debian's, with `-R`, under `placewire run --transport xdp`. \
+    Its latency is the median of half a round trip.";
+
+const NETPIPE: &str = "**Open MPI** is NetPIPE's `NPopenmpi` with a rank on each host, either under \
+    `placewire run --transport xdp` or with `--mca pml ob1 --mca btl tcp,self`. Its latency is the \
+    mean of half a round trip, in the best of NetPIPE's trials.";
+
+const PORT: u16 = 18515;
+
+fn over_xdp(rig: &Rig, placewire: Command) -> Command {
+    placewire.env("XDG_CACHE_HOME", rig.scratch()).words("run --transport xdp --")
+}
+
+/// `program` is `ib_send_lat` or `ib_write_lat`.
+pub(crate) fn perftest_latency(program: &'static str) -> Measurement {
+    Measurement::new(format!("{program}, 64 B, MTU 1500"), PERFTEST, move |rig, seconds| {
+        let pair = rig::veth(Link::default(), CUBIC);
+        let test = format!("{program} -R -F -s 64 -n {}", count_for(seconds, 64, 20.0, 8.0).max(5));
+        let server = over_xdp(rig, rig.server(&pair.b, &rig.placewire)).words(&test);
+        let server = rig::listen(server, &pair.b, PORT)?;
+        let client = over_xdp(rig, rig.client(&pair.a, &rig.placewire)).words(&test);
+        rig.measure(server, client.arg(pair.b.v4.to_string()), parse_perftest)
+    })
+}
+
+/// The columns are the size, the count, then min, max, median, mean, deviation, p99 and p99.9.
+fn parse_perftest(output: &str) -> Result<Sample> {
+    let row = numbers(output).find(|row| row.len() == 9).ok_or("its output lacks a result")?;
+    Sample::latency(row[4], Some(row[7]))
+}
+
+pub(crate) fn mpi_latency(is_ours: bool) -> Measurement {
+    let name = format!("Open MPI over {}, 64 B, latency", if is_ours { "xdp" } else { "TCP" });
+    Measurement::new(name, NETPIPE, move |rig, seconds| {
+        let pair = rig::veth(Link::default(), CUBIC);
+        let cluster = Cluster::new([pair.a.clone(), pair.b.clone()]);
+        let mpirun = if is_ours {
+            cluster.mpirun(over_xdp(rig, pair.a.command(&rig.placewire)), 1)
+        } else {
+            let wrapper = pair.a.command("env").env("XDG_CACHE_HOME", rig.scratch());
+            cluster.mpirun(wrapper, 1).words("--mca pml ob1 --mca btl tcp,self")
+        };
+        let [first, second] = rig.cores;
+        let pin = format!(r#"exec taskset -c $((OMPI_COMM_WORLD_RANK ? {second} : {first})) "$@""#);
+        let count = count_for(seconds, 64, 60.0, 8.0);
+        let test = format!("NPopenmpi -l 64 -u 64 -p 0 -n {count} -o results");
+        let output =
+            mpirun.args(["sh", "-c", &pin, "sh"]).words(&test).timeout(rig.patience).output();
+        let results = fs::read_to_string(cluster.directory().join("results"));
+        match results {
+            Ok(results) if output.code == 0 && !output.stderr.contains("moved nothing") => {
+                parse_netpipe(&results)
+            }
+            _ => Err(format!("the job failed: {output}")),
+        }
+    })
+}
+
+/// The columns are bytes, Mb/s (of 2^20 bits) and seconds. The rate has the most digits.
+fn parse_netpipe(results: &str) -> Result<Sample> {
+    let row = numbers(results).find(|row| row.len() == 3).ok_or("its output lacks a result")?;
+    Sample::latency(row[0] * 8.0 / (row[1] * 1.048_576), None)
+}
+
+/// The lines that hold only numbers.
+fn numbers(text: &str) -> impl Iterator<Item = Vec<f64>> {
+    text.lines().filter_map(|line| line.split_whitespace().map(|word| word.parse().ok()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_median_and_the_tail_of_perftest() {
+        let output =
+            " #bytes #iterations t_min[usec]\n 64 1000 3.1 90.0 3.5 3.9 1.2 6.0 40.0\n---\n";
+        assert_eq!(parse_perftest(output), Sample::latency(3.5, Some(6.0)));
+        assert!(parse_perftest("").is_err());
+    }
+
+    #[test]
+    fn reads_netpipes_rate_as_a_time() {
+        let sample = parse_netpipe("      64 61.035156   0.00000800\n").unwrap();
+        assert!((sample.headline().1 - 8.0).abs() < 1e-3, "{sample:?}");
+    }
+}
