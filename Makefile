@@ -3,7 +3,7 @@
 # The lab makes network namespaces, so test binaries run as root. The build does not.
 AS_ROOT := --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: demo test test-nfs-full bench soak fuzz lint build-tools test-tools
+.PHONY: demo test test-applications test-nfs-full bench soak fuzz lint build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --release --bin placewire
@@ -14,6 +14,12 @@ test: lint
 	scripts/as-root tests/siw-guest prepare
 	cargo build --locked --workspace --features placewire-cli/dpdk
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
+
+# hpcc and OpenFOAM over Open MPI, with OpenFOAM's wall time beside that over TCP.
+test-applications: test-tools
+	scripts/install-packages tests/tests/applications/packages.txt
+	cargo build --locked --release --workspace
+	cargo test --locked --release --workspace --test applications $(AS_ROOT) -- --nocapture --test-threads 1
 
 # The simulator on many more seeds than `test` runs. SEEDS is one seed, or FIRST..END.
 SEEDS ?= 0..100000
