@@ -56,9 +56,12 @@ pub(super) struct Memory {
 
 impl Memory {
     fn new(ring: QueueSize, chunks: NonZeroU32) -> io::Result<(Self, Vec<FrameDesc>)> {
+        // The kernel tells that it has taken a chunk only after it has handed the frame over. With
+        // no room to spare, a chunk that came straight back would find the fill ring full.
+        let fill = QueueSize::new(2 * ring.get()).map_err(io::Error::other)?;
         let config = UmemConfig::builder()
             .frame_size(FrameSize::new(CHUNK as u32).map_err(io::Error::other)?)
-            .fill_queue_size(ring)
+            .fill_queue_size(fill)
             .comp_queue_size(ring)
             .build()
             .map_err(io::Error::other)?;
