@@ -1,6 +1,6 @@
 //! `placewire nfs`: a gateway from NFS over RDMA to any NFS server over TCP.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use placewire_nfs::{Gateway, mount_command};
 
@@ -51,23 +51,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         })?;
     }
     let listener = gateway.listener();
-    for ip in reachable(listener.address().ip(), arguments.endpoint.interface.as_deref())? {
+    for ip in
+        listening::reachable(listener.address().ip(), arguments.endpoint.interface.as_deref())?
+    {
         print(mount_command(SocketAddr::new(ip, listener.address().port())))?;
     }
     let stop = listening::announce(listener.address(), listener.transport())?;
     Ok(gateway.run(|| stop.is_requested(), |notice| note(notice))?)
-}
-
-/// The addresses by which other hosts reach a listener on `listening`.
-fn reachable(listening: IpAddr, interface: Option<&str>) -> Result<Vec<IpAddr>> {
-    if !listening.is_unspecified() {
-        return Ok(vec![listening]);
-    }
-    let mut interfaces = placewire::survey()?;
-    interfaces.retain(|report| interface.is_none_or(|name| name.trim() == report.name));
-    let suits = |address: &IpAddr| match address {
-        IpAddr::V4(v4) => !v4.is_loopback(),
-        IpAddr::V6(v6) => listening.is_ipv6() && !v6.is_loopback() && !v6.is_unicast_link_local(),
-    };
-    Ok(interfaces.into_iter().flat_map(|report| report.addresses).filter(suits).collect())
 }

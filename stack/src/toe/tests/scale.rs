@@ -43,7 +43,9 @@ fn bytes_that_wait_behind_a_gap_keep_their_pages() {
 
 #[test]
 fn ten_thousand_idle_flows_cost_few_mappings_and_no_polls() {
-    let mut rig = Rig::new();
+    // Long enough that no keep-alive falls within the test.
+    let settings = crate::toe::Settings { timeout: ms(60_000), ..Default::default() };
+    let mut rig = Rig::with(1, &[placewire_nic::sim::Interface::default(); 2], settings);
     for _ in 0..10_000 {
         rig.open(CLIENT);
         rig.send(CLIENT, 100);
