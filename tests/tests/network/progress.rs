@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use lab::peer::{Carrier, PeerListener, Startup};
-use lab::{Bridge, Host, Link, PATIENCE, Pair, wait_until};
+use lab::{Bridge, Host, Link, PATIENCE, Pair};
 use placewire::{Buffer, Event, Notify, Span, Transport, Work};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -213,9 +213,6 @@ fn completed_work_outlives_the_process(transport: Transport) {
     net.lose_percent(3.0);
     peer.send_startup(&Startup::reply().crc());
     writer.wait_for_line("all complete");
-    if transport == Transport::Kernel {
-        wait_until("the end of the process", || !writer.is_running());
-    }
     let mut payloads = std::iter::repeat_with(|| peer.recv().payload).filter(|p| !p.is_empty());
     (0..MESSAGES).for_each(|index| check(index, &payloads.next().unwrap()));
     writer.wait().success();

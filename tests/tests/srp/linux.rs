@@ -8,7 +8,11 @@ use crate::rig::{MIB, Scratch, noise, serve, serve_on_a_small_file_system, start
 const FUNCTIONS: &str = r#"
 set -e
 attach() {
-    echo -n "$1" >/sys/class/infiniband_srp/srp-siw0-1/add_target
+    # ib_srp forgets a target only some time after its SCSI host has gone.
+    until refusal=$(echo -n "$1" 2>&1 >/sys/class/infiniband_srp/srp-siw0-1/add_target); do
+        [[ $refusal == *'File exists'* ]] || { echo "$refusal" >&2; return 1; }
+        sleep 0.02
+    done
     until disk=(/dev/sd?); [[ -b $disk ]] && { : <"$disk"; } 2>/dev/null; do sleep 0.02; done
     # On a busy machine the guest cannot move a full queue within the usual 30 seconds.
     echo 300 >"/sys/block/${disk#/dev/}/device/timeout"
