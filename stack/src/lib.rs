@@ -63,3 +63,7 @@ pub use rdmap::{
 };
 pub use transport::{Dpdk, InterfaceReport, Transport, TransportChoice, survey};
 pub use wire::terminate::Terminate;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
