@@ -1,6 +1,4 @@
-//! perftest, with itself and with Linux siw.
-
-use lab::{Bridge, Guest, Link};
+//! perftest, with itself.
 
 use crate::rig::*;
 
@@ -17,12 +15,6 @@ fn measure(test: &str, last_size: &str, bytes: u64) {
     let ends = converse(&net, PORT, &server, &format!("{server} 192.0.2.2"));
     assert_has_row(&ends[1].stdout, last_size);
     ends.iter().for_each(|end| assert_moved(end, "xdp", bytes));
-}
-
-#[track_caller]
-fn assert_has_row(table: &str, size: &str) {
-    let has_row = table.lines().any(|line| line.split_whitespace().next() == Some(size));
-    assert!(has_row, "no result for {size} bytes: {table}");
 }
 
 #[test]
@@ -67,29 +59,4 @@ fn atomics() {
 fn lists_inline_data_and_no_rdma_cm() {
     measure("ib_write_bw -R -l 16 -I 64 -s 64 -n 1600", "64", 1600 * 64);
     measure("ib_write_bw -x 0 -n 200", "65536", 200 * 65536);
-}
-
-#[test]
-fn with_siw_in_both_roles() {
-    let _turn = alone();
-    let net = Bridge::new(Link::default());
-    let guest = Guest::boot(&net);
-    for (index, operation) in ["write", "read", "send"].into_iter().enumerate() {
-        let port = PORT + 2 * index as u16;
-        let test = |port| format!("ib_{operation}_bw -R -F -s 4096 -n 50 -p {port}");
-
-        let theirs = guest.spawn(&test(port));
-        guest.wait_for_listener(port);
-        let ours = over_xdp(&net.a, &format!("{} {}", test(port), guest.v4)).succeed();
-        theirs.wait().success();
-        assert_has_row(&ours.stdout, "4096");
-        assert_moved(&ours, "xdp", 50 * 4096);
-
-        let ours = over_xdp(&net.a, &test(port + 1)).spawn();
-        wait_for_port(&net.a, &ours, port + 1);
-        let theirs = guest.run(&format!("{} {}", test(port + 1), net.a.v4));
-        assert!(theirs.code == 0, "{theirs}\nours: {}{}", ours.stdout(), ours.stderr());
-        assert_has_row(&theirs.stdout, "4096");
-        assert_moved(&ours.wait().success(), "xdp", 50 * 4096);
-    }
 }

@@ -100,3 +100,9 @@ pub fn installed() -> tempfile::TempDir {
     Host::new().command("sh").args(["-ec", script]).args(files).succeed();
     prefix
 }
+
+#[track_caller]
+pub fn assert_has_row(table: &str, size: &str) {
+    let has_row = table.lines().any(|line| line.split_whitespace().next() == Some(size));
+    assert!(has_row, "no result for {size} bytes: {table}");
+}
