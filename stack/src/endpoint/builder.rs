@@ -149,7 +149,7 @@ impl EndpointBuilder {
     }
 
     /// Whether a thread drives the connections while the program neither polls nor waits. It
-    /// takes over within 4 ms. Without it, nothing happens between polls and waits, so an armed
+    /// takes over within 6 ms. Without it, nothing happens between polls and waits, so an armed
     /// descriptor stays silent. Default: true.
     pub fn background(mut self, background: bool) -> Self {
         self.settings.background = background;
