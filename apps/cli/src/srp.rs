@@ -42,13 +42,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let endpoint = options::open(arguments.endpoint.builder().background(false))?;
     let listener = endpoint.listen(address)?;
     let (address, transport) = (listener.address(), listener.transport().clone());
-    let id = image.unit().serial;
+    let port = image.port();
     let target = Target::new(&endpoint, listener, image)?;
     for ip in listening::reachable(address.ip(), arguments.endpoint.interface.as_deref())? {
         let destination = SocketAddr::new(ip, address.port());
-        print(format_args!(
-            "id_ext={id:016x},ioc_guid={id:016x},dest={destination},{LARGE_COMMANDS}"
-        ))?;
+        print(format_args!("{port},dest={destination},{LARGE_COMMANDS}"))?;
     }
     note("on the client, write the line to /sys/class/infiniband_srp/srp-DEVICE-1/add_target");
     let stop = listening::announce(address, &transport)?;

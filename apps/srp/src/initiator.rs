@@ -11,19 +11,21 @@ use placewire::{
 
 use crate::polling::{Polling, Transfers};
 use crate::scsi::{BLOCK, Sense};
-use crate::{number, put};
+use crate::{TargetPort, number, put};
 
 /// Where immediate data starts in a command. Linux chooses the same.
 const IMMEDIATE_OFFSET: usize = 80;
 const MAX_REQUEST: usize = IMMEDIATE_OFFSET + 8192;
 const RECEIVES: usize = 256;
 
-/// A login request for the initiator port `port`. With `joins`, its other channels stay.
-pub fn login(port: u64, joins: bool) -> [u8; 56] {
+/// A login request from the initiator port `port`. With `joins`, its other channels stay.
+pub fn login(target: TargetPort, port: u64, joins: bool) -> [u8; 56] {
     let mut request = [0; 56];
     (request[9], request[10]) = (0x06, 0x80 | u8::from(joins));
     put(&mut request[12..16], MAX_REQUEST as u64);
     put(&mut request[16..24], port);
+    put(&mut request[32..40], target.id_ext);
+    put(&mut request[40..48], target.ioc_guid);
     put(&mut request[48..50], IMMEDIATE_OFFSET as u64);
     request
 }

@@ -10,12 +10,14 @@ mod disk;
 pub mod initiator;
 mod polling;
 mod pool;
+mod port;
 pub mod scsi;
 mod target;
 mod task;
 pub mod wire;
 
 pub use disk::{Image, Medium};
+pub use port::TargetPort;
 pub use target::Target;
 
 /// The limits that bound what an initiator can make the target hold.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use placewire::{Completion, CompletionQueue, ConnectionRequest, Endpoint, Handshake, Listener};
 
+use crate::TargetPort;
 use crate::channel::{Channel, Nexus, Resources};
 use crate::disk::{Disk, Medium};
 use crate::limits::{MAX_CHANNELS, MAX_CHANNELS_PER_HOST};
@@ -33,6 +34,7 @@ const MAX_READ_DEPTH: u16 = 32;
 pub struct Target {
     endpoint: Endpoint,
     listener: Listener,
+    port: TargetPort,
     completions: CompletionQueue,
     resources: Resources,
     /// By the id of their queue pairs.
@@ -54,10 +56,12 @@ impl Target {
     /// If the process is out of descriptors or threads.
     pub fn new(endpoint: &Endpoint, listener: Listener, medium: impl Medium) -> io::Result<Self> {
         let completions = endpoint.completion_queue(COMPLETIONS)?;
+        let port = medium.port();
         let disk = Disk::start(Box::new(medium), endpoint, &completions)?;
         Ok(Self {
             endpoint: endpoint.clone(),
             listener,
+            port,
             completions,
             resources: Resources { disk, pool: Pool::default() },
             channels: BTreeMap::new(),
@@ -222,6 +226,10 @@ impl Target {
     fn admit(&mut self, request: &ConnectionRequest) -> Result<(Login, bool), Refusal> {
         let info = request.info();
         let (login, host) = (Login::parse(&info.private_data)?, info.remote.ip());
+        // Linux logs in again by itself, and sends its writes to whatever answers at the address.
+        if !self.port.answers_to(login.target_port()) {
+            return Err(Refusal::OtherDisk);
+        }
         if info.peer_ird == Some(0) {
             return Err(Refusal::Unusable);
         }

@@ -6,7 +6,7 @@ use placewire::Span;
 
 use crate::limits::{CREDITS, MAX_DESCRIPTORS, MAX_REQUEST};
 use crate::scsi::Sense;
-use crate::{number, put};
+use crate::{TargetPort, number, put};
 
 pub(crate) const DESCRIPTOR_LEN: usize = 16;
 const HEADER_LEN: usize = 48;
@@ -39,6 +39,8 @@ pub enum Refusal {
     NoResources = 0x1_0001,
     /// The initiator wants to send longer requests than the target takes.
     RequestTooLong = 0x1_0002,
+    /// The login names a target port that is not this one.
+    OtherDisk = 0x1_0003,
     /// The initiator requires an unknown kind of descriptor.
     UnknownFormat = 0x1_0004,
     /// The initiator's host has all the channels that one may have.
@@ -71,6 +73,10 @@ impl Login {
             max_request,
             immediate_offset: offset.filter(|_| flags & IMMEDIATE_DATA != 0),
         })
+    }
+
+    pub(crate) fn target_port(&self) -> TargetPort {
+        TargetPort { id_ext: number(&self.ports[16..24]), ioc_guid: number(&self.ports[24..]) }
     }
 
     /// SRP_LOGIN_RSP. `had_channels` says whether the initiator had others until this login.
@@ -110,6 +116,7 @@ impl fmt::Display for Refusal {
             Self::Unusable => "it sent no usable SRP login request",
             Self::NoResources => "the target has its limit of channels",
             Self::RequestTooLong => "its requests would be longer than the limit",
+            Self::OtherDisk => "it names another disk than this target serves",
             Self::UnknownFormat => "it requires an unknown descriptor format",
             Self::ChannelLimit => "its address has its limit of channels",
         })

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum, value_parser};
 use placewire::{Endpoint, Transport};
+use placewire_srp::TargetPort;
 use placewire_srp::initiator::{self, Data, Initiator, Response, command};
 use placewire_srp::limits::MAX_TRANSFER;
 use placewire_srp::scsi::BLOCK;
@@ -31,6 +32,9 @@ enum Operation {
 struct Arguments {
     /// The target [default port: 5555]
     address: String,
+    /// The line that the target prints, or its id_ext and ioc_guid
+    #[arg(long, value_name = "LINE")]
+    disk: TargetPort,
     /// Writing destroys what the disk holds
     #[arg(long, default_value = "read")]
     op: Operation,
@@ -71,7 +75,7 @@ fn measure(arguments: &Arguments) -> Result<Value> {
     }
     let endpoint = Endpoint::builder().transport(transport).background(false).open()?;
     let address = placewire::resolve(&arguments.address, PORT)?;
-    let login = initiator::login(std::process::id().into(), false);
+    let login = initiator::login(arguments.disk, std::process::id().into(), false);
     let mut channel = Initiator::connect(&endpoint, address, &login, size as usize, PATIENCE)?;
     channel.expect_transfers(depth as usize, size as usize, op == Operation::Read);
     if depth > channel.credits.into() {

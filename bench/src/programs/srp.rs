@@ -78,8 +78,9 @@ impl Direction {
             let target = on_both_cores(rig, &pair.b).arg(&rig.placewire).words(&serve);
             let target = target.arg(image(rig)?).spawn();
             target.wait_for_line("listening on");
+            let disk = target.wait_for_line("id_ext=");
             let load = on_both_cores(rig, &pair.a).arg(rig.placewire.with_file_name("srp-load"));
-            let load = load.words(&format!(
+            let load = load.args(["--disk", &disk]).words(&format!(
                 "{} --transport xdp --op {} --size {bytes} --depth 32 --seconds {seconds}",
                 pair.b.v4,
                 self.name()

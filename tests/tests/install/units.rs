@@ -119,8 +119,8 @@ fn srp_serves_a_disk_with_what_its_unit_gives() {
     let process = service.start("--listen 192.0.2.2 disk.img");
 
     let (endpoint, address) = (service.client(), (service.net.b.v4, 5555).into());
-    let log_in =
-        || Initiator::connect(&endpoint, address, &initiator::login(1, false), 4096, PATIENCE);
+    let login = initiator::login(process.wait_for_line("id_ext=").parse().unwrap(), 1, false);
+    let log_in = || Initiator::connect(&endpoint, address, &login, 4096, PATIENCE);
     let client = service.net.a.run(log_in).unwrap();
     client.memory.write_at(0, &[7; 4096]);
     let span = client.memory.span();

@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 use placewire_srp::initiator::{self, Data, command};
 use placewire_srp::scsi::Sense;
 
-use crate::rig::{MIB, Rig, TEST_UNIT_READY, indirect, noise, outcome, serve, start};
+use crate::rig::{MIB, Rig, TEST_UNIT_READY, indirect, noise, outcome, serve};
 
 #[test]
 fn every_form_of_read_and_write_reaches_the_same_bytes() {
@@ -137,7 +137,7 @@ fn a_read_only_target_refuses_every_change() {
     let rig = Rig::new(MIB);
     let bytes = noise(1, MIB);
     std::fs::write(&rig.image.path, &bytes).unwrap();
-    let _target = start(serve(&rig.net.b, &rig.image.path).arg("--read-only"));
+    let _target = rig.start_with(serve(&rig.net.b, &rig.image.path).arg("--read-only"));
     let client = rig.log_in(1);
     for opcode in [0x0a, 0x2a, 0xaa, 0x8a, 0x41, 0x93, 0x42] {
         let mut cdb = [0; 16];
@@ -155,12 +155,12 @@ fn channels_join_and_a_fresh_login_replaces_only_its_own() {
     let rig = Rig::new(MIB);
     let _target = rig.start();
     let (first, stranger) = (rig.log_in(1), rig.log_in(2));
-    let second = rig.try_login(&initiator::login(1, true)).unwrap();
+    let second = rig.try_login(&rig.login(1, true)).unwrap();
     first.write(0, &[1; 512]).unwrap();
     assert_eq!(second.read(0, 512).unwrap(), [1; 512]);
 
     // Every siw host has the same port identifier, so another address is another initiator.
-    let request = initiator::login(1, false);
+    let request = rig.login(1, false);
     let by_ipv6 = (rig.net.b.v6, 5555).into();
     let namesake = rig.net.a.run(|| crate::rig::Client::connect(&rig.endpoint, by_ipv6, &request));
     let fresh = rig.log_in(1);

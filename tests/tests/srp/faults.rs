@@ -10,7 +10,7 @@ use placewire_srp::scsi::Sense;
 
 use crate::rig::{
     Client, MIB, Rig, SERVE, SYNCHRONIZE_CACHE, TEST_UNIT_READY, noise, outcome,
-    serve_on_a_small_file_system, start,
+    serve_on_a_small_file_system,
 };
 
 const READ_ERROR: Sense = Sense(3, 0x11, 0);
@@ -53,7 +53,8 @@ fn no_acknowledged_write_is_lost_to_kill_9() {
 #[test]
 fn a_full_disk_is_an_error_until_space_is_freed() {
     let rig = Rig::new(MIB);
-    let target = start(serve_on_a_small_file_system(&rig.net.b, rig.image.directory.path()));
+    let target =
+        rig.start_with(serve_on_a_small_file_system(&rig.net.b, rig.image.directory.path()));
     let (client, bytes) = (rig.log_in(1), noise(1, 3 * MIB));
     client.write(0, &bytes).unwrap();
     assert_eq!(client.write(8 * MIB, &bytes), Err(Sense(7, 0x27, 7)));
@@ -85,12 +86,12 @@ fn after_a_failed_flush_nothing_succeeds() {
     let injection =
         "-f --seccomp-bpf -o /dev/null -e fdatasync -e inject=fdatasync:error=EIO:when=2";
     let strace = rig.net.b.command("strace").words(injection);
-    let target = start(strace.arg(placewire()).words(SERVE).arg(&rig.image.path));
+    let target = rig.start_with(strace.arg(placewire()).words(SERVE).arg(&rig.image.path));
     let client = rig.log_in(1);
     client.run(&SYNCHRONIZE_CACHE).unwrap();
     client.write(0, &[1; 512]).unwrap();
     assert_eq!(client.give(&initiator::write(0, 512, true), &[2; 512]), Err(WRITE_ERROR));
-    target.wait_for_line("cannot flush the disk: Input/output error");
+    target.wait_for_line("cannot flush the disk: the kernel could not write data back: Input/out");
     assert_eq!(client.run(&SYNCHRONIZE_CACHE), Err(WRITE_ERROR));
     assert_eq!(client.write(0, &[3; 512]), Err(WRITE_ERROR));
     assert_eq!(client.read(0, 512), Err(READ_ERROR));
@@ -102,7 +103,7 @@ fn an_initiator_that_stalls_amid_a_long_transfer_takes_no_core_and_stops_no_othe
     let (target, other) = (rig.start(), rig.log_in(1));
     // With no background thread, it serves no Read until it polls.
     let builder = Endpoint::builder().transport(Transport::Kernel).background(false);
-    let login = initiator::login(2, false);
+    let login = rig.login(2, false);
     let stalled = rig.net.a.run(|| Client::connect(&builder.open()?, rig.address, &login)).unwrap();
     let bytes = noise(1, MIB);
     let data = Data::Out(stalled.stage(0, &bytes));
@@ -112,25 +113,4 @@ fn an_initiator_that_stalls_amid_a_long_transfer_takes_no_core_and_stops_no_othe
     assert!(target.cpu_share(Duration::from_secs(1)) < 0.1, "it spins");
     outcome(&stalled.response().unwrap()).unwrap();
     assert!(rig.image.bytes(0, bytes.len()) == bytes);
-}
-
-/// The device is a sparse file on a file system that is too small for it.
-#[test]
-fn data_that_the_kernel_could_not_write_back_is_never_read_as_the_old() {
-    let rig = Rig::new(MIB);
-    // The device goes away by itself, since it is detached while the target has it open.
-    let script = r#"mount -t tmpfs -o size=1M none "$1" && truncate -s 16M "$1/thin" &&
-        device=$(losetup --find --show "$1/thin") && exec 3<"$device" && losetup -d "$device" &&
-        shift && exec "$@" "$device""#;
-    let shell = rig.net.b.command("unshare").args(["--mount", "sh", "-c", script, "sh"]);
-    let target = start(shell.arg(rig.image.directory.path()).arg(placewire()).words(SERVE));
-    let client = rig.log_in(1);
-    client.write(0, &noise(1, 3 * MIB)).unwrap();
-    let device = format!("/proc/{}/fd/3", target.id());
-    rig.net.b.command("blockdev").args(["--flushbufs", &device]).succeed();
-    for len in [MIB, 512, 512] {
-        assert_eq!(client.read(2 * MIB, len).map(|bytes| bytes[0]), Err(READ_ERROR));
-    }
-    target.wait_for_line("could not write data back");
-    assert_eq!(client.run(&SYNCHRONIZE_CACHE), Err(WRITE_ERROR));
 }

@@ -1,6 +1,7 @@
 //! Linux's `ib_srp`, on siw, with the target on AF_XDP.
 
 use lab::{Bridge, Guest, Link, Process, Signal, placewire, wait_until};
+use placewire_srp::TargetPort;
 
 use crate::rig::{MIB, Scratch, noise, serve, serve_on_a_small_file_system, start};
 
@@ -84,6 +85,35 @@ fn linux_and_sg3_utils_meet_errors_resets_and_a_killed_target() {
     writes_go_on_after_kill_9(&net, &guest);
     a_full_disk_fails_the_write(&net, &guest);
     a_block_device_is_served_unless_it_is_mounted(&guest);
+}
+
+#[test]
+fn linux_does_not_write_to_another_disk_that_appears_at_its_targets_address() {
+    let net = Bridge::new(Link::default());
+    let (ours, other) = (Scratch::new(MIB), Scratch::new(MIB));
+    let (target, guest) = (start(serve(&net.a, &ours.path)), boot(&net));
+    let line = line_for(&target, "192.");
+    std::fs::write(guest.share().join("source"), noise(1, 4096)).unwrap();
+    let keep_trying = "echo off >$port/fast_io_fail_tmo; echo 1 >$port/reconnect_delay";
+    run(&guest, &format!("attach '{line}'; port=(/sys/class/srp_remote_ports/*); {keep_trying}"));
+    target.stop(Signal::KILL);
+
+    let target = start(serve(&net.a, &other.path));
+    let writer = guest.spawn("dd if=source of=$(echo /dev/sd?) bs=4k oflag=direct conv=nocreat");
+    let is_intact = || other.bytes(0, 4096) == [0; 4096];
+    wait_until("two logins", || {
+        assert!(is_intact(), "Linux wrote to the wrong disk");
+        target.stderr().matches("it names another disk").count() >= 2
+    });
+    target.stop(Signal::TERM).success();
+
+    let _target = start(serve(&net.a, &ours.path));
+    writer.wait().success();
+    assert!(ours.bytes(0, 4096) == noise(1, 4096) && is_intact());
+
+    let TargetPort { id_ext, .. } = line.parse().unwrap();
+    let by_path = format!("id_ext={id_ext:x},ioc_guid={id_ext:x},dest={}:5555", net.a.v4);
+    run(&guest, &format!("detach; attach {by_path}; cmp -n 4096 source $disk; detach"));
 }
 
 fn sg3_utils_get_their_answers(net: &Bridge, guest: &Guest) {

@@ -3,8 +3,10 @@
 mod data;
 mod endurance;
 mod faults;
+mod identity;
 mod linux;
 mod malformed;
 mod rig;
 mod slow_disk;
 mod usage;
+mod write_back;

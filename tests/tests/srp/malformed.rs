@@ -28,7 +28,7 @@ fn refusal(rig: &Rig, request: &[u8]) -> u32 {
 fn bad_logins_are_refused_with_their_reason() {
     let rig = Rig::new(MIB);
     let (_target, bystander) = (rig.start(), rig.log_in(1));
-    let good = || initiator::login(1, false).to_vec();
+    let good = || rig.login(1, false).to_vec();
     for (request, reason) in [
         (Vec::new(), 0x1_0000),
         (good()[..47].into(), 0x1_0000),
@@ -39,7 +39,7 @@ fn bad_logins_are_refused_with_their_reason() {
     ] {
         assert_eq!(refusal(&rig, &request), reason, "{request:02x?}");
     }
-    let joining = initiator::login(1, true);
+    let joining = rig.login(1, true);
     let more: Vec<_> =
         (1..MAX_CHANNELS_PER_HOST).map(|_| rig.try_login(&joining).unwrap()).collect();
     assert_eq!(refusal(&rig, &joining), 0x1_0006);

@@ -4,9 +4,11 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use lab::{Command, Link, Node, PATIENCE, Pair, Process, placewire};
 use placewire::{Endpoint, Span, Transport};
+use placewire_srp::TargetPort;
 use placewire_srp::initiator::{self, Data, Initiator, Response, command};
 use placewire_srp::scsi::Sense;
 use rand_chacha::ChaCha8Rng;
@@ -66,17 +68,35 @@ pub struct Rig {
     pub endpoint: Endpoint,
     pub address: SocketAddr,
     pub image: Scratch,
+    /// What the latest target printed.
+    port: Mutex<Option<TargetPort>>,
 }
 
 impl Rig {
     pub fn new(size: u64) -> Self {
         let net = Pair::new(Link::default());
         let endpoint = net.a.run(endpoint);
-        Self { address: (net.b.v4, 5555).into(), net, endpoint, image: Scratch::new(size) }
+        let (address, image) = ((net.b.v4, 5555).into(), Scratch::new(size));
+        Self { address, net, endpoint, image, port: Mutex::default() }
     }
 
     pub fn start(&self) -> Process {
-        start(serve(&self.net.b, &self.image.path))
+        self.start_with(serve(&self.net.b, &self.image.path))
+    }
+
+    pub fn start_with(&self, target: Command) -> Process {
+        let target = start(target);
+        *self.port.lock().unwrap() = Some(target.wait_for_line("id_ext=").parse().unwrap());
+        target
+    }
+
+    pub fn port(&self) -> TargetPort {
+        self.port.lock().unwrap().expect("a target")
+    }
+
+    /// A login request to the latest target.
+    pub fn login(&self, port: u64, joins: bool) -> [u8; 56] {
+        initiator::login(self.port(), port, joins)
     }
 
     pub fn try_login(&self, request: &[u8]) -> placewire::Result<Client> {
@@ -85,7 +105,7 @@ impl Rig {
 
     /// The first channel of the initiator `port`.
     pub fn log_in(&self, port: u64) -> Client {
-        self.try_login(&initiator::login(port, false)).unwrap()
+        self.try_login(&self.login(port, false)).unwrap()
     }
 }
 

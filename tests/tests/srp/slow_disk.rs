@@ -8,12 +8,13 @@ use std::sync::{Arc, Mutex};
 use lab::{Host, wait_until};
 use placewire_srp::initiator::{self, Data, command};
 use placewire_srp::scsi::Unit;
-use placewire_srp::{Medium, Target};
+use placewire_srp::{Medium, Target, TargetPort};
 
 use crate::rig::{Client, SYNCHRONIZE_CACHE, TEST_UNIT_READY, endpoint, outcome};
 
 const ABORT_TASK: u8 = 0x01;
 const ORDERED: u8 = 2;
+const PORT: TargetPort = TargetPort { id_ext: 1, ioc_guid: 2 };
 
 /// The one block that can be read with no wait.
 const CACHED: u64 = 4096;
@@ -40,6 +41,10 @@ impl HeldDisk {
 impl Medium for HeldDisk {
     fn unit(&self) -> Unit {
         Unit { blocks: 1 << 20, read_only: false, serial: 1 }
+    }
+
+    fn port(&self) -> TargetPort {
+        PORT
     }
 
     fn read_cached(&self, offset: u64, out: &mut [u8]) -> bool {
@@ -86,7 +91,7 @@ impl Bench {
     }
 
     fn log_in(&self, port: u64, joins: bool) -> Client {
-        let request = initiator::login(port, joins);
+        let request = initiator::login(PORT, port, joins);
         self.host.run(|| Client::connect(&endpoint(), self.address, &request)).unwrap()
     }
 

@@ -1,9 +1,8 @@
 //! The command: what it prints, what it refuses, and how it stops.
 
 use lab::{Signal, placewire};
-use placewire_srp::initiator;
 
-use crate::rig::{MIB, Rig, Scratch, serve, start};
+use crate::rig::{MIB, Rig, Scratch, serve};
 
 #[test]
 fn it_prints_the_clients_line_and_logs_initiators_out_when_it_stops() {
@@ -47,6 +46,6 @@ fn only_allowed_addresses_get_in() {
         || rig.net.b.command(placewire()).words("srp --listen 192.0.2.2").arg(&rig.image.path);
     let output = srp().output();
     assert!(output.code == 2 && output.stderr.contains("--allow"), "{output}");
-    let _target = start(srp().words("--allow 192.0.2.77/32"));
-    assert!(rig.try_login(&initiator::login(1, false)).is_err());
+    let _target = rig.start_with(srp().words("--allow 192.0.2.77/32"));
+    assert!(rig.try_login(&rig.login(1, false)).is_err());
 }

@@ -2,15 +2,16 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, IoSliceMut, Seek, SeekFrom};
-use std::os::unix::ffi::OsStrExt;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
-use super::Medium;
 use super::write_back::WriteBack;
+use super::{Medium, identity};
+use crate::TargetPort;
 use crate::scsi::{BLOCK, Unit};
 
 /// A file whose bytes are the disk's, one for one. Its size is fixed when it is opened.
@@ -19,6 +20,7 @@ pub struct Image {
     file: File,
     write_back: WriteBack,
     unit: Unit,
+    guid: u64,
 }
 
 impl Image {
@@ -63,21 +65,18 @@ impl Image {
                  set one with `truncate -s`"
             )));
         }
-        let unit = Unit { blocks: size / BLOCK, read_only, serial: serial(path)? };
-        Ok(Self { file, write_back: WriteBack::watch(path)?, unit })
+        let unit = Unit { blocks: size / BLOCK, read_only, serial: identity::serial(path)? };
+        let write_back = WriteBack::watch(File::open(path)?, file.try_clone()?)?;
+        Ok(Self { guid: identity::guid(&file)?, file, write_back, unit })
+    }
+
+    fn needs_flush(&self, offset: u64, len: usize) -> bool {
+        !self.unit.read_only && self.write_back.needs_flush(&range(offset, len))
     }
 }
 
-/// FNV-1a of the machine's identity and the path, so that a restart serves the same disk.
-fn serial(path: &Path) -> io::Result<u64> {
-    let machine = ["/etc/machine-id", "/proc/sys/kernel/hostname"]
-        .iter()
-        .find_map(|source| fs::read(source).ok().filter(|identity| !identity.is_empty()));
-    let path = fs::canonicalize(path)?;
-    let bytes = machine.iter().flatten().chain(path.as_os_str().as_bytes());
-    Ok(bytes.fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    }))
+fn range(offset: u64, len: usize) -> Range<u64> {
+    offset..offset + len as u64
 }
 
 impl Medium for Image {
@@ -85,13 +84,22 @@ impl Medium for Image {
         self.unit
     }
 
+    fn port(&self) -> TargetPort {
+        TargetPort { id_ext: self.unit.serial, ioc_guid: self.guid }
+    }
+
     fn read_cached(&self, offset: u64, out: &mut [u8]) -> bool {
         let len = out.len();
-        preadv2(&self.file, &mut [IoSliceMut::new(out)], offset, ReadWriteFlags::NOWAIT) == Ok(len)
+        !self.needs_flush(offset, len)
+            && preadv2(&self.file, &mut [IoSliceMut::new(out)], offset, ReadWriteFlags::NOWAIT)
+                == Ok(len)
             && self.write_back.check().is_ok()
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        if self.needs_flush(offset, out.len()) {
+            self.write_back.flush()?;
+        }
         self.file.read_exact_at(out, offset).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => io::Error::other("the image has shrunk"),
             _ => error,
@@ -100,12 +108,16 @@ impl Medium for Image {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, offset)
+        let outcome = self.file.write_all_at(bytes, offset);
+        self.write_back.note_change(&range(offset, bytes.len()));
+        outcome
     }
 
     fn punch(&self, offset: u64, len: u64) -> io::Result<bool> {
         let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        match fallocate(&self.file, mode, offset, len) {
+        let outcome = fallocate(&self.file, mode, offset, len);
+        self.write_back.note_change(&(offset..offset + len));
+        match outcome {
             Ok(()) => Ok(true),
             // A device with larger blocks than ours calls an unaligned range invalid.
             Err(Errno::OPNOTSUPP | Errno::INVAL) => Ok(false),
@@ -114,6 +126,6 @@ impl Medium for Image {
     }
 
     fn flush(&self) -> io::Result<()> {
-        if self.unit.read_only { Ok(()) } else { self.file.sync_data() }
+        if self.unit.read_only { Ok(()) } else { self.write_back.flush() }
     }
 }

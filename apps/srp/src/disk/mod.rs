@@ -2,9 +2,11 @@
 
 mod changes;
 mod doorbell;
+mod identity;
 mod image;
 mod priority;
 mod store;
+mod unflushed;
 mod write_back;
 
 use std::io;
@@ -19,6 +21,7 @@ use self::doorbell::Doorbell;
 pub use self::image::Image;
 pub(crate) use self::store::Failure;
 use self::store::Store;
+use crate::TargetPort;
 use crate::scsi::{Access, Unit, Verb};
 
 /// How many reads can wait for the disk at once.
@@ -31,6 +34,9 @@ const SHORT_READ: usize = 64 << 10;
 pub trait Medium: Send + Sync + 'static {
     /// Its size and identity.
     fn unit(&self) -> Unit;
+
+    /// What a login has to name.
+    fn port(&self) -> TargetPort;
 
     /// Fills `out` if that needs no wait. The network's thread calls it.
     fn read_cached(&self, offset: u64, out: &mut [u8]) -> bool;
