@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use placewire_nfs::{Gateway, mount_command};
+use placewire_nfs::{Gateway, Server, mount_command};
 
 use crate::failure::{Failure, Result};
 use crate::listening;
@@ -22,7 +22,11 @@ pub struct Arguments {
     #[arg(long, value_name = "ADDR")]
     server: String,
 
-    /// Connect to the server from ports below 1024, as an export without `insecure` demands
+    /// Give every client the gateway's rights: the server sees its address and not theirs
+    #[arg(long)]
+    gateway_rights: bool,
+
+    /// With --gateway-rights, connect from ports below 1024, for exports without `insecure`
     #[arg(long)]
     privileged_port: bool,
 
@@ -32,9 +36,11 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.endpoint.allow.is_empty() {
+        return Err(Failure::usage("NFS has no passwords, so name the clients with --allow CIDR"));
+    }
+    if arguments.privileged_port && !arguments.gateway_rights {
         return Err(Failure::usage(
-            "the NFS server sees the gateway's address and not the client's, \
-             so name the clients with --allow CIDR",
+            "--privileged-port vouches for every client, so it needs --gateway-rights",
         ));
     }
     let listen = options::address(&arguments.listen, RDMA_PORT)?;
@@ -42,14 +48,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if server.ip().is_unspecified() || server.port() == 0 {
         return Err(Failure::usage(format_args!("--server needs a host and a port, not {server}")));
     }
+    // First, so that a killed process's connections are reset before its translation goes: the
+    // kernel releases the files with the lowest descriptors last.
+    let server = arrange(arguments, server, listen)?;
     let endpoint = options::open(arguments.endpoint.builder())?;
-    let mut gateway = Gateway::new(&endpoint, listen, server)?;
-    if arguments.privileged_port {
-        gateway.use_privileged_ports().map_err(|error| {
-            let need = "--privileged-port needs root or CAP_NET_BIND_SERVICE, and a free port";
-            Failure::new(format_args!("{need}: {error}"))
-        })?;
-    }
+    let gateway = Gateway::new(&endpoint, listen, server)?;
     let listener = gateway.listener();
     for ip in
         listening::reachable(listener.address().ip(), arguments.endpoint.interface.as_deref())?
@@ -58,4 +61,19 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let stop = listening::announce(listener.address(), listener.transport())?;
     Ok(gateway.run(|| stop.is_requested(), |notice| note(notice))?)
+}
+
+fn arrange(arguments: &Arguments, server: SocketAddr, listen: SocketAddr) -> Result<Server> {
+    if arguments.gateway_rights {
+        return Server::with_gateway_rights(server, arguments.privileged_port).map_err(|error| {
+            let need = "--privileged-port needs root or CAP_NET_BIND_SERVICE, and a free port";
+            Failure::new(format_args!("{need}: {error}"))
+        });
+    }
+    Server::with_client_rights(server, listen).map_err(|error| {
+        Failure::new(format_args!(
+            "cannot show the NFS server each client's address: {error}; \
+             --gateway-rights does without, and gives every client the rights of this host"
+        ))
+    })
 }

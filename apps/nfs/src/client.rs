@@ -12,9 +12,11 @@ use rustix::event::{PollFd, PollFlags};
 
 use crate::header::Refusal;
 use crate::limits::{CREDITS, INLINE, REVERSE_CREDITS};
-use crate::relay::{Relay, Transfer};
+use crate::record::Record;
+use crate::relay::{Relay, SharedCall, Transfer};
+use crate::server::Origin;
 use crate::terms::{self, Terms};
-use crate::upstream::Upstream;
+use crate::upstream::{TURN, Upstream};
 use crate::xdr::Malformed;
 
 const SEND_DEPTH: usize = 256;
@@ -25,9 +27,6 @@ pub(crate) const COMPLETIONS: usize = SEND_DEPTH + RECEIVE_DEPTH;
 
 /// Low enough for adapters that do not tell their IRD, at MPA revision 1.
 const READS_IN_FLIGHT: u16 = 16;
-
-/// How many reads from its server a client gets before the others have their turn.
-const TURN: usize = 16;
 
 /// Why the gateway ends a connection.
 pub(crate) enum Failure {
@@ -51,15 +50,13 @@ impl fmt::Display for Failure {
 
 pub(crate) struct Client {
     pub(crate) address: SocketAddr,
+    pub(crate) origin: Origin,
     pub(crate) queue_pair: QueuePair,
     relay: Relay,
     /// `None` once the gateway has ended the connection, while the last replies go out.
     upstream: Option<Upstream>,
     /// What the send queue has no room for yet.
     unposted: VecDeque<Work>,
-    /// Each holds until a try would block.
-    readable: bool,
-    writable: bool,
     refusal_told: bool,
 }
 
@@ -76,18 +73,17 @@ impl Client {
         for _ in 0..RECEIVE_DEPTH {
             queue_pair.post_receive(0, Buffer::zeroed(INLINE))?;
         }
-        let address = request.info().remote;
+        let (address, origin) = (request.info().remote, Origin::of(request.info()));
         let relay = Relay::new(Terms::from_private_data(&request.info().private_data));
         let handshake = Handshake::from(terms::our_private_data()).read_depths(0, READS_IN_FLIGHT);
         request.accept(&queue_pair, handshake)?;
         Ok(Self {
             address,
+            origin,
             queue_pair,
             relay,
             upstream: Some(upstream),
             unposted: VecDeque::new(),
-            readable: false,
-            writable: true,
             refusal_told: false,
         })
     }
@@ -99,6 +95,7 @@ impl Client {
     /// The client sees the connection end, connects again, and repeats what is unanswered.
     pub(crate) fn close(&mut self) {
         self.upstream = None;
+        self.relay.to_shared.clear();
         // Whatever does not go out, the client asks for again.
         let _ = self.post();
         self.queue_pair.disconnect();
@@ -113,16 +110,21 @@ impl Client {
 
     /// What to wait for on the server's socket.
     pub(crate) fn interest(&self) -> Option<PollFd<'_>> {
-        let mut flags = PollFlags::empty();
-        flags.set(PollFlags::IN, !self.readable);
-        flags.set(PollFlags::OUT, !self.writable);
-        Some(PollFd::new(self.upstream.as_ref().filter(|_| !flags.is_empty())?, flags))
+        self.upstream.as_ref()?.interest()
     }
 
     pub(crate) fn note_ready(&mut self, flags: PollFlags) {
-        let broken = PollFlags::ERR | PollFlags::HUP;
-        self.readable |= flags.intersects(PollFlags::IN | broken);
-        self.writable |= flags.intersects(PollFlags::OUT | broken);
+        if let Some(upstream) = &mut self.upstream {
+            upstream.note_ready(flags);
+        }
+    }
+
+    pub(crate) fn shared_calls(&mut self) -> &mut Vec<SharedCall> {
+        &mut self.relay.to_shared
+    }
+
+    pub(crate) fn take_shared_reply(&mut self, reply: Record) -> Result<(), Failure> {
+        self.relay.take_record(reply).map_err(Failure::Protocol)
     }
 
     pub(crate) fn complete(&mut self, completion: Completion) -> Result<(), Failure> {
@@ -148,23 +150,22 @@ impl Client {
 
     /// Moves what can move. True if there is more to do without waiting.
     pub(crate) fn advance(&mut self) -> Result<bool, Failure> {
-        let Self { upstream: Some(upstream), relay, readable, writable, .. } = self else {
-            return Ok(false);
-        };
+        let Self { upstream: Some(upstream), relay, .. } = self else { return Ok(false) };
         for _ in 0..TURN {
-            if !(*readable && relay.wants_record()) {
+            if !(upstream.readable && relay.wants_record()) {
                 break;
             }
-            if let Some(record) = attempt(upstream.read(), readable)? {
+            if let Some(record) = upstream.read().map_err(Failure::Server)? {
                 relay.take_record(record).map_err(Failure::Protocol)?;
             }
         }
-        if *writable && !relay.to_server.is_empty() {
-            for buffer in attempt(upstream.write(&mut relay.to_server), writable)? {
+        if upstream.writable && !relay.to_server.is_empty() {
+            for buffer in upstream.write(&mut relay.to_server).map_err(Failure::Server)? {
                 relay.note_written(buffer.len()).map_err(Failure::Protocol)?;
             }
         }
-        let more = *readable && relay.wants_record() || *writable && !relay.to_server.is_empty();
+        let more = upstream.readable && relay.wants_record()
+            || upstream.writable && !relay.to_server.is_empty();
         self.post().map_err(Failure::Rdma)?;
         Ok(more)
     }
@@ -185,16 +186,5 @@ impl Client {
             Err(error) if error.kind() != ErrorKind::QueueFull => Err(error),
             _ => Ok(()),
         }
-    }
-}
-
-/// Turns "would block" into nothing, and clears `ready`.
-fn attempt<T: Default>(outcome: io::Result<T>, ready: &mut bool) -> Result<T, Failure> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            *ready = false;
-            Ok(T::default())
-        }
-        outcome => outcome.map_err(Failure::Server),
     }
 }

@@ -1,20 +1,21 @@
 //! The loop that serves all clients from one thread.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt::Arguments;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use placewire::{
     CompletionQueue, ConnectionRequest, Endpoint, Event, EventQueue, Listener, Notify,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use socket2::Socket;
 
 use crate::client::{self, Client, Failure};
 use crate::limits::{MAX_CLIENTS, MAX_CLIENTS_PER_HOST};
-use crate::upstream::{Server, Upstream};
+use crate::server::{Dial, Origin, Role, Server};
+use crate::shared::Shared;
 
 /// How soon an idle gateway sees that it has to stop.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
@@ -34,18 +35,19 @@ pub fn mount_command(address: SocketAddr) -> String {
 }
 
 /// Takes NFS clients over RDMA, and relays each to one NFS server over TCP.
-///
-/// The server sees the gateway's address in place of theirs, so give the endpoint an allow-list.
 pub struct Gateway {
     endpoint: Endpoint,
     listener: Listener,
     events: EventQueue,
     completions: CompletionQueue,
-    server: Server,
     /// Clients are accepted only once the server has taken their connection.
-    dialling: Vec<(ConnectionRequest, Socket)>,
+    dialling: Vec<(ConnectionRequest, Dial)>,
     /// By the id of the queue pair.
     clients: HashMap<u64, Client>,
+    /// Each is opened for its first call, and stays while its origin has a client.
+    shared: HashMap<Origin, Shared>,
+    /// Dropped last, since the connections' resets need its translation to reach the server.
+    server: Server,
 }
 
 impl Gateway {
@@ -54,33 +56,18 @@ impl Gateway {
     /// # Errors
     ///
     /// Those of [`Endpoint::event_queue`] and [`Endpoint::listen`].
-    pub fn new(
-        endpoint: &Endpoint,
-        listen: SocketAddr,
-        server: SocketAddr,
-    ) -> placewire::Result<Self> {
+    pub fn new(endpoint: &Endpoint, listen: SocketAddr, server: Server) -> placewire::Result<Self> {
         Ok(Self {
             endpoint: endpoint.clone(),
             events: endpoint.event_queue()?,
             // Twice what the clients can fill, since those that have just left have some too.
             completions: endpoint.completion_queue(2 * MAX_CLIENTS * client::COMPLETIONS)?,
             listener: endpoint.listen(listen)?,
-            server: Server { address: server, privileged_port: false },
             dialling: Vec::new(),
             clients: HashMap::new(),
+            shared: HashMap::new(),
+            server,
         })
-    }
-
-    /// Connects to the server from ports below 1024, for every client.
-    ///
-    /// # Errors
-    ///
-    /// If the process may not bind such a port, or none is free.
-    pub fn use_privileged_ports(&mut self) -> io::Result<()> {
-        let server = Server { privileged_port: true, ..self.server };
-        server.socket(Ipv4Addr::UNSPECIFIED.into())?;
-        self.server = server;
-        Ok(())
     }
 
     /// Tells the address and the transport.
@@ -112,6 +99,8 @@ impl Gateway {
             }
             busy |= self.advance_clients(&mut report);
             self.take_events(&mut report);
+            self.pass_on_shared_calls(&mut report);
+            busy |= self.advance_shared(&mut report);
             let idle = !busy && self.completions.arm(Notify::Next) && self.events.arm();
             self.watch_sockets(if idle { TICK } else { Timespec::default() }, &mut report)?;
         }
@@ -133,19 +122,75 @@ impl Gateway {
         busy
     }
 
+    fn pass_on_shared_calls(&mut self, report: Report) {
+        for (&id, client) in &mut self.clients {
+            if client.shared_calls().is_empty() {
+                continue;
+            }
+            let shared = match self.shared.entry(client.origin) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => match self.server.dial(client.origin, Role::Shared) {
+                    Ok(dial) => entry.insert(Shared::new(dial)),
+                    Err(error) => {
+                        end(client, &Failure::Server(error), report);
+                        continue;
+                    }
+                },
+            };
+            shared.take_calls(id, client.shared_calls());
+        }
+    }
+
+    fn advance_shared(&mut self, report: Report) -> bool {
+        let (mut busy, mut failed) = (false, Vec::new());
+        for (&origin, shared) in &mut self.shared {
+            let outcome = shared.advance(|id, reply| {
+                if let Some(client) = self.clients.get_mut(&id).filter(|client| client.is_open())
+                    && let Err(failure) = client.take_shared_reply(reply)
+                {
+                    end(client, &failure, report);
+                }
+            });
+            busy |= outcome.unwrap_or_else(|error| {
+                failed.push((origin, error));
+                true
+            });
+        }
+        failed.into_iter().for_each(|(origin, error)| self.end_shared(origin, error, report));
+        busy
+    }
+
+    /// The clients that wait for it are disconnected, which makes them repeat their calls.
+    fn end_shared(&mut self, origin: Origin, error: io::Error, report: Report) {
+        let (Some(shared), failure) = (self.shared.remove(&origin), Failure::Server(error)) else {
+            return;
+        };
+        for id in shared.callers() {
+            if let Some(client) = self.clients.get_mut(&id).filter(|client| client.is_open()) {
+                end(client, &failure, report);
+            }
+        }
+    }
+
+    fn remove_client(&mut self, id: u64, report: Report) {
+        let Some(client) = self.clients.remove(&id) else { return };
+        if self.clients.values().all(|other| other.origin != client.origin) {
+            self.shared.remove(&client.origin);
+        } else if let Some(shared) = self.shared.get_mut(&client.origin) {
+            shared.forget(id);
+        }
+        match client.queue_pair.error() {
+            _ if !client.is_open() => {}
+            Some(error) => report(format_args!("{}: lost: {error}", client.address)),
+            None => report(format_args!("{}: left", client.address)),
+        }
+    }
+
     fn take_events(&mut self, report: Report) {
         for _ in 0..BATCH {
             match self.events.poll() {
                 Some(Event::Incoming(_)) => self.take_requests(report),
-                Some(Event::Closed(id)) => {
-                    let Some(client) = self.clients.remove(&id).filter(Client::is_open) else {
-                        continue;
-                    };
-                    match client.queue_pair.error() {
-                        Some(error) => report(format_args!("{}: lost: {error}", client.address)),
-                        None => report(format_args!("{}: left", client.address)),
-                    }
-                }
+                Some(Event::Closed(id)) => self.remove_client(id, report),
                 Some(_) => {}
                 None => break,
             }
@@ -167,8 +212,8 @@ impl Gateway {
                 report(format_args!("{address}: rejected: its address has {limit} connections"));
                 continue;
             }
-            match self.server.dial(address.ip()) {
-                Ok(socket) => self.dialling.push((request, socket)),
+            match self.server.dial(Origin::of(request.info()), Role::Own) {
+                Ok(dial) => self.dialling.push((request, dial)),
                 Err(error) => self.report_unreachable(address, &error, report),
             }
         }
@@ -184,7 +229,10 @@ impl Gateway {
     fn watch_sockets(&mut self, timeout: Timespec, report: Report) -> io::Result<()> {
         let (ids, mut watched): (Vec<u64>, Vec<_>) =
             self.clients.iter().filter_map(|(&id, client)| Some((id, client.interest()?))).unzip();
-        watched.extend(self.dialling.iter().map(|(_, socket)| PollFd::new(socket, PollFlags::OUT)));
+        let (origins, shared): (Vec<Origin>, Vec<_>) =
+            self.shared.iter().filter_map(|(&origin, one)| Some((origin, one.interest()?))).unzip();
+        watched.extend(shared);
+        watched.extend(self.dialling.iter().map(|(_, dial)| PollFd::new(dial, PollFlags::OUT)));
         watched.push(PollFd::new(&self.completions, PollFlags::IN));
         watched.push(PollFd::new(&self.events, PollFlags::IN));
         match rustix::event::poll(&mut watched, Some(&timeout)) {
@@ -192,20 +240,28 @@ impl Gateway {
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<_> = watched.iter().map(PollFd::revents).collect();
-        let (of_clients, of_dials) = ready.split_at(ids.len());
+        let (of_clients, rest) = ready.split_at(ids.len());
+        let (of_shared, of_dials) = rest.split_at(origins.len());
         for (&id, &flags) in ids.iter().zip(of_clients) {
             self.clients.entry(id).and_modify(|client| client.note_ready(flags));
         }
+        for (&origin, &flags) in origins.iter().zip(of_shared) {
+            if let Some(shared) = self.shared.get_mut(&origin)
+                && let Err(error) = shared.note_ready(flags, &mut self.server)
+            {
+                self.end_shared(origin, error, report);
+            }
+        }
         for index in (0..self.dialling.len()).rev().filter(|&index| !of_dials[index].is_empty()) {
-            let (request, socket) = self.dialling.swap_remove(index);
-            self.admit(request, socket, report);
+            let (request, dial) = self.dialling.swap_remove(index);
+            self.admit(request, dial, report);
         }
         Ok(())
     }
 
-    fn admit(&mut self, request: ConnectionRequest, socket: Socket, report: Report) {
+    fn admit(&mut self, request: ConnectionRequest, dial: Dial, report: Report) {
         let (address, transport) = (request.info().remote, request.info().transport.clone());
-        let upstream = match Upstream::new(socket) {
+        let upstream = match self.server.establish(dial) {
             Ok(upstream) => upstream,
             Err(error) => return self.report_unreachable(address, &error, report),
         };

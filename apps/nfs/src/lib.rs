@@ -1,7 +1,8 @@
 //! A gateway from RPC-over-RDMA version 1 (RFC 8166, 8167, 8267, 8797) to any NFS server over TCP.
 //!
-//! Each client gets a TCP connection of its own, and the two end together. The gateway stores
-//! nothing and answers no call itself, so only the server ever acknowledges a write.
+//! Each client gets a TCP connection of its own, and the two end together. The server sees the
+//! client's address on it. The gateway stores nothing and answers no call itself, so only the
+//! server ever acknowledges a write.
 //!
 //! This crate is an internal part of placewire, and its API may change in any release.
 
@@ -18,8 +19,11 @@ mod relay;
 mod reply;
 mod results;
 mod rpc;
+mod server;
+mod shared;
 mod terms;
 mod upstream;
 mod xdr;
 
 pub use gateway::{Gateway, mount_command};
+pub use server::Server;

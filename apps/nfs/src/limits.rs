@@ -24,6 +24,9 @@ pub(crate) const INLINE: usize = 4096;
 /// The longest RPC message: twice the greatest `rsize` and `wsize` of the Linux client.
 pub(crate) const MAX_MESSAGE: usize = 2 << 20;
 
+/// The longest call for a shared connection. A SYMLINK to a path of 4 KiB fits.
+pub(crate) const MAX_SHARED_CALL: usize = 8192;
+
 /// The segments of one header: four chunks of sixteen (RFC 8267 §6.4.2).
 pub(crate) const MAX_SEGMENTS: usize = 64;
 

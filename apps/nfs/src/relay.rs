@@ -7,7 +7,7 @@ use placewire::{Buffer, Span};
 use crate::backchannel::Backchannel;
 use crate::call::{self, Piece};
 use crate::header::{Header, Message, Refusal};
-use crate::limits::{BACKLOG, BUFFER_OVERHEAD, MAX_BACKLOG, MAX_CALLS};
+use crate::limits::{BACKLOG, BUFFER_OVERHEAD, MAX_BACKLOG, MAX_CALLS, MAX_SHARED_CALL};
 use crate::record::{self, Record};
 use crate::reply;
 use crate::rpc::{self, Direction, Procedure};
@@ -19,6 +19,13 @@ pub(crate) enum Transfer {
     Read(Buffer, Span),
     Write(Buffer, Span),
     Send { message: Buffer, invalidate: Option<u32> },
+}
+
+/// A call for the connection that the client shares with its host's others.
+pub(crate) struct SharedCall {
+    pub(crate) xid: u32,
+    /// With its mark.
+    pub(crate) record: Buffer,
 }
 
 /// A call whose Reads are in flight. Each has a gap to come back to.
@@ -38,6 +45,7 @@ pub(crate) struct Relay {
     backchannel: Backchannel,
     pub(crate) to_client: VecDeque<Transfer>,
     pub(crate) to_server: VecDeque<Buffer>,
+    pub(crate) to_shared: Vec<SharedCall>,
     /// The cost of the Writes and Sends that have not completed.
     client_backlog: usize,
     /// The cost of what is being fetched or has not been written.
@@ -59,6 +67,7 @@ impl Relay {
             backchannel: Backchannel::default(),
             to_client: VecDeque::new(),
             to_server: VecDeque::new(),
+            to_shared: Vec::new(),
             client_backlog: 0,
             server_backlog: 0,
             first_refusal: None,
@@ -174,22 +183,36 @@ impl Relay {
         let parts: Vec<_> = parts.into_iter().flatten().collect();
         let bytes = parts.iter().flat_map(|part| part.iter().copied());
         let start: Vec<_> = bytes.take(rpc::MAX_CALL_HEADER).collect();
-        match Procedure::of_call(header.xid, &start) {
-            Ok(procedure) => {
-                self.put(record::mark(parts.iter().map(|part| part.len()).sum()).to_vec());
-                self.to_server.extend(parts);
-                // A retransmission replaces the chunks of its first try.
-                self.with_server.insert(header.xid, (header, procedure));
-            }
+        let len = parts.iter().map(|part| part.len()).sum();
+        let procedure = match Procedure::of_call(header.xid, &start) {
+            Ok(procedure) => procedure,
             Err(why) => {
-                self.server_backlog -= parts.iter().map(|part| cost(part.len())).sum::<usize>();
-                self.refuse(Refusal::new(header.xid, why));
+                self.release(&parts);
+                return self.refuse(Refusal::new(header.xid, why));
             }
+        };
+        // A retransmission replaces its first try, and that one's chunks.
+        self.to_shared.retain(|call| call.xid != header.xid);
+        if procedure.is_non_idempotent() && len <= MAX_SHARED_CALL {
+            self.release(&parts);
+            let mut record = record::mark(len).to_vec();
+            parts.iter().for_each(|part| record.extend_from_slice(part));
+            self.to_shared.push(SharedCall { xid: header.xid, record: record.into() });
+        } else {
+            self.put(record::mark(len).to_vec());
+            self.to_server.extend(parts);
         }
+        self.with_server.insert(header.xid, (header, procedure));
+    }
+
+    /// Takes fetched parts that will not go to [`Relay::to_server`] off its backlog.
+    fn release(&mut self, parts: &[Buffer]) {
+        self.server_backlog -= parts.iter().map(|part| cost(part.len())).sum::<usize>();
     }
 
     fn answer(&mut self, xid: u32, record: Record) {
         let Some((call, procedure)) = self.with_server.remove(&xid) else { return };
+        self.to_shared.retain(|repeat| repeat.xid != xid);
         if record.truncated {
             return self.refuse(Refusal::new(xid, Malformed("the reply is longer than 2 MiB")));
         }

@@ -5,7 +5,6 @@ use std::ops::Range;
 use crate::rpc::{self, Procedure};
 use crate::xdr::{Malformed, Parsed, Reader};
 
-const NFS: u32 = 100_003;
 const OK: u32 = 0;
 
 const READLINK3: u32 = 5;
@@ -21,7 +20,7 @@ const CHANGE_INFO: usize = 20;
 
 /// Where the first `most` eligible results lie in `reply`, in order and without their padding.
 pub(crate) fn locate(procedure: Procedure, reply: &[u8], most: usize) -> Parsed<Vec<Range<usize>>> {
-    if most == 0 || procedure.program != NFS || procedure.wrapped {
+    if most == 0 || procedure.program != rpc::NFS || procedure.wrapped {
         return Ok(Vec::new());
     }
     let Some(mut reader) = rpc::results(reply)? else { return Ok(Vec::new()) };

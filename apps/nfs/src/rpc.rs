@@ -2,6 +2,8 @@
 
 use crate::xdr::{Malformed, Parsed, Reader, encode};
 
+pub(crate) const NFS: u32 = 100_003;
+
 const CALL: u32 = 0;
 const REPLY: u32 = 1;
 const MSG_ACCEPTED: u32 = 0;
@@ -53,6 +55,12 @@ impl Procedure {
         let wrapped = flavor == RPCSEC_GSS && service != Some(&GSS_SERVICE_NONE.to_be_bytes());
         skip_verifier(&mut reader)?;
         Ok(Self { program, version, number, wrapped })
+    }
+
+    /// NFS 3's SETATTR, and CREATE to LINK: carried out again, they have another outcome
+    /// (RFC 1813 §4.5).
+    pub(crate) fn is_non_idempotent(self) -> bool {
+        (self.program, self.version) == (NFS, 3) && matches!(self.number, 2 | 8..=15)
     }
 }
 

@@ -1,105 +1,60 @@
-//! One client's TCP connection to the NFS server. Nothing here blocks.
+//! A TCP connection to the NFS server. Nothing here blocks.
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader, IoSlice, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
-use std::ops::RangeInclusive;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use placewire::Buffer;
-use rustix::io::Errno;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use rustix::event::{PollFd, PollFlags};
+use socket2::{Socket, TcpKeepalive};
 
 use crate::record::{Record, RecordReader};
 
-/// The ports that Linux's own client uses, which avoid most well-known services.
-const PRIVILEGED_PORTS: RangeInclusive<u16> = 665..=1023;
-
-/// Above those that Linux hands out by default, so that other connections leave them free.
-const ORDINARY_PORTS: RangeInclusive<u16> = 61_000..=65_535;
-
-/// Between the first ports of neighbouring hosts, each of which may have several connections.
-const PORT_SPACING: usize = 17;
-
-/// How long the server's host may leave a SYN unanswered, while the client waits for its Reply.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// How long it may be silent or take no bytes later on.
+/// How long the server's host may be silent, or take no bytes.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const PROBE_INTERVAL: Duration = Duration::from_secs(15);
 
-/// Where the NFS server is, and how to call on it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Server {
-    pub(crate) address: SocketAddr,
-    pub(crate) privileged_port: bool,
-}
-
-impl Server {
-    /// A socket on the first free port from one that `client`'s address decides. The server knows
-    /// a repeated call only if it comes from the same port, and otherwise carries it out again.
-    pub(crate) fn socket(self, client: IpAddr) -> io::Result<Socket> {
-        let socket = Socket::new(Domain::for_address(self.address), Type::STREAM, None)?;
-        let any: IpAddr = match self.address {
-            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let ports = if self.privileged_port { PRIVILEGED_PORTS } else { ORDINARY_PORTS };
-        let (count, (first, last)) = (ports.len(), ports.clone().into_inner());
-        let host = match client.to_canonical() {
-            IpAddr::V4(address) => address.to_bits().into(),
-            IpAddr::V6(address) => address.to_bits(),
-        };
-        let start = (host % count as u128) as usize * PORT_SPACING % count;
-        for port in ports.cycle().skip(start).take(count) {
-            match socket.bind(&SocketAddr::new(any, port).into()) {
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
-                bound => return bound.map(|()| socket),
-            }
-        }
-        let cause = format!("all ports from {first} to {last} are in use");
-        Err(io::Error::new(io::ErrorKind::AddrInUse, cause))
-    }
-
-    /// Starts to connect. The socket turns writable when that has succeeded or failed.
-    pub(crate) fn dial(self, client: IpAddr) -> io::Result<Socket> {
-        let socket = self.socket(client)?;
-        socket.set_nonblocking(true)?;
-        socket.set_tcp_user_timeout(Some(CONNECT_TIMEOUT))?;
-        match socket.connect(&self.address.into()) {
-            Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
-            _ => Ok(socket),
-        }
-    }
-}
+/// How many reads a connection gets before the others have their turn.
+pub(crate) const TURN: usize = 16;
 
 pub(crate) struct Upstream {
     stream: BufReader<TcpStream>,
     records: RecordReader,
     /// How much of the queue's first buffer has been written.
     written: usize,
+    /// Each holds until a try would block.
+    pub(crate) readable: bool,
+    pub(crate) writable: bool,
 }
 
 impl Upstream {
-    /// Takes a socket from [`Server::dial`] that has turned writable.
+    /// Takes a connected socket.
     pub(crate) fn new(socket: Socket) -> io::Result<Self> {
-        if let Some(error) = socket.take_error()? {
-            return Err(error);
-        }
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_user_timeout(Some(SILENCE_TIMEOUT))?;
         let probes = TcpKeepalive::new().with_time(PROBE_INTERVAL).with_interval(PROBE_INTERVAL);
         socket.set_tcp_keepalive(&probes)?;
-        // A WRITE that lingered here after a close, or after kill -9, could land on top of newer
-        // ones that the client has since sent over its next connection.
-        socket.set_linger(Some(Duration::ZERO))?;
-        let stream = BufReader::new(socket.into());
-        Ok(Self { stream, records: RecordReader::default(), written: 0 })
+        let (stream, records) = (BufReader::new(socket.into()), RecordReader::default());
+        Ok(Self { stream, records, written: 0, readable: false, writable: true })
+    }
+
+    /// What to wait for, if anything.
+    pub(crate) fn interest(&self) -> Option<PollFd<'_>> {
+        let mut flags = PollFlags::empty();
+        flags.set(PollFlags::IN, !self.readable);
+        flags.set(PollFlags::OUT, !self.writable);
+        (!flags.is_empty()).then(|| PollFd::new(self.stream.get_ref(), flags))
+    }
+
+    pub(crate) fn note_ready(&mut self, flags: PollFlags) {
+        let broken = PollFlags::ERR | PollFlags::HUP;
+        self.readable |= flags.intersects(PollFlags::IN | broken);
+        self.writable |= flags.intersects(PollFlags::OUT | broken);
     }
 
     pub(crate) fn read(&mut self) -> io::Result<Option<Record>> {
-        self.records.step(&mut self.stream)
+        attempt(self.records.step(&mut self.stream), &mut self.readable)
     }
 
     /// Writes once from the front of `queue`, and removes and returns the buffers that are out.
@@ -107,7 +62,8 @@ impl Upstream {
         let mut slices: Vec<_> = queue.iter().take(256).map(|part| IoSlice::new(part)).collect();
         let mut unwritten = &mut slices[..];
         IoSlice::advance_slices(&mut unwritten, self.written);
-        self.written += self.stream.get_mut().write_vectored(unwritten)?;
+        self.written +=
+            attempt(self.stream.get_mut().write_vectored(unwritten), &mut self.writable)?;
         let mut out = Vec::new();
         while let Some(buffer) = queue.pop_front_if(|buffer| buffer.len() <= self.written) {
             self.written -= buffer.len();
@@ -117,8 +73,13 @@ impl Upstream {
     }
 }
 
-impl AsFd for Upstream {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.get_ref().as_fd()
+/// Turns "would block" into nothing, and clears `ready`.
+fn attempt<T: Default>(outcome: io::Result<T>, ready: &mut bool) -> io::Result<T> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            *ready = false;
+            Ok(T::default())
+        }
+        outcome => outcome,
     }
 }

@@ -137,7 +137,7 @@ fn srp_serves_a_disk_with_what_its_unit_gives() {
 #[test]
 fn nfs_relays_a_call_with_what_its_unit_gives() {
     let service = Service::new(NFS);
-    let server = service.net.b.run(|| TcpListener::bind("127.0.0.1:2049")).unwrap();
+    let server = service.net.b.run(|| TcpListener::bind("[::]:2049")).unwrap();
     let process = service.start("--listen 192.0.2.2 --server localhost");
 
     let endpoint = service.client();
@@ -149,6 +149,7 @@ fn nfs_relays_a_call_with_what_its_unit_gives() {
     let call = [9, 0, 2, 100_003, 4, 0, 0, 0, 0, 0].map(u32::to_be_bytes).concat();
     client.post(Work::send(Buffer::from([&header[..], &call].concat()))).unwrap();
     let (mut relayed, mut record) = (server.accept().unwrap().0, [0; 44]);
+    assert_eq!(relayed.peer_addr().unwrap().ip().to_canonical(), service.net.a.v4);
     relayed.set_read_timeout(Some(PATIENCE)).unwrap();
     relayed.read_exact(&mut record).unwrap();
     assert_eq!(record[4..], call);
@@ -161,7 +162,9 @@ fn xdp_fails_without_any_one_of_the_capabilities() {
     let all = service.setting("AmbientCapabilities");
     for missing in &all {
         let rest: Vec<_> = all.iter().copied().filter(|name| name != missing).collect();
-        let output = service.command(&rest, "--listen 192.0.2.2 --server localhost").output();
+        let output = service
+            .command(&rest, "--listen 192.0.2.2 --server localhost --gateway-rights")
+            .output();
         assert!(output.code == 1 && output.stderr.contains(missing), "without {missing}: {output}");
     }
 }

@@ -30,6 +30,7 @@ fn wrong_usage_names_the_cure() {
         ("--listen 127.0.0.1 --server 127.0.0.1", "--allow CIDR"),
         ("--listen 127.0.0.1 --allow 127.0.0.1/32", "--server"),
         ("--listen 127.0.0.1 --allow 127.0.0.1/32 --server 0.0.0.0", "needs a host"),
+        ("--listen ::1 --allow ::1 --server ::1 --privileged-port", "needs --gateway-rights"),
     ] {
         let output = nfs(&host, options).output();
         assert!(output.code == 2 && output.stderr.contains(cure), "{output}");
@@ -39,26 +40,13 @@ fn wrong_usage_names_the_cure() {
 #[test]
 fn a_client_outside_the_allow_list_never_reaches_the_server() {
     let net = Pair::new(Link::default());
-    let server = net.b.run(|| TcpListener::bind("127.0.0.1:2049")).unwrap();
+    let server = net.b.run(|| TcpListener::bind("[::]:2049")).unwrap();
     server.set_nonblocking(true).unwrap();
     let gateway = nfs(&net.b, "--listen 192.0.2.2 --server 127.0.0.1 --allow 192.0.2.9/32").spawn();
     gateway.wait_for_line("listening on");
     let rig = Rig { net, gateway, server: Some(server) };
     assert!(rig.connect_with(&LINUX).is_err());
     assert_eq!(rig.server.unwrap().accept().unwrap_err().kind(), ErrorKind::WouldBlock);
-}
-
-#[test]
-fn the_source_port_is_privileged_only_on_request() {
-    let source_port = |session: &crate::rig::Session| session.server.peer_addr().unwrap().port();
-    assert!(source_port(&Rig::new("").connect()) >= 1024);
-    let rig = Rig::new("--privileged-port");
-    let sessions = [rig.connect(), rig.connect()];
-    assert!(sessions.iter().all(|session| source_port(session) < 1024));
-
-    let options = "--listen 127.0.0.1 --server 127.0.0.1 --allow 127.0.0.1/32 --privileged-port";
-    let output = nfs(&Host::new(), options).unprivileged().output();
-    assert!(output.code == 1 && output.stderr.contains("CAP_NET_BIND_SERVICE"), "{output}");
 }
 
 #[test]

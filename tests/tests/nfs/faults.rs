@@ -195,7 +195,7 @@ fn a_server_that_dies_in_a_reply_gives_no_data_and_clients_are_rejected_until_it
     assert_eq!(error.kind(), ErrorKind::Rejected);
     rig.gateway.wait_for_line("cannot reach the NFS server 127.0.0.1:2049: Connection refused");
 
-    rig.server = Some(rig.net.b.run(|| TcpListener::bind("127.0.0.1:2049")).unwrap());
+    rig.server = Some(rig.net.b.run(|| TcpListener::bind("[::]:2049")).unwrap());
     let session = rig.connect();
     session.ping();
     session.server_sends(b"this is not RPC");

@@ -17,7 +17,7 @@ const CONFIGURATION: &str = "
     NFS_KRB5 { Active_krb5 = false; }
     EXPORT {
         Export_Id = 1; Path = /run/export; Pseudo = /export;
-        Access_Type = RW; Squash = None; SecType = sys;
+        Squash = None; SecType = sys; @ACCESS@
         FSAL { Name = VFS; }
     }
 ";
@@ -31,6 +31,17 @@ pub struct Ganesha {
 
 impl Ganesha {
     pub fn new(host: &Host) -> Self {
+        Self::with_access(host, "Access_Type = RW;")
+    }
+
+    /// Only the addresses of the lab's host `b` may write.
+    pub fn read_only_to_clients(host: &Host) -> Self {
+        let own = "CLIENT { Clients = 127.0.0.1, ::1, 192.0.2.2, 2001:db8::2; Access_Type = RW; }";
+        Self::with_access(host, &format!("Access_Type = RO; {own}"))
+    }
+
+    fn with_access(host: &Host, access: &str) -> Self {
+        let configuration = CONFIGURATION.replace("@ACCESS@", access);
         let script = format!(
             "mount -t tmpfs run /run
              mount -t tmpfs state /var/lib/nfs
@@ -39,7 +50,7 @@ impl Ganesha {
              cat >/run/ganesha.conf
              exec rpcbind -f"
         );
-        let rpcbind = host.command("sh").args(["-ec", &script]).stdin(CONFIGURATION).spawn();
+        let rpcbind = host.command("sh").args(["-ec", &script]).stdin(configuration).spawn();
         wait_until("rpcbind", || {
             assert!(rpcbind.is_running(), "{rpcbind}");
             host.run(|| TcpStream::connect("[::1]:111")).is_ok()

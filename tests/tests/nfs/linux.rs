@@ -140,6 +140,21 @@ fn every_version_and_family_carries_files_directories_and_links() {
     assert!(log.contains("connected over xdp") && !log.contains("over kernel"), "{log}");
 }
 
+#[test]
+fn a_mount_has_the_rights_of_the_clients_address() {
+    let net = Bridge::new(Link::default());
+    let mut server = Ganesha::read_only_to_clients(&net.b);
+    fs::write(server.export().join("file"), "old\n").unwrap();
+    server.start();
+    let (_gateway, guest) = (start_gateway(&net.b, "--server 127.0.0.1"), boot(&net));
+    for (version, address) in [("4.2", net.b.v4.into()), ("3", net.b.v6.into())] {
+        let mount = mount(address, version, "/mnt/nfs");
+        let script = format!("{mount}; cat /mnt/nfs/file; mkdir /mnt/nfs/new; umount /mnt/nfs");
+        let output = guest.run(&script);
+        assert!(output.stdout == "old\n" && output.stderr.contains("Read-only"), "{output}");
+    }
+}
+
 const FILE: usize = 512 * 1024 + 1;
 const VERSIONS: [&str; 2] = ["3", "4.2"];
 
@@ -222,7 +237,8 @@ fn writes_survive_a_killed_gateway_and_a_killed_server_and_a_full_disk_is_an_err
 fn the_kernels_server_recalls_a_delegation_over_the_back_channel() {
     let net = Bridge::new(Link::default());
     let guest = boot(&net);
-    let gateway = start_gateway(&net.b, &format!("--server {} --privileged-port", guest.v4));
+    let options = format!("--server {} --gateway-rights --privileged-port", guest.v4);
+    let gateway = start_gateway(&net.b, &options);
     let script = format!(
         "set -e
          modprobe nfsd

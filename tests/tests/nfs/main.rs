@@ -5,8 +5,10 @@ mod command;
 mod faults;
 mod ganesha;
 mod linux;
+mod nfs3;
 mod repeats;
 mod rig;
+mod rights;
 
 use lab::{Command, Host, Process};
 use rand_chacha::ChaCha8Rng;

@@ -1,67 +1,75 @@
 //! A call that a client repeats over its next connection must not be carried out twice.
 
 use std::fs;
-use std::io::Write;
-use std::net::TcpStream;
 
 use lab::{Link, PATIENCE, Pair, Signal};
-use placewire::{Buffer, Endpoint, Transport, Work};
 
-use crate::ganesha::{self, Ganesha};
-use crate::rig::{LINUX, opaque, read_record, short, words};
-use crate::{PORT, start_gateway};
+use crate::ganesha::Ganesha;
+use crate::nfs3::{Mount, NO_SUCH_FILE, OK, REMOVE};
+use crate::rig::{Rig, call, read_record, reply, short, write_record};
+use crate::start_gateway;
 
-const OK: u32 = 0;
-const NO_SUCH_FILE: u32 = 2;
+const RIGHTS: [&str; 2] = ["--server 127.0.0.1", "--server 127.0.0.1 --gateway-rights"];
 
-/// The header of a call from root, to version 3 of `program`.
-fn header(xid: u32, program: u32, procedure: u32) -> Vec<u8> {
-    words(&[xid, 0, 2, program, 3, procedure, 1, 20, 0, 0, 0, 0, 0, 0, 0])
-}
-
-/// The export's file handle, by MOUNT.
-fn handle(net: &Pair) -> Vec<u8> {
-    let server = net.b.run(|| TcpStream::connect("127.0.0.1:20048")).unwrap();
-    server.set_read_timeout(Some(PATIENCE)).unwrap();
-    let call = [header(9, 100_005, 1), opaque(ganesha::PATH.as_bytes())].concat();
-    (&server).write_all(&[words(&[1 << 31 | call.len() as u32]), call].concat()).unwrap();
-    let answer = read_record(&server).unwrap();
-    assert_eq!(answer[..28], words(&[9, 1, 0, 0, 0, 0, OK]));
-    answer[32..][..answer[31].into()].into()
-}
-
-/// Removes `file` over a connection of its own, and returns the status.
-fn remove(net: &Pair, xid: u32) -> u32 {
-    let call = [header(xid, 100_003, 12), opaque(&handle(net)), opaque(b"file")];
-    let builder = Endpoint::builder().transport(Transport::Kernel).timeout(PATIENCE);
-    let endpoint = net.a.run(|| builder.open()).unwrap();
-    let completions = endpoint.completion_queue(4).unwrap();
-    let queue_pair = endpoint.protection_domain().queue_pair(&completions).unwrap();
-    queue_pair.post_receive(0, Buffer::zeroed(4096)).unwrap();
-    net.a.run(|| queue_pair.connect((net.b.v4, PORT).into(), LINUX)).unwrap();
-    queue_pair.post(Work::send(Buffer::from(short(xid, &call.concat()))).signalled(false)).unwrap();
-    let answer = completions.wait(PATIENCE).expect("a reply");
-    answer.result().unwrap();
-    let answer = answer.into_buffers().next().unwrap();
-    assert_eq!(answer[28..52], words(&[xid, 1, 0, 0, 0, 0]));
-    queue_pair.disconnect();
-    queue_pair.wait_closed(PATIENCE).expect("the connection's end").unwrap();
-    u32::from_be_bytes(answer[52..56].try_into().unwrap())
-}
-
-#[test]
-fn the_server_knows_a_repeated_call_after_a_reconnect_and_after_a_killed_gateway() {
+fn serve_a_file() -> (Pair, Ganesha) {
     let net = Pair::new(Link::default());
     let mut server = Ganesha::new(&net.b);
     fs::write(server.export().join("file"), "").unwrap();
     server.start();
-    let gateway = start_gateway(&net.b, "--server 127.0.0.1");
-    assert_eq!(remove(&net, 1), OK);
-    assert!(!server.export().join("file").exists());
-    gateway.wait_for_line(": left");
-    assert_eq!(remove(&net, 1), OK);
+    (net, server)
+}
+
+#[test]
+fn the_server_knows_a_repeated_call_after_a_reconnect_and_after_a_killed_gateway() {
+    for options in RIGHTS {
+        let (net, server) = serve_a_file();
+        let remove = |xid| Mount::new(&net, net.b.v4).remove(xid);
+        let gateway = start_gateway(&net.b, options);
+        assert_eq!(remove(1), OK);
+        assert!(!server.export().join("file").exists());
+        gateway.wait_for_line(": left");
+        assert_eq!(remove(1), OK);
+        gateway.stop(Signal::KILL);
+        let _gateway = start_gateway(&net.b, options);
+        assert_eq!(remove(1), OK);
+        assert_eq!(remove(2), NO_SUCH_FILE);
+    }
+}
+
+#[test]
+fn it_does_so_in_whatever_order_a_hosts_connections_come_back() {
+    let (net, _server) = serve_a_file();
+    let mounts = || [(); 2].map(|()| Mount::new(&net, net.b.v4));
+    let (gateway, [first, second]) = (start_gateway(&net.b, RIGHTS[0]), mounts());
+    assert_eq!(first.remove(1), OK);
+    // As from a client that has given up on a connection that the gateway still has.
+    assert_eq!(second.remove(1), OK);
     gateway.stop(Signal::KILL);
-    let _gateway = start_gateway(&net.b, "--server 127.0.0.1");
-    assert_eq!(remove(&net, 1), OK);
-    assert_eq!(remove(&net, 2), NO_SUCH_FILE);
+    let (_gateway, [first, second]) = (start_gateway(&net.b, RIGHTS[0]), mounts());
+    assert_eq!(second.remove(1), OK);
+    assert_eq!(first.remove(2), NO_SUCH_FILE);
+}
+
+#[test]
+fn clients_that_share_a_connection_get_their_own_replies_and_only_its_callers_end_with_it() {
+    let rig = Rig::new("");
+    let (first, second) = (rig.connect(), rig.connect());
+    let remove = |name: &[u8]| [&call(1, 3, REMOVE), name].concat();
+    first.send(&short(1, &remove(b"this")));
+    first.ping();
+    let (shared, _) = rig.server.as_ref().unwrap().accept().unwrap();
+    shared.set_read_timeout(Some(PATIENCE)).unwrap();
+    second.send(&short(1, &remove(b"that")));
+    second.ping();
+    for (session, name) in [(&first, b"this"), (&second, b"that")] {
+        assert_eq!(read_record(&shared).unwrap(), remove(name));
+        write_record(&shared, &reply(1, &[name])).unwrap();
+        assert_eq!(session.receive(), short(1, &reply(1, &[name])));
+    }
+
+    first.send(&short(1, &remove(b"more")));
+    first.ping();
+    drop(shared);
+    first.expect_end();
+    second.ping();
 }

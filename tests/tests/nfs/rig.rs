@@ -83,7 +83,7 @@ pub struct Rig {
 impl Rig {
     pub fn new(options: &str) -> Self {
         let net = Pair::new(Link::default().offloads_off());
-        let server = Some(net.b.run(|| TcpListener::bind("127.0.0.1:2049")).unwrap());
+        let server = Some(net.b.run(|| TcpListener::bind("[::]:2049")).unwrap());
         let gateway = start_gateway(&net.b, &format!("--server 127.0.0.1 {options}"));
         Self { net, gateway, server }
     }
@@ -93,6 +93,14 @@ impl Rig {
     }
 
     pub fn connect_with(&self, private_data: &[u8]) -> placewire::Result<Session> {
+        self.connect_to((self.net.b.v4, PORT).into(), private_data)
+    }
+
+    pub fn connect_to(
+        &self,
+        address: SocketAddr,
+        private_data: &[u8],
+    ) -> placewire::Result<Session> {
         // With no background thread, a client that does not poll takes nothing.
         let builder = Endpoint::builder().transport(Transport::Kernel).background(false);
         let endpoint = self.net.a.run(|| builder.timeout(PATIENCE).open())?;
@@ -101,7 +109,6 @@ impl Rig {
         for _ in 0..2 * CREDITS {
             queue_pair.post_receive(0, Buffer::zeroed(4096))?;
         }
-        let address = SocketAddr::from((self.net.b.v4, PORT));
         let accepted = self.net.a.run(|| queue_pair.connect(address, private_data))?;
         assert_eq!(accepted.private_data, LINUX);
         let (server, _) = self.server.as_ref().unwrap().accept().unwrap();
