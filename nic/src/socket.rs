@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::LazyLock;
 
 /// The length of `struct sockaddr_storage`.
 pub(crate) const ADDRESS_LEN: usize = 128;
@@ -20,6 +21,20 @@ pub fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<usize> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// Lets [`ASK_FOR_ACK_REPORT`] work on a TCP socket. A report is an empty entry of its error queue.
+pub fn allow_ack_reports(socket: BorrowedFd<'_>) -> io::Result<()> {
+    let flags = libc::SOF_TIMESTAMPING_OPT_TSONLY.to_ne_bytes();
+    set_option(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPING, &flags)
+}
+
+/// The control message that asks for a report when the last byte of its call is acknowledged.
+pub static ASK_FOR_ACK_REPORT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let flags = libc::SOF_TIMESTAMPING_TX_ACK.to_ne_bytes();
+    let len = (size_of::<libc::cmsghdr>() + flags.len()).to_ne_bytes();
+    let (level, kind) = (libc::SOL_SOCKET.to_ne_bytes(), libc::SO_TIMESTAMPING.to_ne_bytes());
+    [&len[..], &level, &kind, &flags].concat()
+});
 
 /// The kernel may read `value` before it writes its answer there. Returns the answer's length.
 pub(crate) fn get_option(

@@ -20,6 +20,8 @@ const LIST_HEADER_LEN: usize = 16;
 /// More than the kernel lets a connection have.
 const MAX_SUBFLOWS: usize = 128;
 
+const TCPI_OPT_SACK: u8 = 2;
+
 const TCP_SYN_SENT: u8 = 2;
 const TCP_SYN_RECV: u8 = 3;
 const TCP_CLOSE: u8 = 7;
@@ -33,6 +35,8 @@ pub struct TcpInfo {
     pub timeouts: u8,
     /// How many keep-alive or window probes have had no answer yet.
     pub probes: u8,
+    /// Both ends offered SACK.
+    pub has_sack: bool,
     /// The payload of a full segment.
     pub mss: u32,
     /// How long ago the peer last sent data or an acknowledgement.
@@ -55,6 +59,7 @@ impl TcpInfo {
             is_connecting: matches!(bytes[0], TCP_SYN_SENT | TCP_SYN_RECV),
             timeouts: bytes[2],
             probes: bytes[3],
+            has_sack: bytes[5] & TCPI_OPT_SACK != 0,
             mss: u32_at(bytes, 16),
             silence: Duration::from_millis(last_data_recv.min(last_ack_recv).into()),
             retransmissions: u32_at(bytes, 100),

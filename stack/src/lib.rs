@@ -26,6 +26,7 @@
 #![warn(missing_debug_implementations, unnameable_types)]
 #![warn(clippy::exhaustive_enums, clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
+mod ack_delay;
 mod address;
 mod ddp;
 mod endpoint;
@@ -42,6 +43,7 @@ mod lower;
 mod memory;
 mod mpa;
 mod rdmap;
+mod records;
 mod sctp;
 mod stream;
 mod toe;

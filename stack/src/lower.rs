@@ -1,6 +1,6 @@
 //! The upper seam: a reliable, ordered carrier of DDP segments (RFC 5041 §3).
 
-use crate::stream::StreamStatus;
+use crate::stream::{StreamStatus, TcpTraits};
 use crate::wire::startup::{EnhancedWord, StartupError};
 use crate::wire::terminate::Code;
 
@@ -80,6 +80,14 @@ pub(crate) trait LowerLayer {
 
     /// Closes our direction after what is queued.
     fn shutdown(&mut self);
+
+    /// A mark after all that is queued, for [`LowerLayer::acknowledged`] to reach.
+    fn request_ack(&mut self) -> u64;
+
+    /// The mark before which no segment depends on this process any more.
+    fn acknowledged(&mut self) -> u64;
+
+    fn tcp_traits(&self) -> TcpTraits;
 
     /// How many queued bytes the carrier has yet to get rid of.
     fn backlog(&self) -> usize;

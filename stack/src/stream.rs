@@ -38,6 +38,15 @@ pub(crate) enum StreamStatus {
     Failed(StreamError),
 }
 
+/// What the layers above have to know of the two TCPs of a connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TcpTraits {
+    /// The peer's offered SACK, as a host's does and an adapter's does not.
+    pub(crate) peer_sacks: bool,
+    /// Ours waits for ACKs, and has no way to hurry one that the peer delays.
+    pub(crate) waits_out_delayed_acks: bool,
+}
+
 /// One TCP connection. No call blocks or allocates, and the owner decides when bytes really go.
 pub(crate) trait ByteStream {
     fn status(&self) -> StreamStatus;
@@ -70,6 +79,15 @@ pub(crate) trait ByteStream {
 
     /// Sends a FIN after the queued bytes.
     fn shutdown(&mut self);
+
+    /// The position after all that is queued. An event follows each step by which
+    /// [`ByteStream::acknowledged`] comes nearer to it.
+    fn request_ack(&mut self) -> u64;
+
+    /// The position before which no byte depends on this process any more.
+    fn acknowledged(&mut self) -> u64;
+
+    fn tcp_traits(&self) -> TcpTraits;
 
     /// How many queued bytes this process still holds.
     fn backlog(&self) -> usize;

@@ -44,8 +44,7 @@ fn end_and_socket() -> (End, TcpStream) {
     socket.read_exact(&mut [0; 20]).unwrap();
     socket.write_all(b"MPA ID Rep Frame\x40\x01\0\0").unwrap();
     client.pair.wait_connected().unwrap();
-    client.pair.post(Work::send(Buffer::zeroed(100_000))).unwrap();
-    client.completions.wait(PATIENCE).unwrap().result().unwrap();
+    client.pair.post(Work::send(Buffer::zeroed(100_000)).signalled(false)).unwrap();
     (client, socket)
 }
 
@@ -69,16 +68,17 @@ fn a_read_is_served_after_a_program_stops_polling() {
 fn a_program_whose_polls_all_succeed_still_drives_the_engine() {
     let (client, server) = (end(Endpoint::builder().background(false)), end(Endpoint::builder()));
     connect(&client, &server);
-    let [theirs, ours] = [&server, &client]
-        .map(|end| end.domain.register(Buffer::zeroed(1), Access::REMOTE_WRITE).unwrap());
+    let ours = client.domain.register(Buffer::zeroed(1), Access::REMOTE_WRITE).unwrap();
+    // Its work is flushed as it is posted, so the queue is never found empty.
+    let closed = client.domain.queue_pair(&client.completions).unwrap();
+    closed.abort();
     server.pair.post(Work::write(Buffer::from("x"), ours.span())).unwrap();
     let (start, mut byte) = (Instant::now(), [0]);
     while byte != *b"x" {
         assert!(start.elapsed() < PATIENCE / 4, "the peer's Write was never placed");
-        client.pair.post(Work::write((), theirs.span())).unwrap();
-        client.completions.poll().unwrap().result().unwrap();
+        closed.post(Work::send(())).unwrap();
+        client.completions.poll().unwrap();
         ours.read_at(0, &mut byte);
-        // Slow enough that the socket never fills, which would empty the queue.
         std::thread::sleep(Duration::from_millis(1));
     }
 }

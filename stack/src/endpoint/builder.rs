@@ -44,10 +44,7 @@ impl Default for EndpointBuilder {
                 mpa: MpaSettings { crc: true, markers: false },
                 enhanced: true,
                 peer_to_peer: true,
-                timeouts: Timeouts {
-                    peer: Duration::from_secs(10),
-                    receive: Duration::from_secs(5),
-                },
+                timeouts: Timeouts::default(),
                 max_connections: 65_536,
                 backlog: 4096,
                 background: true,
@@ -141,8 +138,17 @@ impl EndpointBuilder {
         self
     }
 
+    /// Whether an open connection outlasts the [timeout](Self::timeout), as a socket does, for a
+    /// peer that may sit in a debugger. It then waits without limit while it is idle or the peer's
+    /// host answers, and for 15 minutes while bytes go unanswered. Default: false.
+    pub fn wait_for_stopped_peers(mut self, wait: bool) -> Self {
+        self.settings.timeouts.limits_stalls = !wait;
+        self
+    }
+
     /// How long a Send that finds no receive posted holds its connection back, before that is
-    /// terminated. A disconnect from either end cuts it to half a second. Default: 5 seconds.
+    /// terminated. A disconnect of ours cuts it to half a second. Once the peer has left, the Send
+    /// waits until this end disconnects too. Default: 5 seconds.
     pub fn receive_wait(mut self, wait: Duration) -> Self {
         self.settings.timeouts.receive = wait;
         self
@@ -255,6 +261,7 @@ impl EndpointBuilder {
         }
         settings.enhanced = self.mpa_revision == 2;
         let mut tcp = toe::Settings { timeout: settings.timeouts.peer, ..toe::Settings::default() };
+        tcp.outlasts_timeout = !settings.timeouts.limits_stalls;
         tcp.buffer_size = self.tcp_buffer.unwrap_or(tcp.buffer_size);
         // The engine keeps the limit itself, and can then tell of it.
         tcp.max_flows = settings.max_connections.saturating_add(settings.backlog);

@@ -66,16 +66,16 @@ impl Handshake {
         Self { retry_refused, ..self }
     }
 
-    /// When accepting a peer that might be Linux siw: sends posted work after this long, even if
+    /// When accepting a peer that shows the signs of Linux siw: sends posted work after this long, even if
     /// the peer has sent nothing. RFC 5044 §7.1.2 forbids that, but siw does it, so its programs
     /// may wait for the accepting end to speak. Default: never.
     pub fn send_first_after(self, wait: Duration) -> Self {
         Self { send_first_after: Some(wait), ..self }
     }
 
-    /// How long a Send still waits for a receive once the peer has closed, within
-    /// [`receive_wait`](crate::EndpointBuilder::receive_wait). The close is not told before that
-    /// wait is over. Default: half a second.
+    /// How long the news that the peer has closed waits for its Sends to find receives, within
+    /// [`receive_wait`](crate::EndpointBuilder::receive_wait). Receives that are posted later still
+    /// get those Sends, until this end disconnects. Default: half a second.
     pub fn last_call(self, last_call: Duration) -> Self {
         Self { last_call, ..self }
     }

@@ -70,7 +70,7 @@ pub(crate) struct Engine {
     /// The links to drive, in turn.
     ready: VecDeque<usize>,
     timers: BTreeSet<(Time, usize)>,
-    /// The links whose Send waits for a shared receive queue, each with that queue.
+    /// The queue pairs whose Send waits for a shared receive queue, each with that queue.
     starved: Vec<(usize, usize)>,
     /// The queue pair that is likeliest to get the next message.
     last_driven: Option<usize>,
@@ -188,8 +188,8 @@ impl Engine {
         self.progress(false)
     }
 
-    /// For a poll that found what it wanted at once. Sends and Writes complete as they are posted,
-    /// so a program may never see an empty queue, and yet its polls keep the background thread away.
+    /// For a poll that found what it wanted at once. A program that is behind may never see an
+    /// empty queue, and yet its polls keep the background thread away.
     #[inline]
     pub(crate) fn keep_up(&mut self) {
         self.polls_without_round = self.polls_without_round.wrapping_add(1);

@@ -58,6 +58,10 @@ impl Engine {
         self.detach(now, pair, None);
         self.transmit(now);
         let connection = self.pairs.remove(pair).connection;
+        if let Some(queue) = connection.shared_queue() {
+            self.starved.retain(|starved| starved.0 != pair);
+            self.feed_starved(queue);
+        }
         connection.abandon(&mut self.resources);
         connection
     }
@@ -105,7 +109,7 @@ impl Engine {
     pub(crate) fn disconnect(&mut self, pair: usize) {
         let now = self.now();
         let Pair { connection, link, .. } = &mut self.pairs[pair];
-        match (connection.disconnect(now), *link) {
+        match (connection.disconnect(&mut self.resources, now), *link) {
             (true, Some(key)) => self.drive_pair(now, key, pair),
             _ => {
                 connection.end(&mut self.resources, None);
@@ -120,7 +124,9 @@ impl Engine {
     pub(crate) fn abort(&mut self, pair: usize) {
         let now = self.now();
         let error = Error::fixed(ErrorKind::ConnectionLost, "the connection was aborted here");
-        self.pairs[pair].connection.end(&mut self.resources, Some(error));
+        let connection = &mut self.pairs[pair].connection;
+        connection.want_no_more(&mut self.resources);
+        connection.end(&mut self.resources, Some(error));
         self.detach(now, pair, None);
         self.stirred = true;
         self.transmit(now);
@@ -211,11 +217,7 @@ impl Engine {
             Scope { domain, queue_pair: 0 },
             receive,
         )?;
-        // One receive feeds one Send: the one that has waited longest.
-        if let Some(at) = self.starved.iter().position(|starved| starved.1 == queue) {
-            let (key, _) = self.starved.remove(at);
-            self.schedule(key);
-        }
+        self.feed_starved(queue);
         Ok(())
     }
 
@@ -229,8 +231,7 @@ impl Engine {
         );
         let deadline = connection.deadline();
         if let Some(queue) = connection.shared_queue() {
-            let held = connection.is_held();
-            self.note_starved(key, queue, held);
+            self.note_starved(pair, queue);
         }
         self.last_driven = Some(pair);
         self.set_timer(key, deadline);
@@ -246,17 +247,30 @@ impl Engine {
         }
     }
 
-    fn note_starved(&mut self, key: usize, queue: usize, held: bool) {
-        match (self.starved.iter().position(|starved| starved.0 == key), held) {
-            (None, true) => self.starved.push((key, queue)),
+    fn note_starved(&mut self, pair: usize, queue: usize) {
+        let at = self.starved.iter().position(|starved| starved.0 == pair);
+        match (at, self.pairs[pair].connection.is_held()) {
+            (None, true) => self.starved.push((pair, queue)),
             (Some(at), false) => drop(self.starved.remove(at)),
             _ => {}
         }
-        // A link that was woken for a receive may have ended without taking it.
-        if self.resources.shared_receives[queue].len() > 0
-            && let Some(&(next, _)) = self.starved.iter().find(|starved| starved.1 == queue)
+        // One that was woken for a receive may have ended without taking it.
+        self.feed_starved(queue);
+    }
+
+    /// Gives the queue's receives to the Send that has waited longest.
+    fn feed_starved(&mut self, queue: usize) {
+        while self.resources.shared_receives[queue].len() > 0
+            && let Some(at) = self.starved.iter().position(|starved| starved.1 == queue)
         {
-            self.schedule(next);
+            let (pair, _) = self.starved.remove(at);
+            let Pair { connection, link, .. } = &mut self.pairs[pair];
+            if let Some(key) = *link {
+                return self.schedule(key);
+            }
+            connection.flush_if_closed(&mut self.resources);
+            self.starved.extend(connection.is_held().then_some((pair, queue)));
+            self.stirred = true;
         }
     }
 
@@ -290,7 +304,7 @@ impl Engine {
         self.pairs[pair].link = None;
         self.last_error = self.pairs[pair].connection.error().cloned().or(self.last_error.take());
         if let Some(queue) = self.pairs[pair].connection.shared_queue() {
-            self.note_starved(key, queue, false);
+            self.note_starved(pair, queue);
         }
         let linger = self.pairs[pair].connection.linger(farewell, now);
         self.linger(now, key, linger);

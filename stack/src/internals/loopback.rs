@@ -12,7 +12,7 @@ use crate::rdmap::{
     Connection, Linger, Mailbox, Offer, Receive, ReceiveQueue, ReceiveSource, Requester, Resources,
     Step, Timeouts,
 };
-use crate::stream::{ByteStream, StreamStatus};
+use crate::stream::{ByteStream, StreamStatus, TcpTraits};
 use crate::wire::startup::Side;
 use crate::{
     Access, Buffer, Completion, Error, ErrorKind, ReadDepths, Result, ScatterList, Span, State,
@@ -128,6 +128,18 @@ impl ByteStream for &mut MemoryStream {
         self.shut_down = true;
     }
 
+    fn request_ack(&mut self) -> u64 {
+        0
+    }
+
+    fn acknowledged(&mut self) -> u64 {
+        0
+    }
+
+    fn tcp_traits(&self) -> TcpTraits {
+        TcpTraits { peer_sacks: true, ..TcpTraits::default() }
+    }
+
     fn backlog(&self) -> usize {
         0
     }
@@ -156,7 +168,7 @@ impl Loopback {
         let completions = resources.completions.insert(Mailbox::new(4 * DEPTH));
         let requester = Requester::new(SCOPE, completions, DEPTH, resources.regions.unused_stag());
         let receives = (completions, ReceiveSource::Own(ReceiveQueue::new(DEPTH)));
-        let timeouts = Timeouts { peer: Duration::from_secs(10), receive: Duration::from_secs(5) };
+        let timeouts = Timeouts::default();
         let mut connection = Connection::new(&mut resources, requester, receives, timeouts);
         if settings.initiator {
             connection.connect(PEER, settings.offer(), settings.offer().request()?, Time(0));
@@ -200,7 +212,7 @@ impl Loopback {
 
     /// As [`QueuePair::disconnect`](crate::QueuePair::disconnect), on a running connection.
     pub fn disconnect(&mut self) {
-        self.connection.disconnect(self.now);
+        self.connection.disconnect(&mut self.resources, self.now);
         self.run();
     }
 

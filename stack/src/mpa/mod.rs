@@ -8,7 +8,7 @@ mod tests;
 use self::deframer::Deframer;
 use self::framer::Framer;
 use crate::lower::{Framing, Greeting, Input, LowerLayer, Verdict};
-use crate::stream::{ByteStream, StreamStatus};
+use crate::stream::{ByteStream, StreamStatus, TcpTraits};
 use crate::wire::fpdu::{MIN_MULPDU, longest_segment};
 use crate::wire::startup::{EnhancedWord, HEADER_LEN, Side, StartupError, StartupHeader};
 
@@ -193,6 +193,20 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
 
     fn shutdown(&mut self) {
         self.stream.shutdown();
+    }
+
+    #[inline]
+    fn request_ack(&mut self) -> u64 {
+        self.stream.request_ack()
+    }
+
+    #[inline]
+    fn acknowledged(&mut self) -> u64 {
+        self.stream.acknowledged()
+    }
+
+    fn tcp_traits(&self) -> TcpTraits {
+        self.stream.tcp_traits()
     }
 
     fn backlog(&self) -> usize {

@@ -24,6 +24,8 @@ struct Entry {
     hidden: bool,
     /// The MSN of its Read or Atomic Request, which also serves as the atomic's id.
     msn: u32,
+    /// It completes once the lower layer has acknowledged this mark.
+    mark: u64,
 }
 
 /// Why a response was not taken.
@@ -43,10 +45,13 @@ pub(crate) struct Requester {
     completions: usize,
     depth: usize,
     /// The first `issued` have gone out. Whatever is done leaves at once, so if any has gone out
-    /// the first awaits a response.
+    /// the first awaits a response or an acknowledgement.
     entries: VecDeque<Entry>,
     issued: usize,
     hidden: usize,
+    /// The lower layer's latest acknowledgement, and the furthest that an entry has needed.
+    acknowledged: u64,
+    last_mark: u64,
     /// How many at the back were posted after the connection began to close.
     too_late: Option<usize>,
     /// Reads and atomics that await a response, and how many may.
@@ -73,6 +78,8 @@ impl Requester {
             entries: queue_for(depth),
             issued: 0,
             hidden: 0,
+            acknowledged: 0,
+            last_mark: 0,
             too_late: None,
             outstanding: 0,
             ord: None,
@@ -94,7 +101,7 @@ impl Requester {
         if let Some(count) = &mut self.too_late {
             *count += 1;
         }
-        enqueue(&mut self.entries, Entry { work, hidden: false, msn: 0 });
+        enqueue(&mut self.entries, Entry { work, hidden: false, msn: 0, mark: 0 });
     }
 
     #[inline]
@@ -121,7 +128,7 @@ impl Requester {
             ReadyToReceive::Write => Work::write((), NOWHERE),
             ReadyToReceive::Read => Work::read((), NOWHERE),
         };
-        self.entries.insert(self.issued, Entry { work, hidden: true, msn: 0 });
+        self.entries.insert(self.issued, Entry { work, hidden: true, msn: 0, mark: 0 });
         self.hidden += 1;
     }
 
@@ -156,14 +163,29 @@ impl Requester {
         self.outstanding > 0
     }
 
+    /// The mark that signalled work waits for the peer to acknowledge, if any does.
+    #[inline]
+    pub(super) fn awaited_mark(&self) -> Option<u64> {
+        (self.acknowledged < self.last_mark).then_some(self.last_mark)
+    }
+
+    /// Completes what the peer has acknowledged. Until then it could die with this process.
+    #[inline]
+    pub(super) fn take_acks(&mut self, lower: &mut impl LowerLayer, resources: &mut Resources) {
+        if self.awaited_mark().is_some() {
+            self.acknowledged = self.acknowledged.max(lower.acknowledged());
+            self.complete_finished(resources);
+        }
+    }
+
     /// Whether the entry that is going out, or goes next, is a Send.
     pub(super) fn is_at_a_send(&self) -> bool {
         self.next().is_some_and(|entry| matches!(entry.work.action, Action::Send { .. }))
     }
 
-    /// Grows as work goes out and Reads come in, and not when a peer repeats itself.
+    /// Grows as work goes out or is acknowledged and Reads come in, and not when a peer repeats itself.
     pub(super) fn progress(&self) -> u64 {
-        self.progress + self.response.prefix() as u64
+        self.progress + self.acknowledged + self.response.prefix() as u64
     }
 
     pub(super) fn is_receiving_a_response(&self) -> bool {
@@ -174,7 +196,7 @@ impl Requester {
         !self.immediate_due
     }
 
-    /// Sends and completes a Send or Write of one segment, if nothing is queued before it, and so
+    /// Sends an unsignalled Send or Write of one segment, if nothing is queued before it, and so
     /// spares it the way through the queue. False, with nothing done, if it has to go that way.
     #[inline(always)]
     pub(super) fn send_at_once(
@@ -186,7 +208,7 @@ impl Requester {
     ) -> bool {
         let len = work.local.len();
         let message = match work.action {
-            _ if !self.entries.is_empty() => return false,
+            _ if work.signalled || !self.entries.is_empty() => return false,
             Action::Send { invalidate } => send_message(work.solicited, invalidate, len),
             Action::Write { remote, immediate: None } => write_message(remote, len),
             _ => return false,
@@ -197,13 +219,6 @@ impl Requester {
         if went {
             self.progress += 1;
             work.local.give_back(&mut self.unsignalled);
-            if work.signalled {
-                let (queue_pair, buffers) = (self.scope.queue_pair, self.unsignalled.take());
-                let mut completion =
-                    Completion::new(work.id, queue_pair, work.operation(), buffers);
-                completion.len = len as u32;
-                resources.complete(self.completions, completion);
-            }
         }
         went
     }
@@ -221,7 +236,17 @@ impl Requester {
             Fault::Local(Code::LOCAL_FAULT, error)
         })?;
         if went {
-            self.outstanding += u16::from(self.entries[self.issued].work.awaits_response());
+            let Entry { work, hidden, mark, .. } = &mut self.entries[self.issued];
+            if work.awaits_response() {
+                self.outstanding += 1;
+            } else if work.signalled && !*hidden {
+                *mark = lower.request_ack();
+                self.last_mark = *mark;
+                // With nothing new to acknowledge, no event would come.
+                if matches!(work.action, Action::Invalidate(_)) {
+                    self.acknowledged = self.acknowledged.max(lower.acknowledged());
+                }
+            }
             self.issued += 1;
             self.progress += 1;
             self.complete_finished(resources);
@@ -236,7 +261,7 @@ impl Requester {
         segmenter: &mut Segmenter,
         resources: &mut Resources,
     ) -> Result<bool, Error> {
-        let Entry { work, hidden, msn } = &mut self.entries[self.issued];
+        let Entry { work, hidden, msn, .. } = &mut self.entries[self.issued];
         if work.awaits_response() && self.ord == Some(0) && !*hidden {
             return Err(no_read_depth());
         }
@@ -297,6 +322,7 @@ impl Requester {
         payload: &[u8],
         last: bool,
     ) -> Result<(), Refusal> {
+        self.complete_before_response(resources);
         let oldest = self.entries.front_mut().filter(|_| self.issued > 0);
         let Some(Entry { work: Work { action: Action::Read { .. }, local, .. }, .. }) = oldest
         else {
@@ -333,6 +359,7 @@ impl Requester {
         resources: &mut Resources,
         response: AtomicResponse,
     ) -> Result<(), Refusal> {
+        self.complete_before_response(resources);
         let oldest =
             self.entries.front_mut().filter(|entry| self.issued > 0 && entry.msn == response.id);
         let Some(Entry { work: Work { action: Action::Atomic { .. }, local, .. }, .. }) = oldest
@@ -348,6 +375,15 @@ impl Requester {
         Ok(())
     }
 
+    /// A response shows that the peer has all that went before its request.
+    #[inline]
+    fn complete_before_response(&mut self, resources: &mut Resources) {
+        while self.outstanding > 0 && !self.entries[0].work.awaits_response() {
+            self.acknowledged = self.acknowledged.max(self.entries[0].mark);
+            self.complete_finished(resources);
+        }
+    }
+
     fn complete_answered(&mut self, resources: &mut Resources, value: Option<u64>) {
         self.outstanding -= 1;
         self.issued -= 1;
@@ -357,8 +393,12 @@ impl Requester {
 
     #[inline]
     fn complete_finished(&mut self, resources: &mut Resources) {
-        while self.issued > 0 && !self.entries[0].work.awaits_response() {
+        let is_done = |entry: &Entry, acknowledged| {
+            !entry.work.awaits_response() && entry.mark <= acknowledged
+        };
+        while self.issued > 0 && is_done(&self.entries[0], self.acknowledged) {
             self.issued -= 1;
+            self.culprit = self.culprit.and_then(|index| index.checked_sub(1));
             self.complete_first(resources, None, None);
         }
     }
@@ -419,6 +459,7 @@ impl Requester {
             self.complete_first(resources, None, Some(error));
         }
         (self.issued, self.outstanding, self.ord, self.too_late) = (0, 0, None, None);
+        self.last_mark = 0;
     }
 
     /// The buffers of unsignalled work that has succeeded.

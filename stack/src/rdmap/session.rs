@@ -10,6 +10,7 @@ use crate::Terminate;
 use crate::ddp::placement::{UntaggedQueue, place_tagged};
 use crate::ddp::segmenter::Segmenter;
 use crate::lower::{Input, LowerLayer, Verdict};
+use crate::records::Records;
 use crate::wire::bodies::{AtomicResponse, parse_immediate};
 use crate::wire::segment::{Header, Opcode, Queue, Target};
 use crate::wire::startup::{RtrKinds, Side};
@@ -17,6 +18,18 @@ use crate::wire::terminate::Code;
 
 /// How many bytes one connection may send before the others get a turn.
 pub(crate) const SEND_SHARE: usize = 256 * 1024;
+
+/// How much may be set aside to get at a response. Beyond it, the peer is held back.
+const MOST_SET_ASIDE: usize = 16 << 20;
+
+/// What becomes of a Send that finds no receive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum EarlySend {
+    Refuse,
+    Hold,
+    /// The peer has left, so all that it sent can be set aside.
+    Keep,
+}
 
 pub(super) struct Session {
     pub(super) requester: Requester,
@@ -34,6 +47,10 @@ pub(super) struct Session {
     /// The length so far of the Write that is arriving, and that of the last message if a Write.
     writing: Option<u32>,
     written: u32,
+    /// A Send waits for a receive.
+    pub(super) is_held: bool,
+    /// That Send and what is ordered behind it, once something else was wanted from behind them.
+    set_aside: Records,
     pub(super) segments_received: u64,
     pub(super) payload_bytes_received: u64,
 }
@@ -52,6 +69,8 @@ impl Session {
             ready_to_receive: None,
             writing: None,
             written: 0,
+            is_held: false,
+            set_aside: Records::default(),
             segments_received: 0,
             payload_bytes_received: 0,
         }
@@ -136,29 +155,84 @@ impl Session {
         Ok(false)
     }
 
-    /// Takes in what has arrived. A Send that finds no receive is held back if `may_hold`.
+    /// Takes in what has arrived.
     #[inline]
     pub(super) fn receive(
         &mut self,
         lower: &mut impl LowerLayer,
         resources: &mut Resources,
-        mut may_hold: bool,
+        early: EarlySend,
     ) -> Result<Input, Fault> {
+        let used = self.inbound.receives_used;
+        // The wait is each message's own.
+        let may_hold =
+            |this: &Self| early != EarlySend::Refuse || this.inbound.receives_used > used;
+        self.is_held = false;
+        if self.has_set_aside() {
+            self.deliver_set_aside(resources, may_hold)?;
+        }
         let mut fault = None;
         let input = lower.receive(|segment| {
-            let verdict = self.take_segment(resources, segment, may_hold).unwrap_or_else(|found| {
-                fault = Some(found);
-                Verdict::Held
-            });
-            // The wait is each message's own.
-            may_hold = true;
-            verdict
+            let taken = if self.is_held && !may_overtake(segment) {
+                Ok(Verdict::Held)
+            } else {
+                self.take_segment(resources, segment, may_hold(self))
+            };
+            match taken {
+                Ok(Verdict::Taken) => Verdict::Taken,
+                Ok(Verdict::Held) => self.hold(segment, early),
+                Err(found) => {
+                    fault = Some(found);
+                    Verdict::Held
+                }
+            }
         });
         match (fault, input) {
             (Some(fault), _) => Err(fault),
             (None, Input::Corrupt(code)) => Err(Fault::Found(Terminate::new(code))),
             (None, input) => Ok(input),
         }
+    }
+
+    /// Leaves a segment with the lower layer, which slows the peer down, unless what is behind it
+    /// is wanted.
+    #[cold]
+    fn hold(&mut self, segment: &[u8], early: EarlySend) -> Verdict {
+        self.is_held = true;
+        let has_room = self.set_aside.size() < MOST_SET_ASIDE;
+        if early != EarlySend::Keep && !(self.requester.awaits_responses() && has_room) {
+            return Verdict::Held;
+        }
+        self.set_aside.push(segment);
+        Verdict::Taken
+    }
+
+    #[inline]
+    pub(super) fn has_set_aside(&self) -> bool {
+        self.set_aside.size() > 0
+    }
+
+    /// Goes on until a Send finds no receive. After a fault, nothing is left.
+    #[cold]
+    pub(super) fn deliver_set_aside(
+        &mut self,
+        resources: &mut Resources,
+        may_hold: impl Fn(&Self) -> bool,
+    ) -> Result<(), Fault> {
+        let mut waiting = std::mem::take(&mut self.set_aside);
+        self.is_held = false;
+        while let Some(segment) = waiting.front() {
+            if self.take_segment(resources, segment, may_hold(self))? == Verdict::Held {
+                (self.is_held, self.set_aside) = (true, waiting);
+                break;
+            }
+            waiting.pop();
+        }
+        Ok(())
+    }
+
+    pub(super) fn discard_set_aside(&mut self) {
+        (self.is_held, self.set_aside) = (false, Records::default());
     }
 
     #[inline]
@@ -264,4 +338,11 @@ impl Session {
         self.ready_to_receive = Some(kind);
         true
     }
+}
+
+/// Responses belong to the other direction's work, and a Terminate to none (RFC 5040 §5.5).
+fn may_overtake(segment: &[u8]) -> bool {
+    Header::parse(segment).is_ok_and(|(Header { opcode, .. }, _)| {
+        matches!(opcode, Opcode::ReadResponse | Opcode::AtomicResponse | Opcode::Terminate)
+    })
 }

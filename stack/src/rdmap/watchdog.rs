@@ -20,6 +20,7 @@ pub(super) struct Watchdog {
 pub(super) struct Progress {
     pub(super) segments_received: u64,
     pub(super) bytes_sent: u64,
+    pub(super) acknowledged: u64,
     pub(super) sends: u32,
     pub(super) backlog: usize,
 }

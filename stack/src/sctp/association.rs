@@ -168,7 +168,9 @@ impl Association {
             return self.advance(key);
         }
         session.backlog -= len;
-        if session.backlog <= BACKLOG_LIMIT / 2 && std::mem::take(&mut session.is_blocked) {
+        let has_room =
+            session.backlog <= BACKLOG_LIMIT / 2 && std::mem::take(&mut session.is_blocked);
+        if has_room || self.outbox.taken <= session.awaited_mark {
             self.wake(key);
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::records::Records;
+use crate::records::Records;
 use crate::wire::chunk::{Breach, SEGMENT};
 
 /// SCTP can hold back a whole socket but not one stream, so what a session cannot take yet waits

@@ -3,7 +3,7 @@
 use super::association::{Association, BACKLOG_LIMIT, Phase};
 use super::session::{Session, Stage};
 use crate::lower::{Framing, Greeting, Input, LowerLayer, Verdict};
-use crate::stream::{StreamError, StreamStatus};
+use crate::stream::{StreamError, StreamStatus, TcpTraits};
 use crate::wire::startup::StartupError;
 use crate::wire::terminate::Code;
 
@@ -142,6 +142,21 @@ impl LowerLayer for SctpLayer<'_> {
     fn shutdown(&mut self) {
         self.session_mut().wants_to_close = true;
         self.association.advance(self.key);
+    }
+
+    fn request_ack(&mut self) -> u64 {
+        let session = self.session_mut();
+        session.awaited_mark = session.last_mark;
+        session.awaited_mark
+    }
+
+    /// The kernel tells of acknowledgements only when asked, and delivers after we have gone.
+    fn acknowledged(&mut self) -> u64 {
+        self.association.outbox.taken
+    }
+
+    fn tcp_traits(&self) -> TcpTraits {
+        TcpTraits::default()
     }
 
     fn backlog(&self) -> usize {

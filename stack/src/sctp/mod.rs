@@ -9,7 +9,6 @@ mod inbox;
 mod layer;
 mod outbox;
 mod pause;
-mod records;
 mod session;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! The chunks of all sessions of an association that SCTP has yet to take, oldest first.
 
-use super::records::Records;
+use crate::records::Records;
 use crate::wire::chunk::NUMBER_LEN;
 use crate::wire::{put, u16_at, u32_at};
 

@@ -47,6 +47,8 @@ pub(super) struct Session {
     greeting_mark: u64,
     /// The mark of our last chunk.
     pub(super) last_mark: u64,
+    /// Its owner waits for SCTP to take the chunks up to this mark.
+    pub(super) awaited_mark: u64,
     /// Our Terminate is due, and may be waiting for our greeting to arrive.
     pub(super) wants_to_close: bool,
     /// We turned the peer away, so it owes us no Terminate.
@@ -76,6 +78,7 @@ impl Session {
             next_number: 0,
             greeting_mark: 0,
             last_mark: 0,
+            awaited_mark: 0,
             wants_to_close: false,
             has_declined: false,
             backlog: 0,

@@ -7,13 +7,12 @@ use std::time::Duration;
 use placewire_nic::Time;
 
 use super::header::{Block, Blocks, MAX_BLOCKS, ahead};
+use crate::ack_delay::AckDelay;
 
-/// How long the ACK of less than two full segments waits.
+/// How long the ACK of less than two full segments waits, unless they were pushed.
 pub(super) const LONE_DELAY: Duration = Duration::from_micros(200);
 /// How long the ACK of more waits for the next segment.
 pub(super) const BULK_DELAY: Duration = Duration::from_micros(25);
-/// The ACK of a pushed burst waits just until the next poll.
-const PUSH_DELAY: Duration = Duration::from_nanos(1);
 /// So many full segments are acknowledged without waiting.
 const STRETCH: usize = 16;
 /// And so many bytes, which the unscaled window of a SYN always lets through.
@@ -31,6 +30,9 @@ pub(super) struct Acks {
     due: Time,
     /// The deadline has passed, and any segment will do to carry the ACK.
     overdue: bool,
+    /// A pushed segment has set the deadline. Its sender may be waiting to complete its work.
+    pushed: bool,
+    pub delay: AckDelay,
     /// The longest payload seen, which stands for the peer's segment size.
     full_segment: usize,
     /// Blocks behind a gap, the newest first.
@@ -55,6 +57,8 @@ impl Acks {
             edge: expected.wrapping_add(max_window as u32),
             due: Time::NEVER,
             overdue: false,
+            pushed: false,
+            delay: AckDelay::default(),
             // A peer's segments may be smaller than ours, but hardly smaller than this.
             full_segment: mss.min(1024),
             blocks: Blocks::default(),
@@ -113,10 +117,11 @@ impl Acks {
         self.due =
             if waiting >= (STRETCH * self.full_segment).min(self.max_window / 4).min(MAX_STRETCH) {
                 now
-            } else if waiting < 2 * self.full_segment {
+            } else if push {
+                self.pushed = true;
+                self.due.min(self.delay.on_input(now))
+            } else if self.pushed || waiting < 2 * self.full_segment {
                 self.due.min(now + LONE_DELAY)
-            } else if push || self.due <= now + PUSH_DELAY {
-                self.due.min(now + PUSH_DELAY)
             } else {
                 now + BULK_DELAY
             };
@@ -178,7 +183,7 @@ impl Acks {
     pub(super) fn advertise(&mut self, expected: u32, window: u16) -> u16 {
         let window = self.offered(window);
         self.edge = expected.wrapping_add(u32::from(window) << self.shift);
-        (self.sent, self.due, self.overdue) = (expected, Time::NEVER, false);
+        (self.sent, self.due, self.overdue, self.pushed) = (expected, Time::NEVER, false, false);
         window
     }
 

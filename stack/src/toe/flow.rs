@@ -12,7 +12,6 @@ use std::time::Duration;
 use placewire_nic::{Mac, Routes, Time, Unreachable};
 
 pub(super) use self::output::Progress;
-use super::Counters;
 use super::acks::Acks;
 use super::frame::Ends;
 use super::handshake::{Agreement, Secret};
@@ -24,6 +23,7 @@ use super::path::Path;
 use super::sender::{Expiry, Sender};
 use super::socket::{Poller, Socket, window_scale};
 use super::timestamps::Timestamps;
+use super::{Counters, Settings};
 use crate::stream::{StreamError, StreamStatus};
 
 /// After this long without payload, a flow gives its pages back.
@@ -47,7 +47,7 @@ pub(super) struct Shared {
     pub replies: Replies,
     pub secret: Secret,
     pub counters: Counters,
-    pub timeout: Duration,
+    pub settings: Settings,
     /// The size of each ring.
     pub capacity: usize,
     pub port_mtu: usize,
@@ -55,7 +55,7 @@ pub(super) struct Shared {
 
 impl Shared {
     fn max_wait(&self) -> Duration {
-        MAX_WAIT.min(self.timeout / 8)
+        MAX_WAIT.min(self.settings.timeout / 8)
     }
 }
 
@@ -66,6 +66,15 @@ struct Opening {
     sent: u32,
     retry_at: Time,
     give_up_at: Time,
+}
+
+/// A segment with an old sequence number, which draws an ACK (RFC 9293 §3.8.4).
+#[derive(Clone, Copy)]
+enum Probe {
+    /// A keep-alive or a window probe. Linux answers only two a second.
+    Bare,
+    /// It repeats the place of an acknowledged byte, which any TCP answers at once.
+    OldByte,
 }
 
 pub(super) struct Flow {
@@ -95,8 +104,7 @@ pub(super) struct Flow {
     peer_offer: Offer,
     /// The sequence number of the segment that last set the peer's window.
     window_seq: u32,
-    /// A keep-alive or a window probe is to go.
-    probe_wanted: bool,
+    probe: Option<Probe>,
     rest_at: Time,
     /// When a released flow is freed at the latest.
     free_at: Option<Time>,
@@ -120,13 +128,13 @@ impl Flow {
             socket: Socket::new(shared.capacity)?,
             acks: Acks::new(0, shared.capacity, 0, DEFAULT_MSS),
             timestamps: shared.secret.timestamps(&ends, None),
-            liveness: Liveness::new(now, shared.timeout, [ends.local_port, ends.remote_port]),
+            liveness: Liveness::new(now, &shared.settings, [ends.local_port, ends.remote_port]),
             path: Path::new(shared.port_mtu, mac),
             opening: None,
             our_syn: 0,
             peer_offer: Offer::default(),
             window_seq: 0,
-            probe_wanted: false,
+            probe: None,
             rest_at: Time::NEVER,
             free_at: None,
         })
@@ -135,7 +143,7 @@ impl Flow {
     pub(super) fn connect(now: Time, ends: Ends, shared: &mut Shared) -> io::Result<Self> {
         let mut flow = Self::new(now, ends, None, shared)?;
         flow.our_syn = shared.secret.initial_sequence(now, &ends);
-        let give_up_at = now + shared.timeout;
+        let give_up_at = now + shared.settings.timeout;
         flow.opening = Some(Opening { started: now, sent: 0, retry_at: Time::NEVER, give_up_at });
         flow.follow_path(now, shared);
         Ok(flow)
@@ -168,6 +176,10 @@ impl Flow {
 
     pub(super) fn is_open(&self) -> bool {
         self.status == StreamStatus::Open
+    }
+
+    pub(super) fn peer_sacks(&self) -> bool {
+        self.peer_offer.sack
     }
 
     /// Whether both FINs have been acknowledged.
@@ -219,7 +231,7 @@ impl Flow {
     }
 
     pub(super) fn release(&mut self, now: Time, shared: &Shared) {
-        self.free_at = Some(now + shared.timeout);
+        self.free_at = Some(now + shared.settings.timeout);
         self.sender.close();
         self.tend_released(now);
     }
@@ -300,7 +312,8 @@ impl Flow {
         }
         match self.sender.on_timer(now, &mut self.timestamps) {
             Expiry::Nothing => {}
-            Expiry::ProbeWindow => self.probe_wanted = true,
+            Expiry::ProbeWindow => self.probe = Some(Probe::Bare),
+            Expiry::HurryAck => self.probe = Some(Probe::OldByte),
             Expiry::Timeout => {
                 shared.counters.timeouts += 1;
                 self.liveness.stalled(now);
@@ -308,7 +321,7 @@ impl Flow {
         }
         match self.liveness.on_timer(now) {
             Verdict::Alive => {}
-            Verdict::Probe => self.probe_wanted = true,
+            Verdict::Probe => self.probe = self.probe.or(Some(Probe::Bare)),
             Verdict::Dead => self.give_up(now, shared),
         }
     }

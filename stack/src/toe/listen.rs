@@ -176,10 +176,11 @@ impl Listeners {
         self.half_open.retain(|ends, open| {
             if open.retry_at <= now {
                 open.retries += 1;
-                open.retry_at = now + back_off(INITIAL_TIMEOUT, open.retries, shared.timeout / 4);
+                open.retry_at =
+                    now + back_off(INITIAL_TIMEOUT, open.retries, shared.settings.timeout / 4);
                 shared.replies.push(*ends, open.mac, open.reply);
             }
-            now < open.started + shared.timeout
+            now < open.started + shared.settings.timeout
         });
         self.sweep_at = if self.half_open.is_empty() { Time::NEVER } else { now + INITIAL_TIMEOUT };
     }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use placewire_nic::Time;
 
+use super::Settings;
+
 #[derive(PartialEq, Eq)]
 pub(super) enum Verdict {
     Alive,
@@ -12,7 +14,9 @@ pub(super) enum Verdict {
 }
 
 pub(super) struct Liveness {
-    timeout: Duration,
+    /// How long probes, and how long bytes, may go unanswered.
+    probe_timeout: Duration,
+    stall_timeout: Duration,
     /// The silence after which probing starts.
     quiet: Duration,
     probe_at: Time,
@@ -25,12 +29,16 @@ pub(super) struct Liveness {
 impl Liveness {
     /// Each `ports` gets a pace of its own. Thousands of flows that probed in step would overrun
     /// the peer's ring every time, and the same ones would lose.
-    pub(super) fn new(now: Time, timeout: Duration, ports: [u16; 2]) -> Self {
+    pub(super) fn new(now: Time, settings: &Settings, ports: [u16; 2]) -> Self {
         const GOLDEN_RATIO: u16 = 40_503;
+        let timeout = settings.timeout;
         let share = ports[0].wrapping_add(ports[1]).wrapping_mul(GOLDEN_RATIO);
         let quiet = timeout / 3 - timeout / (6 << 16) * u32::from(share);
         let (unanswered_until, stalled_until) = (Time::NEVER, Time::NEVER);
-        Self { timeout, quiet, probe_at: now + quiet, unanswered_until, stalled_until }
+        let probe_timeout = if settings.outlasts_timeout { Duration::MAX } else { timeout - quiet };
+        let stall_timeout = settings.stall_timeout();
+        let probe_at = now + quiet;
+        Self { probe_timeout, stall_timeout, quiet, probe_at, unanswered_until, stalled_until }
     }
 
     #[inline]
@@ -40,7 +48,7 @@ impl Liveness {
 
     /// Notes a retransmission timeout.
     pub(super) fn stalled(&mut self, now: Time) {
-        self.stalled_until = self.stalled_until.min(now + self.timeout);
+        self.stalled_until = self.stalled_until.min(now + self.stall_timeout);
     }
 
     /// The peer took more bytes, or showed that it has no room for them.
@@ -61,7 +69,7 @@ impl Liveness {
         if now < self.probe_at {
             return Verdict::Alive;
         }
-        self.unanswered_until = self.unanswered_until.min(now + (self.timeout - self.quiet));
+        self.unanswered_until = self.unanswered_until.min(now + self.probe_timeout);
         self.probe_at = now + self.quiet / 5;
         Verdict::Probe
     }
@@ -73,7 +81,7 @@ mod tests {
 
     #[test]
     fn flows_that_fall_silent_together_probe_apart() {
-        let probe = |port| Liveness::new(Time(0), Duration::from_secs(10), [7174, port]).deadline();
+        let probe = |port| Liveness::new(Time(0), &Settings::default(), [7174, port]).deadline();
         let mut times: Vec<Time> = (30_000..40_000).map(probe).collect();
         times.sort();
         assert!(times.windows(100).all(|some| some[99] - some[0] > Duration::from_millis(10)));

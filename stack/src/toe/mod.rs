@@ -55,6 +55,8 @@ use crate::stream::MAX_RECORD;
 const MIN_BUFFER: usize = 2 * MAX_RECORD;
 const MAX_BUFFER: usize = 1 << 28;
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
+/// How long Linux sends bytes again before it gives up, with the default `tcp_retries2`.
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(924);
 /// How many segments a flow sends before the next has its turn.
 const TURN: usize = 16;
 /// How many segments one call sends, so that ACKs and timers are never left waiting for long.
@@ -69,14 +71,28 @@ const MAX_PORT_WAIT: Duration = Duration::from_millis(10);
 pub(crate) struct Settings {
     /// For connecting, and for a peer that stops answering, idle or not.
     pub timeout: Duration,
+    /// An open connection waits as long as a socket would. The timeout still paces its probes.
+    pub outlasts_timeout: bool,
     /// The size of each ring. It is brought within 128 KiB and 256 MiB.
     pub buffer_size: usize,
     pub max_flows: usize,
 }
 
+impl Settings {
+    /// How long bytes may go unanswered.
+    pub(crate) fn stall_timeout(&self) -> Duration {
+        if self.outlasts_timeout { self.timeout.max(SOCKET_TIMEOUT) } else { self.timeout }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(10), buffer_size: 1 << 20, max_flows: 16_384 }
+        Self {
+            timeout: Duration::from_secs(10),
+            outlasts_timeout: false,
+            buffer_size: 1 << 20,
+            max_flows: 16_384,
+        }
     }
 }
 
@@ -135,6 +151,7 @@ impl Toe {
         settings: Settings,
         seed: [u8; 32],
     ) -> Self {
+        let settings = Settings { timeout: settings.timeout.max(MIN_TIMEOUT), ..settings };
         let shared = Shared {
             routes,
             poller: Poller::new(),
@@ -142,7 +159,7 @@ impl Toe {
             replies: Replies::new(port.as_ref()),
             secret: Secret(seed),
             counters: Counters::default(),
-            timeout: settings.timeout.max(MIN_TIMEOUT),
+            settings,
             capacity: settings.buffer_size.clamp(MIN_BUFFER, MAX_BUFFER).next_multiple_of(4096),
             port_mtu: port.max_frame().saturating_sub(ETHERNET_LEN),
         };

@@ -41,6 +41,8 @@ pub(super) struct Sender {
     pushed: u64,
     /// ACKs up to here are of a flight that filled the congestion window, and may grow it.
     limited_until: u64,
+    /// The owner waits for the ACK of this position.
+    awaited: u64,
 }
 
 impl Sender {
@@ -61,6 +63,7 @@ impl Sender {
             last_segment: 0,
             pushed: 0,
             limited_until: 0,
+            awaited: 0,
         })
     }
 
@@ -105,6 +108,12 @@ impl Sender {
     /// scaled window may seem to draw back by less than its `unit` (RFC 7323 §2.4).
     pub(super) fn bare_position(&self, unit: u64) -> u64 {
         if self.next <= self.edge + unit { self.next } else { self.edge.max(self.acknowledged) }
+    }
+
+    #[inline]
+    pub(super) fn request_ack(&mut self) -> u64 {
+        self.awaited = self.ring.end();
+        self.awaited
     }
 
     pub(super) fn close(&mut self) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::flow::Flow;
 use super::inbox::Inbox;
-use crate::stream::{ByteStream, StreamStatus};
+use crate::stream::{ByteStream, StreamStatus, TcpTraits};
 
 /// Once the stream has failed or been shut down, it has no room.
 pub(crate) struct Stream<'a> {
@@ -83,6 +83,20 @@ impl ByteStream for Stream<'_> {
     fn shutdown(&mut self) {
         self.flow.sender.close();
         self.touch();
+    }
+
+    #[inline]
+    fn request_ack(&mut self) -> u64 {
+        self.flow.sender.request_ack()
+    }
+
+    #[inline]
+    fn acknowledged(&mut self) -> u64 {
+        self.flow.sender.unacknowledged().start
+    }
+
+    fn tcp_traits(&self) -> TcpTraits {
+        TcpTraits { peer_sacks: self.flow.peer_sacks(), waits_out_delayed_acks: false }
     }
 
     fn backlog(&self) -> usize {

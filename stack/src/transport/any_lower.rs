@@ -4,7 +4,7 @@ use super::AnyStream;
 use crate::lower::{Framing, Greeting, Input, LowerLayer, Verdict};
 use crate::mpa::MpaLayer;
 use crate::sctp::SctpLayer;
-use crate::stream::StreamStatus;
+use crate::stream::{StreamStatus, TcpTraits};
 use crate::wire::startup::StartupError;
 
 pub(crate) enum AnyLower<'a> {
@@ -43,6 +43,9 @@ impl LowerLayer for AnyLower<'_> {
         fn discard(self: &mut Self) -> Input;
         fn peer_closed(self: &Self) -> bool;
         fn shutdown(self: &mut Self);
+        fn request_ack(self: &mut Self) -> u64;
+        fn acknowledged(self: &mut Self) -> u64;
+        fn tcp_traits(self: &Self) -> TcpTraits;
         fn backlog(self: &Self) -> usize;
         fn is_drained(self: &Self) -> bool;
     }

@@ -1,7 +1,7 @@
 //! A byte stream of whichever transport, without a virtual call.
 
 use super::kernel::KernelStream;
-use crate::stream::{ByteStream, StreamStatus};
+use crate::stream::{ByteStream, StreamStatus, TcpTraits};
 use crate::toe;
 
 pub(crate) enum AnyStream<'a> {
@@ -33,6 +33,9 @@ impl ByteStream for AnyStream<'_> {
         fn consume(self: &mut Self, len: usize);
         fn peer_closed(self: &Self) -> bool;
         fn shutdown(self: &mut Self);
+        fn request_ack(self: &mut Self) -> u64;
+        fn acknowledged(self: &mut Self) -> u64;
+        fn tcp_traits(self: &Self) -> TcpTraits;
         fn backlog(self: &Self) -> usize;
         fn is_drained(self: &Self) -> bool;
     }

@@ -1,19 +1,21 @@
 //! A kernel TCP socket as a byte stream.
 
-use std::io::{self, Read};
+use std::io::{self, IoSlice, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use placewire_nic::Private;
 use placewire_nic::Unreachable;
-use placewire_nic::socket::unacknowledged;
+use placewire_nic::socket::{ASK_FOR_ACK_REPORT, unacknowledged};
 use placewire_nic::tcp_info::TcpInfo;
 use rustix::event::epoll::EventFlags;
-use socket2::{Domain, Protocol, TcpKeepalive, Type};
+use socket2::{Domain, MsgHdr, Protocol, TcpKeepalive, Type};
 
 use super::Transport;
-use crate::stream::{ByteStream, MAX_RECORD, RECORD_TAIL, StreamError, StreamStatus};
+use super::kernel_acks::{Acks, take_reports};
+use crate::stream::{ByteStream, MAX_RECORD, RECORD_TAIL, StreamError, StreamStatus, TcpTraits};
+use crate::toe;
 use crate::toe::transcript::{Sender, Transcript};
 
 /// Large enough to spread a system call's cost, and small enough to stay in the cache.
@@ -39,7 +41,8 @@ pub(super) fn probe_interval(timeout: Duration) -> Duration {
 }
 
 /// Probes find a dead peer while idle; the user timeout decides when to give up.
-pub(super) fn keep_alive(socket: &Socket, timeout: Duration) -> io::Result<()> {
+pub(super) fn keep_alive(socket: &Socket, settings: &toe::Settings) -> io::Result<()> {
+    let toe::Settings { timeout, outlasts_timeout: false, .. } = *settings else { return Ok(()) };
     let probe = probe_interval(timeout);
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe))?;
     socket.set_tcp_user_timeout(Some(timeout.min(Duration::from_millis(i32::MAX as u64))))
@@ -80,6 +83,7 @@ pub(crate) struct KernelStream {
     pub(super) listed: bool,
     /// Is shown every byte that passes the socket, if the endpoint records.
     pub(super) transcript: Option<Box<Transcript>>,
+    pub(super) acks: Acks,
     status: StreamStatus,
     input: Queue,
     output: Queue,
@@ -95,9 +99,15 @@ pub(crate) struct KernelStream {
 }
 
 impl KernelStream {
-    pub(super) fn new(socket: Socket, status: StreamStatus, token: u64) -> io::Result<Self> {
+    pub(super) fn new(
+        socket: Socket,
+        transport: Transport,
+        status: StreamStatus,
+        token: u64,
+    ) -> io::Result<Self> {
         socket.set_tcp_nodelay(true)?;
         let mut stream = Self {
+            acks: Acks::new(&socket, transport != Transport::Mptcp),
             socket,
             token,
             listed: false,
@@ -120,7 +130,10 @@ impl KernelStream {
 
     /// Takes in an edge that epoll reported.
     pub(super) fn note(&mut self, flags: EventFlags) {
+        self.acks.note_edge();
+        // A failure hangs the socket up, and a report of an ACK does not.
         if flags.contains(EventFlags::ERR)
+            && (!take_reports(&self.socket) || flags.contains(EventFlags::HUP))
             && let Ok(Some(error)) = self.socket.take_error()
         {
             self.fail(&error);
@@ -145,11 +158,17 @@ impl KernelStream {
     pub(super) fn flush(&mut self) -> bool {
         while self.has_output() && self.writable && self.status == StreamStatus::Open {
             // The end-of-record mark makes the next call start a segment, and so an FPDU.
-            match self
-                .socket
-                .send_with_flags(self.output.waiting(), libc::MSG_NOSIGNAL | libc::MSG_EOR)
-            {
+            let (bytes, flags) = (self.output.waiting(), libc::MSG_NOSIGNAL | libc::MSG_EOR);
+            let sent = if self.acks.wants_report() {
+                let buffers = [IoSlice::new(bytes)];
+                let message = MsgHdr::new().with_buffers(&buffers);
+                self.socket.sendmsg(&message.with_control(&ASK_FOR_ACK_REPORT), flags)
+            } else {
+                self.socket.send_with_flags(bytes, flags)
+            };
+            match sent {
                 Ok(len) => {
+                    self.acks.note_write(len);
                     if let Some(transcript) = &mut self.transcript {
                         transcript.data(Sender::Us, &self.output.waiting()[..len]);
                     }
@@ -205,7 +224,9 @@ impl KernelStream {
     }
 
     fn fill(&mut self) {
-        match (&*self.socket).read(&mut self.input.bytes) {
+        let read = (&*self.socket).read(&mut self.input.bytes);
+        self.acks.note_read(*read.as_ref().unwrap_or(&0));
+        match read {
             Ok(0) => {
                 (self.got_fin, self.readable) = (self.status == StreamStatus::Open, false);
                 if self.got_fin {
@@ -296,6 +317,23 @@ impl ByteStream for KernelStream {
     fn shutdown(&mut self) {
         self.wants_fin = true;
         self.flush();
+    }
+
+    #[inline]
+    fn request_ack(&mut self) -> u64 {
+        self.acks.request(self.output.len())
+    }
+
+    #[inline]
+    fn acknowledged(&mut self) -> u64 {
+        // Read first, so that no reply is seen before the ACK that it carries.
+        self.received();
+        self.acks.acknowledged(&self.socket, self.sent_fin)
+    }
+
+    fn tcp_traits(&self) -> TcpTraits {
+        let peer_sacks = TcpInfo::of(self.socket.as_fd()).is_ok_and(|tcp| tcp.has_sack);
+        TcpTraits { peer_sacks, waits_out_delayed_acks: self.acks.are_reported }
     }
 
     fn backlog(&self) -> usize {

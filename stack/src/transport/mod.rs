@@ -8,6 +8,7 @@ mod connect;
 mod dpdk;
 mod interfaces;
 mod kernel;
+mod kernel_acks;
 mod listen;
 mod mptcp;
 mod network;

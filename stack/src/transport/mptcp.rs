@@ -180,7 +180,7 @@ impl Network {
             StreamStatus::Open => watch.joined_by = watch.joined_by.min(now + JOINING),
         }
         if MptcpLimits::of(stream.socket.as_fd()).is_none() {
-            let _ = keep_alive(&stream.socket, timeout);
+            let _ = keep_alive(&stream.socket, &self.settings.tcp);
             self.warn_of_fallback(watch.peer);
             return None;
         }
@@ -194,7 +194,8 @@ impl Network {
         watch.unanswered_since =
             if is_unanswered { watch.unanswered_since.min(now) } else { Time::NEVER };
         let silence = paths.iter().map(|path| path.tcp.silence).min().unwrap_or(timeout);
-        let is_lost = silence >= LOST * step && now - watch.unanswered_since >= UNANSWERED * step;
+        let limit = self.settings.tcp.stall_timeout() / STEPS;
+        let is_lost = silence >= LOST * limit && now - watch.unanswered_since >= UNANSWERED * limit;
         // With no path left after the peer's close, all that it sent is here to be read.
         if is_lost && !(paths.is_empty() && stream.peer_closed()) {
             let stream = &mut self.streams[key];

@@ -18,6 +18,7 @@ use super::any_lower::AnyLower;
 use super::bypass::{Attachment, Bypass};
 use super::connect::SimulatedSource;
 use super::kernel::{KernelStream, Socket, keep_alive};
+use super::kernel_acks::AckTimers;
 use super::listen::{Acceptor, allow_list};
 use super::mptcp::Multipath;
 use super::poller::{Poller, Source};
@@ -97,6 +98,7 @@ pub(crate) struct Network {
     pub(super) streams: Slab<KernelStream>,
     /// The kernel streams that may have bytes to flush.
     touched: Vec<usize>,
+    ack_timers: AckTimers,
     kernel_check_at: Time,
     /// While the ports' descriptors are watched: how many more polls, with no sleeper, end that.
     ports_watched_for: Option<u32>,
@@ -124,6 +126,7 @@ impl Network {
             multipath: Multipath::default(),
             streams: Slab::new(),
             touched: Vec::new(),
+            ack_timers: AckTimers::new(),
             kernel_check_at: Time::default(),
             ports_watched_for: None,
             random: ChaCha12Rng::from_seed(seed),
@@ -171,14 +174,14 @@ impl Network {
         token: u64,
     ) -> io::Result<usize> {
         let (key, timeout) = (self.streams.vacant_key(), self.settings.tcp.timeout);
-        let mut stream = KernelStream::new(socket, status, token)?;
+        let mut stream = KernelStream::new(socket, self.settings.transport, status, token)?;
         let opener = if status == StreamStatus::Connecting { Sender::Us } else { Sender::Peer };
         let transcribe = |recorder| Box::new(Transcript::new(recorder, (local, remote), opener));
         stream.transcript = self.settings.recorder.clone().map(transcribe);
         self.poller.add(stream.socket.as_fd(), Source::Stream(key))?;
         match self.settings.transport {
             Transport::Mptcp => self.multipath.watch(key, &stream, remote.ip(), timeout),
-            _ => keep_alive(&stream.socket, timeout)?,
+            _ => keep_alive(&stream.socket, &self.settings.tcp)?,
         }
         Ok(self.streams.insert(stream))
     }
@@ -310,7 +313,11 @@ impl Network {
             && (woken
                 || !self.streams.is_empty()
                 || self.sctp.is_in_use()
-                || now >= self.kernel_check_at.min(self.accept_again_at))
+                || now
+                    >= self
+                        .kernel_check_at
+                        .min(self.accept_again_at)
+                        .min(self.ack_timers.deadline()))
         {
             self.check_kernel(now);
             busy |= self.sctp.is_in_use() && self.sctp.receive(now, &mut self.signals);
@@ -344,6 +351,10 @@ impl Network {
                 Source::Sctp(key) => self.sctp.note_readable(key),
                 Source::Port | Source::Alarm => {}
             }
+        }
+        if now >= self.ack_timers.deadline() {
+            let wake = |token| self.signals.push_back(Signal::Ready(token));
+            self.ack_timers.on_timer(now, &mut self.streams, wake);
         }
         if now >= self.multipath.deadline() {
             self.watch_paths(now);
@@ -381,7 +392,7 @@ impl Network {
             stream.listed = false;
             let before = stream.status();
             stream.flush();
-            if stream.status() != before {
+            if self.ack_timers.review(now, key, stream) || stream.status() != before {
                 self.signals.push_back(Signal::Ready(stream.token));
             }
         }
@@ -398,6 +409,7 @@ impl Network {
     pub(crate) fn deadline(&self) -> Time {
         let own = if self.signals.is_empty() { self.accept_again_at } else { Time::default() };
         let own = own.min(self.multipath.deadline()).min(self.sctp.deadline());
+        let own = own.min(self.ack_timers.deadline());
         self.bypasses.iter().map(Bypass::deadline).fold(own, Time::min)
     }
 

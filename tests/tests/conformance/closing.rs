@@ -190,17 +190,18 @@ fn a_peer_that_never_closes_is_given_up() {
 #[test]
 fn a_disconnect_from_either_end_breaks_the_wait_for_a_receive() {
     let rig = Rig::new();
-    for we_disconnect in [true, false] {
-        let (ours, mut peer) = rig.open();
-        peer.send(Segment::send(1, b"early"));
-        peer.expect_silence();
-        if we_disconnect {
-            ours.disconnect()
-        } else {
-            peer.finish()
-        }
-        assert_says(&ours.closed().unwrap_err(), ErrorKind::TerminateSent, &["no receive"]);
-    }
+    let (ours, mut peer) = rig.open();
+    peer.send(Segment::send(1, b"early"));
+    peer.expect_silence();
+    ours.disconnect();
+    assert_says(&ours.closed().unwrap_err(), ErrorKind::TerminateSent, &["no receive"]);
+
+    let (ours, mut peer) = rig.open();
+    peer.send(Segment::send(1, b"early"));
+    peer.finish();
+    ours.closed().unwrap();
+    ours.offer(1, 8);
+    assert_eq!(ours.received(1), b"early");
 }
 
 #[test]

@@ -330,7 +330,8 @@ fn tcp_segments_start_on_fpdu_boundaries() {
         } {}
         ours.done(0, Operation::Send);
     }
-    let rows = capture.finish().fields("ip.src == 192.0.2.1 && tcp.len > 0", &["tcp.seq_raw"]);
+    // A segment of one byte only asks for an ACK.
+    let rows = capture.finish().fields("ip.src == 192.0.2.1 && tcp.len > 1", &["tcp.seq_raw"]);
     let starts: Vec<u32> = rows.iter().map(|row| row[0].parse().unwrap()).collect();
     assert!(starts.len() >= 12);
     for start in &starts {

@@ -11,13 +11,24 @@ use crate::{Error, ErrorKind, Terminate};
 
 impl Connection {
     /// Begins an orderly close. False if there is no running connection to close.
-    pub(crate) fn disconnect(&mut self, now: Time) -> bool {
+    pub(crate) fn disconnect(&mut self, resources: &mut Resources, now: Time) -> bool {
+        self.start_closing(now);
+        self.want_no_more(resources);
+        self.state == State::Closing
+    }
+
+    pub(super) fn start_closing(&mut self, now: Time) {
         if self.state == State::Connected {
             self.state = State::Closing;
             self.session.requester.close();
             self.give_up_at = now + self.timeouts.peer;
         }
-        self.state == State::Closing
+    }
+
+    /// The program has closed its end, so the Sends that wait for a receive end with the connection.
+    pub(crate) fn want_no_more(&mut self, resources: &mut Resources) {
+        self.has_disconnected = true;
+        self.flush_if_closed(resources);
     }
 
     /// Whether it is closing, and the peer does not have all our bytes yet.
@@ -33,7 +44,8 @@ impl Connection {
         input: Input,
         now: Time,
     ) -> Option<Step> {
-        let stuck = self.sent_fin || !self.session.has_output();
+        let awaits_ack = self.session.requester.awaited_mark().is_some();
+        let stuck = self.sent_fin || !(self.session.has_output() || awaits_ack);
         if input == Input::Closed && stuck {
             return Some(self.ended(resources, None));
         }
@@ -63,11 +75,10 @@ impl Connection {
             return;
         }
         (self.state, self.error, self.dial) = (State::Closed, error, None);
-        (self.give_up_at, self.hold_until, self.siw.due_at) =
-            (Time::NEVER, Time::NEVER, Time::NEVER);
+        (self.give_up_at, self.hold_until) = (Time::NEVER, Time::NEVER);
+        self.siw.cancel_timers();
         self.watchdog = Watchdog::new();
         self.flush_if_closed(resources);
-        resources.regions.remove_stream(self.session.requester.scope().domain);
         resources.announce(Event::Closed(self.id()));
     }
 
@@ -81,7 +92,7 @@ impl Connection {
 
     /// Ends with no completion and no event, since the program has dropped the queue pair.
     pub(crate) fn abandon(&self, resources: &mut Resources) {
-        if self.state != State::Closed {
+        if self.is_stream {
             resources.regions.remove_stream(self.session.requester.scope().domain);
         }
     }
@@ -100,11 +111,27 @@ impl Connection {
     }
 
     #[inline(always)]
-    pub(super) fn flush_if_closed(&mut self, resources: &mut Resources) {
+    pub(crate) fn flush_if_closed(&mut self, resources: &mut Resources) {
         if self.state == State::Closed {
-            let (cause, flushed) = (self.error.as_ref(), Error::flushed(self.error.as_ref()));
-            self.session.requester.flush(resources, cause, &flushed);
-            self.session.inbound.flush(resources, cause, &flushed);
+            self.flush(resources);
+        }
+    }
+
+    /// Sends that arrived before the end still get their receives, since their senders have been
+    /// told of success.
+    #[cold]
+    fn flush(&mut self, resources: &mut Resources) {
+        let (cause, flushed) = (self.error.as_ref(), Error::flushed(self.error.as_ref()));
+        self.session.requester.flush(resources, cause, &flushed);
+        if self.has_disconnected {
+            self.session.discard_set_aside();
+        }
+        // No Terminate can go any more, so the receive alone tells of a fault.
+        let late = self.session.deliver_set_aside(resources, |_| true).err();
+        let late = late.map(|fault| fault.explain(self.peer).0);
+        self.session.inbound.flush(resources, late.as_ref().or(cause), &flushed);
+        if !self.session.has_set_aside() && std::mem::take(&mut self.is_stream) {
+            resources.regions.remove_stream(self.session.requester.scope().domain);
         }
     }
 }

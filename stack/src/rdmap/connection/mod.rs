@@ -38,10 +38,19 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeouts {
-    /// For starting, and for work or a close that makes no progress.
+    /// For starting, and for a close that makes no progress.
     pub(crate) peer: Duration,
+    /// Whether that also limits work that makes no progress.
+    pub(crate) limits_stalls: bool,
     /// For a Send to wait for a receive.
     pub(crate) receive: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let (peer, receive) = (Duration::from_secs(10), Duration::from_secs(5));
+        Self { peer, limits_stalls: true, receive }
+    }
 }
 
 /// What a connection needs after it was driven.
@@ -69,10 +78,15 @@ pub(crate) struct Connection {
     depths: Option<ReadDepths>,
     /// When starting or closing has taken too long.
     give_up_at: Time,
-    /// When the Send that is held back has waited too long.
+    /// When the Send that is held back has waited too long, or its last call ends.
     hold_until: Time,
-    /// How long it may wait once the peer has closed.
+    /// How long the news that the peer has left waits for that Send, and until when.
     last_call: Duration,
+    last_call_until: Option<Time>,
+    /// The program has disconnected, and so wants no Send after the end.
+    has_disconnected: bool,
+    /// It counts among its domain's streams, since it may still deliver.
+    is_stream: bool,
     siw: Precautions,
     watchdog: Watchdog,
     /// How far our work had come when a close last earned more time.
@@ -101,6 +115,9 @@ impl Connection {
             give_up_at: Time::NEVER,
             hold_until: Time::NEVER,
             last_call: LAST_CALL,
+            last_call_until: None,
+            has_disconnected: false,
+            is_stream: true,
             siw: Precautions::NONE,
             watchdog: Watchdog::new(),
             closing_mark: (0, 0),
@@ -123,12 +140,12 @@ impl Connection {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Time {
-        self.give_up_at.min(self.hold_until).min(self.siw.due_at).min(self.watchdog.look_at)
+        self.give_up_at.min(self.hold_until).min(self.siw.deadline()).min(self.watchdog.look_at)
     }
 
     #[inline]
     pub(crate) fn is_held(&self) -> bool {
-        self.hold_until != Time::NEVER
+        self.session.is_held
     }
 
     pub(crate) fn shared_queue(&self) -> Option<usize> {
@@ -161,7 +178,7 @@ impl Connection {
         self.session.requester.admit(resources, work)
     }
 
-    /// Sends and completes short work that [`Connection::admit`] has passed. False if it has to be
+    /// Sends short, unsignalled work that [`Connection::admit`] has passed. False if it has to be
     /// posted.
     #[inline]
     pub(crate) fn send_at_once(

@@ -8,16 +8,14 @@ use super::{Connection, State, Step, Timeouts};
 use crate::lower::{Input, LowerLayer};
 use crate::rdmap::Resources;
 use crate::rdmap::fault::Fault;
+use crate::rdmap::session::EarlySend;
 use crate::rdmap::watchdog::{Progress, Watchdog};
 use crate::stream::{StreamError, StreamStatus};
 use crate::wire::segment::Queue;
 use crate::{Error, ErrorKind, Result};
 
-/// How long a Send still waits for a receive once either end has disconnected.
+/// How long a close waits for a Send to find a receive.
 pub(crate) const LAST_CALL: Duration = Duration::from_millis(500);
-
-/// As good as for ever, yet not [`Time::NEVER`], which stands for no Send being held.
-const LONGEST_HOLD: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 impl Connection {
     pub(crate) fn set_last_call(&mut self, wait: Duration) {
@@ -51,7 +49,9 @@ impl Connection {
             return Step::Wait;
         }
         match self.session.transmit(lower, resources) {
-            Ok(false) if !self.needs_watching() => Step::Wait,
+            // A response may have to be fetched from behind a Send that is held.
+            Ok(false) if self.is_held() && self.session.requester.awaits_responses() => Step::Again,
+            Ok(false) if !self.needs_watching() && !self.has_ack_to_watch() => Step::Wait,
             Ok(_) => Step::Again,
             Err(fault) => self.terminate(resources, fault),
         }
@@ -64,31 +64,21 @@ impl Connection {
         resources: &mut Resources,
         now: Time,
     ) -> Result<Step, Fault> {
-        let seen = self.session.segments_received;
-        let may_hold = now < self.hold_until;
-        let input = self.session.receive(lower, resources, may_hold)?;
-        if input != Input::Held || seen != self.session.segments_received {
-            self.hold_until = Time::NEVER;
-        }
-        if input == Input::Held {
-            let last_call = if self.state == State::Closing {
-                LAST_CALL.min(self.last_call)
-            } else if lower.peer_closed() || lower.status() != StreamStatus::Open {
-                self.last_call
-            } else {
-                LONGEST_HOLD
-            };
-            let wait = self.timeouts.receive.min(last_call).min(LONGEST_HOLD);
-            self.hold_until = self.hold_until.min(now + wait);
-        }
+        // First too, so that work completes before the reply to it.
+        self.session.requester.take_acks(lower, resources);
+        let input = self.receive(lower, resources, now);
+        self.session.requester.take_acks(lower, resources);
+        let input = input?;
         if let (StreamStatus::Failed(error), false) =
             (lower.status(), matches!(input, Input::Held | Input::Paused))
         {
             // Once the peer has all our bytes, or has closed too, a reset takes nothing away.
-            let harmless = self.sent_fin
-                && error == StreamError::Reset
-                && (input == Input::Closed || lower.is_drained())
-                && !self.session.is_receiving_a_message();
+            let is_over = match input {
+                Input::Closed => self.sent_fin || !self.session.has_output(),
+                _ => self.sent_fin && lower.is_drained(),
+            };
+            let harmless =
+                is_over && error == StreamError::Reset && !self.session.is_receiving_a_message();
             let error = (!harmless).then(|| error.explain(self.peer, true));
             return Ok(self.ended(resources, error));
         }
@@ -99,12 +89,15 @@ impl Connection {
             return Ok(self.ended(resources, Some(Error::new(ErrorKind::ConnectionLost, text))));
         }
         if input == Input::Closed {
-            self.disconnect(now);
+            self.start_closing(now);
         }
-        if now >= self.siw.due_at {
-            self.take_precaution(now);
+        if now >= self.siw.deadline() {
+            self.take_precautions(now);
         }
         let more = !self.sent_fin && self.session.transmit(lower, resources)?;
+        if self.has_ack_to_watch() {
+            self.watch_ack(now);
+        }
         if self.state == State::Closing
             && let Some(step) = self.drive_close(lower, resources, input, now)
         {
@@ -117,6 +110,44 @@ impl Connection {
         Ok(if more || input == Input::Paused { Step::Again } else { Step::Wait })
     }
 
+    /// Takes input, and keeps the time of a Send that waits for a receive. The end of the stream
+    /// shows as [`Input::Held`] until that Send's last call is over.
+    #[inline]
+    fn receive(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        now: Time,
+    ) -> Result<Input, Fault> {
+        let (used, was_held) = (self.session.inbound.receives_used, self.is_held());
+        let early = match was_held {
+            true if peer_has_left(lower) => EarlySend::Keep,
+            true if now >= self.hold_until => EarlySend::Refuse,
+            _ => EarlySend::Hold,
+        };
+        let input = self.session.receive(lower, resources, early)?;
+        if !self.is_held() || used != self.session.inbound.receives_used {
+            (self.hold_until, self.last_call_until) = (Time::NEVER, None);
+        }
+        if !self.is_held() {
+            return Ok(input);
+        }
+        let (Timeouts { receive, .. }, last_call) = (self.timeouts, self.last_call);
+        let wait = if self.has_disconnected { LAST_CALL.min(last_call) } else { Duration::MAX };
+        if !peer_has_left(lower) {
+            self.hold_until = self.hold_until.min(now + wait.min(receive));
+            return Ok(input);
+        }
+        let until = *self.last_call_until.get_or_insert(now + wait.min(last_call).min(receive));
+        self.hold_until = if now < until { until } else { Time::NEVER };
+        Ok(match input {
+            // The rest is set aside in the next turn.
+            Input::Held | Input::Paused => Input::Paused,
+            _ if now < until => Input::Held,
+            input => input,
+        })
+    }
+
     #[inline]
     fn needs_watching(&self) -> bool {
         !self.watchdog.is_watching() && self.waits_for_peer()
@@ -125,18 +156,22 @@ impl Connection {
     /// A close has a limit of its own, and so has a Send that we hold back.
     #[inline]
     fn waits_for_peer(&self) -> bool {
-        (self.session.requester.awaits_responses() || self.session.has_output())
+        let requester = &self.session.requester;
+        (requester.awaits_responses()
+            || requester.awaited_mark().is_some()
+            || self.session.has_output())
+            && self.timeouts.limits_stalls
             && self.state == State::Connected
             && !self.is_held()
     }
 
     #[cold]
-    fn is_stalled(&mut self, lower: &impl LowerLayer, now: Time) -> bool {
+    fn is_stalled(&mut self, lower: &mut impl LowerLayer, now: Time) -> bool {
         if !self.waits_for_peer() {
             self.watchdog = Watchdog::new();
             return false;
         }
-        let (Timeouts { peer, receive }, segmenter) = (self.timeouts, &self.session.segmenter);
+        let (Timeouts { peer, receive, .. }, segmenter) = (self.timeouts, &self.session.segmenter);
         // The peer may be holding a Send of ours back, for as long as we would hold one of its.
         let sends = segmenter.next_msn(Queue::Send).wrapping_sub(1);
         let has_sent_a_send = sends > 0 || self.session.requester.is_at_a_send();
@@ -144,9 +179,14 @@ impl Connection {
         let progress = Progress {
             segments_received: self.session.segments_received,
             bytes_sent: segmenter.payload_bytes + segmenter.sent() as u64,
+            acknowledged: lower.acknowledged(),
             sends,
             backlog: lower.backlog(),
         };
         self.watchdog.look(now, limit, progress)
     }
+}
+
+fn peer_has_left(lower: &impl LowerLayer) -> bool {
+    lower.peer_closed() || lower.status() != StreamStatus::Open
 }

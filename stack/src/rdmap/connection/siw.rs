@@ -1,11 +1,11 @@
-//! Ways round the faults of Linux siw, for a peer that might be siw.
+//! Ways round the faults of Linux siw, for a peer that has shown the signs of being siw.
 
 use std::time::Duration;
 
 use placewire_nic::Time;
 
 use super::{Connection, State};
-use crate::lower::Framing;
+use crate::lower::LowerLayer;
 use crate::rdmap::ReadyToReceive;
 use crate::rdmap::negotiation::Agreement;
 
@@ -24,8 +24,16 @@ const NUDGES: [Duration; 5] = [
 /// returned, and many programs allow no Read to ask with. So our FIN waits this long.
 const FIN_DELAY: Duration = Duration::from_millis(100);
 
+/// Linux may sit on an ACK for 40 ms, and gives it up when it reads a second small segment. Where
+/// our TCP cannot ask for it, an empty Write does so after this long.
+const ACK_PATIENCE: Duration = Duration::from_micros(200);
+
 pub(super) struct Precautions {
-    might_be_siw: bool,
+    is_siw: bool,
+    hurries_acks: bool,
+    /// The mark whose ACK was last watched for, and when that is late.
+    watched_mark: u64,
+    ack_late_at: Time,
     /// The next nudge, or the end of a responder's silence, or that of the FIN's wait.
     pub(super) due_at: Time,
     nudges_sent: usize,
@@ -33,17 +41,36 @@ pub(super) struct Precautions {
 }
 
 impl Precautions {
-    pub(super) const NONE: Self =
-        Self { might_be_siw: false, due_at: Time::NEVER, nudges_sent: 0, fin_at: None };
+    pub(super) const NONE: Self = Self {
+        is_siw: false,
+        hurries_acks: false,
+        watched_mark: 0,
+        ack_late_at: Time::NEVER,
+        due_at: Time::NEVER,
+        nudges_sent: 0,
+        fin_at: None,
+    };
 
-    pub(super) fn against(agreement: &Agreement, framing: Framing) -> Self {
-        // siw has neither markers nor the Send form of ready-to-receive.
+    /// siw runs on Linux's TCP, which offers SACK, and an adapter's own TCP does not. And it has
+    /// neither markers nor the Send form of ready-to-receive, which tells it from placewire.
+    pub(super) fn against(agreement: &Agreement, lower: &impl LowerLayer) -> Self {
+        let (framing, tcp) = (lower.framing(), lower.tcp_traits());
         let is_other = agreement.rtr.send || framing.sends_markers || framing.receives_markers;
-        Self { might_be_siw: !is_other, ..Self::NONE }
+        let is_siw = tcp.peer_sacks && !is_other;
+        Self { is_siw, hurries_acks: is_siw && tcp.waits_out_delayed_acks, ..Self::NONE }
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        self.due_at.min(self.ack_late_at)
+    }
+
+    pub(super) fn cancel_timers(&mut self) {
+        (self.due_at, self.ack_late_at) = (Time::NEVER, Time::NEVER);
     }
 
     pub(super) fn start_nudging(&mut self, now: Time) {
-        if self.might_be_siw {
+        if self.is_siw {
             self.due_at = now + NUDGES[0];
         }
     }
@@ -52,18 +79,40 @@ impl Precautions {
 impl Connection {
     /// Lets a responder send from `at` on, though it has heard nothing.
     pub(crate) fn send_first_at(&mut self, at: Time) {
-        if self.siw.might_be_siw {
+        if self.siw.is_siw {
             self.siw.due_at = at;
         }
     }
 
     /// Does what was due.
-    pub(super) fn take_precaution(&mut self, now: Time) {
+    pub(super) fn take_precautions(&mut self, now: Time) {
+        if now >= self.siw.ack_late_at {
+            self.siw.ack_late_at = Time::NEVER;
+            let is_late = self.session.requester.awaited_mark() == Some(self.siw.watched_mark);
+            if is_late && !self.session.has_output() {
+                self.session.requester.insert_empty(ReadyToReceive::Write);
+            }
+        }
+        if now < self.siw.due_at {
+            return;
+        }
         if self.session.may_send {
             self.nudge(now);
         } else {
             (self.session.may_send, self.siw.due_at) = (true, Time::NEVER);
         }
+    }
+
+    #[inline]
+    pub(super) fn has_ack_to_watch(&self) -> bool {
+        self.siw.hurries_acks
+            && self.siw.ack_late_at == Time::NEVER
+            && self.session.requester.awaited_mark().is_some_and(|at| at != self.siw.watched_mark)
+    }
+
+    pub(super) fn watch_ack(&mut self, now: Time) {
+        self.siw.watched_mark = self.session.requester.awaited_mark().unwrap_or_default();
+        self.siw.ack_late_at = now + ACK_PATIENCE;
     }
 
     fn nudge(&mut self, now: Time) {
@@ -78,7 +127,7 @@ impl Connection {
 
     /// When our FIN may go. The first call starts its wait.
     pub(super) fn fin_time(&mut self, now: Time) -> Time {
-        let is_at_risk = self.siw.might_be_siw && self.session.segments_received > 0;
+        let is_at_risk = self.siw.is_siw && self.session.segments_received > 0;
         let delay = if is_at_risk { FIN_DELAY.min(self.timeouts.peer / 4) } else { Duration::ZERO };
         *self.siw.fin_at.get_or_insert(now + delay)
     }

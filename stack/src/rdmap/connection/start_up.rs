@@ -68,7 +68,7 @@ impl Connection {
             return Err(StreamError::Reset.explain(peer, true));
         }
         (self.peer, self.peer_greeting) = (peer, Some(request.clone()));
-        self.siw = Precautions::against(&agreement, lower.framing());
+        self.siw = Precautions::against(&agreement, lower);
         self.start(resources, Side::Responder, agreement);
         Ok(())
     }
@@ -152,7 +152,7 @@ impl Connection {
                 Some(self.terminate(resources, Fault::Found(Terminate::new(code))))
             }
             (None, Ok(agreement)) => {
-                self.siw = Precautions::against(&agreement, framing);
+                self.siw = Precautions::against(&agreement, lower);
                 self.siw.start_nudging(now);
                 self.start(resources, Side::Initiator, agreement);
                 None

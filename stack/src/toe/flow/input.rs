@@ -181,6 +181,8 @@ impl Flow {
         let twice = blocks.first().filter(|block| {
             ahead(block.end, header.ack) <= 0 || blocks.get(1).is_some_and(|it| it.contains(block))
         });
+        // A single byte is the echo of a probe, and says nothing of retransmissions.
+        let twice = twice.filter(|block| ahead(block.end, block.start) > 1);
         let ack = Ack {
             position,
             blocks: array::from_fn(|index| blocks.get(index).and_then(in_flight).unwrap_or(0..0)),

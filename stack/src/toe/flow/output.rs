@@ -2,7 +2,7 @@
 
 use placewire_nic::{Port, Time};
 
-use super::{Flow, Shared};
+use super::{Flow, Probe, Shared};
 use crate::toe::frame::Envelope;
 use crate::toe::handshake;
 use crate::toe::header::{ACK, Blocks, FIN, Header, PSH};
@@ -78,13 +78,31 @@ impl Flow {
             let ack = self.bare_ack(now, shared);
             shared.replies.push(self.ends, mac, ack);
         }
-        if std::mem::take(&mut self.probe_wanted) {
-            // An old sequence number draws an ACK, and carries no byte that could be believed.
-            let seq = self.sequence(self.sender.unacknowledged().start).wrapping_sub(1);
-            let probe = Header { seq, ..self.bare_ack(now, shared) };
-            shared.replies.push(self.ends, mac, probe);
+        if let Some(probe) = self.probe.take() {
+            self.send_probe(now, probe, &envelope, port, shared);
         }
         progress
+    }
+
+    #[cold]
+    fn send_probe(
+        &mut self,
+        now: Time,
+        probe: Probe,
+        envelope: &Envelope,
+        port: &mut dyn Port,
+        shared: &mut Shared,
+    ) {
+        let seq = self.sequence(self.sender.unacknowledged().start).wrapping_sub(1);
+        let header = Header { seq, ..self.bare_ack(now, shared) };
+        let len = envelope.payload_at(&header) + 1;
+        if let Probe::OldByte = probe
+            && let Some(frame) = port.reserve(len)
+        {
+            envelope.fill(shared.replies.port_offloads, &header, [&[0], &[]], &mut frame[..len]);
+            return port.commit(len);
+        }
+        shared.replies.push(self.ends, envelope.destination_mac, header);
     }
 
     #[cold]
@@ -148,6 +166,7 @@ impl Flow {
         envelope.fill(shared.replies.port_offloads, &header, self.sender.ring.slices(bytes), frame);
         port.commit(len);
         self.sender.sent(now, plan);
+        self.acks.delay.on_output(now);
         true
     }
 

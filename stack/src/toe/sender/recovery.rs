@@ -33,6 +33,8 @@ pub(in crate::toe) enum Expiry {
     Nothing,
     Timeout,
     ProbeWindow,
+    /// The owner waits for an ACK that the peer seems to delay.
+    HurryAck,
 }
 
 /// The repair of one window's losses.
@@ -66,6 +68,8 @@ pub(super) struct Recovery {
     probe: Option<Probe>,
     /// Whether a probe has gone since anything was last delivered.
     probed: bool,
+    /// Whether the peer has been asked for its ACK since then.
+    hurried: bool,
     /// The next segment goes whatever the congestion window, or however small the peer's.
     urgent: bool,
     timer_start: Time,
@@ -82,6 +86,7 @@ impl Recovery {
             undo: None,
             probe: None,
             probed: false,
+            hurried: false,
             urgent: false,
             timer_start: Time::NEVER,
             expiries: 0,
@@ -118,19 +123,19 @@ impl Sender {
         self.board.in_flight().saturating_sub((self.recovery.duplicates * self.mss) as u64)
     }
 
-    /// True if it makes room that the owner was refused.
+    /// True if it makes room that the owner was refused, or is one that the owner waits for.
     pub(in crate::toe) fn on_ack(&mut self, now: Time, ack: &Ack, clock: &mut Timestamps) -> bool {
         let predates = |stamp| ack.echo.map(|echo| ahead(echo, stamp) < 0);
         let of_originals = self.recovery.undo.as_ref().and_then(|undo| predates(undo.stamp?));
         let of_originals_too = self.recovery.probe.as_ref().and_then(|probe| predates(probe.stamp));
         let advanced = ack.position > self.acknowledged;
         let mut delivery = Delivery::default();
-        let mut room = false;
+        let mut news = advanced && self.acknowledged < self.awaited;
         if advanced {
             let original = of_originals.or(of_originals_too) == Some(true);
             self.board.acknowledge(now, ack.position, original, &self.rtt, &mut delivery);
             self.acknowledged = ack.position;
-            room = self.ring.acknowledge(ack.position);
+            news |= self.ring.acknowledge(ack.position);
         }
         for block in ack.blocks.iter().filter(|block| !block.is_empty()) {
             self.board.sack(now, block.clone(), &self.rtt, &mut delivery);
@@ -141,7 +146,7 @@ impl Sender {
         if advanced || delivery.bytes > 0 {
             let recovery = &mut self.recovery;
             recovery.timer_start = if self.acknowledged == self.next { Time::NEVER } else { now };
-            (recovery.expiries, recovery.probed) = (0, false);
+            (recovery.expiries, recovery.probed, recovery.hurried) = (0, false, false);
         }
         if let Some(probe) = self.recovery.probe.take_if(|probe| probe.end <= ack.position) {
             // While Linux delays an ACK it takes the timestamp of a duplicate, so the echo can mislead.
@@ -158,7 +163,7 @@ impl Sender {
             self.count_duplicates(ack.duplicate, advanced, delivery.bytes);
         }
         self.find_losses(now, clock);
-        room
+        news
     }
 
     /// NewReno (RFC 6582).
@@ -259,17 +264,31 @@ impl Sender {
         timer_start + wait + ack_delay
     }
 
+    /// When to ask for an awaited ACK. With the round trip that this takes, the wait stays within
+    /// three. Only the last bytes can be left waiting: more would draw the ACK by themselves.
+    #[inline]
+    fn hurry_at(&self) -> Time {
+        let is_awaited = self.acknowledged < self.awaited && self.awaited <= self.next;
+        if !is_awaited || self.recovery.hurried || !self.is_lone() {
+            return Time::NEVER;
+        }
+        let rtt = self.rtt.least();
+        self.recovery.timer_start + rtt + (rtt / 2).max(BULK_DELAY)
+    }
+
     #[inline]
     pub(in crate::toe) fn deadline(&self) -> Time {
-        self.timer().min(self.recovery.reordering_over)
+        self.timer().min(self.recovery.reordering_over).min(self.hurry_at())
     }
 
     pub(in crate::toe) fn on_timer(&mut self, now: Time, clock: &mut Timestamps) -> Expiry {
         if self.recovery.reordering_over <= now {
             self.find_losses(now, clock);
         }
+        let hurries = self.hurry_at() <= now;
+        self.recovery.hurried |= hurries;
         if self.timer() > now {
-            return Expiry::Nothing;
+            return if hurries { Expiry::HurryAck } else { Expiry::Nothing };
         }
         self.recovery.timer_start = now;
         if self.may_probe() {

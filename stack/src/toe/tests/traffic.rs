@@ -1,27 +1,80 @@
 //! What goes on the wire when nothing is lost, and what holds it back.
 
+use std::time::Duration;
+
 use placewire_nic::sim::Interface;
 
 use super::rig::{CLIENT, Records, Rig, SERVER, ms, pattern, us};
 use crate::stream::{ByteStream, MAX_RECORD, StreamStatus};
 use crate::toe::Settings;
+use crate::toe::header::Header;
 
 #[test]
 fn a_small_exchange_costs_one_frame_each_way() {
     for len in [64, 2000] {
         let mut rig = Rig::connected();
-        let log = rig.watch();
-        for _ in 0..100 {
-            // Each program posts a little after the poll that brought it the other's message.
-            for node in [CLIENT, SERVER] {
+        // Each program posts a little after the poll that brought it the other's message.
+        let exchange = |rig: &mut Rig, count| {
+            for node in [CLIENT, SERVER].repeat(count) {
                 rig.run_for(us(2));
                 rig.send(node, len);
                 rig.deliver(us(30));
             }
-        }
+        };
+        // The first reply shows that it is worth waiting for the next.
+        exchange(&mut rig, 2);
+        let log = rig.watch();
+        exchange(&mut rig, 100);
         let frames = 100 * len.div_ceil(1448) as usize;
         assert_eq!((log.from(CLIENT).len(), log.from(SERVER).len()), (frames, frames));
     }
+}
+
+/// Sends 64 bytes, and returns how long their ACK took. `between` runs every microsecond.
+fn await_ack(rig: &mut Rig, node: usize, mut between: impl FnMut(&mut Rig)) -> Duration {
+    let start = rig.now();
+    rig.send(node, 64);
+    let mark = rig.stream(node).request_ack();
+    while rig.stream(node).acknowledged() < mark {
+        assert!(rig.now() < start + ms(50));
+        rig.run_for(us(1));
+        between(rig);
+    }
+    rig.now() - start
+}
+
+#[test]
+fn an_awaited_ack_takes_one_round_trip_and_little_more_after_a_dialogue() {
+    let mut rig = Rig::connected();
+    for _ in 0..10 {
+        assert!(await_ack(&mut rig, CLIENT, |_| {}) <= us(52));
+    }
+    rig.send(SERVER, 64);
+    rig.deliver(us(30));
+    rig.send(CLIENT, 64);
+    rig.deliver(us(30));
+    rig.send(SERVER, 64);
+    rig.deliver(us(30));
+    assert!((us(55)..us(63)).contains(&await_ack(&mut rig, CLIENT, |_| {})));
+}
+
+/// Like Linux, the peer holds its ACK back until it gets a byte for the second time.
+#[test]
+fn a_delayed_ack_is_fetched_within_three_round_trips() {
+    let Scripted { mut rig, log, header } = Scripted::modern();
+    // Its handshake had a round trip of 50 µs.
+    for turn in 1..=20 {
+        let (before, mut has_answered) = (log.from(SERVER).len(), false);
+        let time = await_ack(&mut rig, SERVER, |rig| {
+            let sent = log.from(SERVER).split_off(before);
+            let is_asked = sent.iter().any(|seen| seen.len == 1 && rig.now() >= seen.at + us(50));
+            if is_asked && !std::mem::replace(&mut has_answered, true) {
+                rig.forge(&Header { ack: header.ack.wrapping_add(64 * turn), ..header }, &[]);
+            }
+        });
+        assert!(time <= us(150), "{time:?}");
+    }
+    assert_eq!(rig.counters(SERVER).retransmissions, 0);
 }
 
 #[test]

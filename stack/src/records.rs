@@ -6,7 +6,7 @@ const PREFIX_LEN: usize = 4;
 const KEPT_CAPACITY: usize = 512 << 10;
 
 #[derive(Default)]
-pub(super) struct Records {
+pub(crate) struct Records {
     /// From `start` on, each record follows its length.
     bytes: Vec<u8>,
     start: usize,
@@ -14,17 +14,17 @@ pub(super) struct Records {
 
 impl Records {
     /// The bytes in use.
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.bytes.len() - self.start
     }
 
     /// The bytes allocated.
-    pub(super) fn capacity(&self) -> usize {
+    pub(crate) fn capacity(&self) -> usize {
         self.bytes.capacity()
     }
 
     /// Adds a record of `len` bytes that `fill` writes, unless that fails.
-    pub(super) fn push_with<E>(
+    pub(crate) fn push_with<E>(
         &mut self,
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
@@ -34,7 +34,7 @@ impl Records {
         fill(&mut self.bytes[end + PREFIX_LEN..]).inspect_err(|_| self.bytes.truncate(end))
     }
 
-    pub(super) fn push(&mut self, record: &[u8]) {
+    pub(crate) fn push(&mut self, record: &[u8]) {
         self.push_prefix(record.len());
         self.bytes.extend_from_slice(record);
     }
@@ -53,12 +53,12 @@ impl Records {
         self.start = 0;
     }
 
-    pub(super) fn front(&self) -> Option<&[u8]> {
+    pub(crate) fn front(&self) -> Option<&[u8]> {
         let (len, rest) = self.bytes[self.start..].split_first_chunk::<PREFIX_LEN>()?;
         Some(&rest[..u32::from_ne_bytes(*len) as usize])
     }
 
-    pub(super) fn pop(&mut self) {
+    pub(crate) fn pop(&mut self) {
         self.start += self.front().map_or(0, |record| PREFIX_LEN + record.len());
         if self.size() == 0 {
             self.clear();
@@ -68,7 +68,7 @@ impl Records {
         }
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         if self.capacity() > KEPT_CAPACITY {
             self.bytes = Vec::new();
         }
