@@ -104,12 +104,12 @@ impl Port for Capture {
         self.port.peer_may_skip_checksums()
     }
 
-    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
-        self.port.steer(local)
+    fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
+        self.port.steer(local, remote)
     }
 
-    fn unsteer(&mut self, local: SocketAddr) {
-        self.port.unsteer(local);
+    fn unsteer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
+        self.port.unsteer(local, remote);
     }
 
     fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {

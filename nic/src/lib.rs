@@ -15,6 +15,7 @@ mod routes;
 pub mod sctp;
 pub mod sim;
 pub mod socket;
+pub mod takeover;
 pub mod tcp_info;
 mod time;
 #[cfg(feature = "xdp")]

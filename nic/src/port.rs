@@ -28,8 +28,8 @@ pub trait Port: Send {
     /// The longest frame that the port can carry, with its Ethernet header.
     fn max_frame(&self) -> usize;
 
-    /// Whether a peer on this link may leave only the pseudo-header's sum in a TCP checksum, as
-    /// the kernel does on veth.
+    /// Whether a peer on this link may leave only the pseudo-header's sum in a TCP checksum, for
+    /// an offload that a virtual link never runs.
     fn peer_may_skip_checksums(&self) -> bool;
 
     /// Whether the port verifies the TCP checksum of each frame that it shows, and fills in that
@@ -38,13 +38,13 @@ pub trait Port: Send {
         false
     }
 
-    /// Takes TCP for `local`, and the ICMP errors that quote it, away from the kernel. An
-    /// unspecified address stands for all of the interface's own addresses: `0.0.0.0` for IPv4
+    /// Takes the TCP between `local` and `remote`, or any peer, away from the kernel, with the ICMP
+    /// errors that quote it. For any peer, an unspecified address stands for all of the interface's own addresses: `0.0.0.0` for IPv4
     /// and `::` for IPv6.
-    fn steer(&mut self, local: SocketAddr) -> io::Result<()>;
+    fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()>;
 
     /// Undoes [`Port::steer`].
-    fn unsteer(&mut self, local: SocketAddr);
+    fn unsteer(&mut self, local: SocketAddr, remote: Option<SocketAddr>);
 
     /// Shows one batch of whole frames to `on_frame`, which may change them, and counts them.
     fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize;

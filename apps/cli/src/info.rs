@@ -1,6 +1,6 @@
 //! `placewire info`: which transports work on each interface. It changes nothing.
 
-use placewire::{InterfaceReport, Transport};
+use placewire::{InterfaceReport, Transport, TransportChoice};
 use serde_json::{Map, Value, json};
 
 use crate::failure::Result;
@@ -34,9 +34,9 @@ fn addresses(interface: &InterfaceReport) -> Vec<String> {
     interface.addresses.iter().map(ToString::to_string).collect()
 }
 
-/// The transport that `auto` would try: the fastest that works.
+/// The transport that `auto` would try.
 fn best(interface: &InterfaceReport) -> Option<Transport> {
-    interface.transports.iter().find(|(_, verdict)| verdict.is_ok()).map(|(best, _)| *best)
+    interface.auto.as_ref().map(TransportChoice::transport)
 }
 
 pub fn link_gbps(interface: &InterfaceReport) -> Option<f64> {
@@ -55,7 +55,15 @@ fn show(interface: &InterfaceReport) -> Result<()> {
             Ok(()) if best(interface) == Some(*transport) => {
                 print(format_args!("  {transport:7} yes, and auto takes it"))?;
             }
-            Ok(()) => print(format_args!("  {transport:7} yes"))?,
+            Ok(()) => match interface.auto.as_ref().filter(|_| *transport == Transport::Xdp) {
+                Some(auto) => {
+                    print(format_args!(
+                        "  {transport:7} yes, by name; under auto, {}",
+                        auto.reason()
+                    ))?;
+                }
+                None => print(format_args!("  {transport:7} yes"))?,
+            },
             Err(cause) => print(format_args!("  {transport:7} no: {cause}"))?,
         }
     }

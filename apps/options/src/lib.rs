@@ -13,18 +13,19 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ContextKind;
-use clap::{Args, Command, FromArgMatches};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 use placewire::{Dpdk, Endpoint, EndpointBuilder, Subnet, Transport};
 
 /// The options of every command that opens an endpoint.
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Endpoint options")]
 pub struct EndpointOptions {
-    /// auto (xdp where it can be had, else kernel), xdp, dpdk, kernel, mptcp or sctp
+    /// auto (a kernel socket, which xdp takes over where that is safe), xdp, dpdk, kernel, mptcp or sctp
     #[arg(long, env = "PLACEWIRE_TRANSPORT", value_name = "NAME", default_value = "auto")]
     pub transport: Transport,
 
-    /// The interface to use [default: the one that the address routes through]
+    /// The only interface to use, for listeners too [default: the one that the address routes through]
     #[arg(long, env = "PLACEWIRE_INTERFACE", value_name = "NAME")]
     #[arg(value_parser = units::trimmed)]
     pub interface: Option<String>,
@@ -50,6 +51,10 @@ pub struct EndpointOptions {
     #[arg(long, env = "PLACEWIRE_TIMEOUT", value_name = "S", default_value = "10")]
     #[arg(value_parser = units::seconds, allow_negative_numbers = true)]
     pub timeout: Duration,
+
+    /// A verbs program has no timeout of its own to set, so it waits as on a socket unless told.
+    #[arg(skip)]
+    waits_for_stopped_peers: bool,
 
     /// Record the traffic to this file, for Wireshark
     #[arg(long, env = "PLACEWIRE_PCAP", value_name = "FILE")]
@@ -85,7 +90,7 @@ pub struct EndpointOptions {
 }
 
 impl EndpointOptions {
-    /// Reads the environment alone.
+    /// Reads the environment alone, for the C library.
     ///
     /// # Errors
     ///
@@ -93,7 +98,11 @@ impl EndpointOptions {
     pub fn from_environment() -> Result<Self, String> {
         let command = ignore_blank_variables(Self::augment_args(Command::new("placewire")));
         let matches = command.try_get_matches_from(["placewire"]);
-        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
+        let read = |matches: ArgMatches| {
+            let waits_for_stopped_peers = !is_given(&matches, "timeout");
+            Ok(Self { waits_for_stopped_peers, ..Self::from_arg_matches(&matches)? })
+        };
+        matches.and_then(read).map_err(|error| {
             blame_variable(&error).unwrap_or_else(|| match variable_of(&error) {
                 Some(name) => format!("{name} has to be set too"),
                 None => format!("a PLACEWIRE_ variable is wrong: {}", error.kind()),
@@ -109,6 +118,7 @@ impl EndpointOptions {
             .markers(self.markers)
             .mpa_revision(self.mpa_revision)
             .timeout(self.timeout)
+            .wait_for_stopped_peers(self.waits_for_stopped_peers)
             .busy_poll(self.busy_poll);
         builder = self.interface.iter().fold(builder, EndpointBuilder::interface);
         builder = self.pcap.iter().fold(builder, EndpointBuilder::pcap);
@@ -123,6 +133,11 @@ impl EndpointOptions {
         dpdk = self.gateway.into_iter().fold(dpdk, Dpdk::gateway);
         Some(self.mtu.into_iter().fold(dpdk, Dpdk::mtu))
     }
+}
+
+/// Whether the user has set an option, by its flag or its variable.
+pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
+    matches.value_source(id).is_some_and(|source| source != ValueSource::DefaultValue)
 }
 
 /// Makes a variable that holds nothing but spaces count as unset.

@@ -15,6 +15,9 @@ const DEFAULT_BUFFER: usize = 2048;
 const LARGEST_BUFFER: usize = 32_768;
 const VLAN_TAGS_AND_CRC: usize = 12;
 
+const VIRTUAL: [&str; 6] =
+    ["net_af_", "net_netvsc", "net_pcap", "net_tap", "net_vhost", "net_virtio"];
+
 pub(super) struct Sizes {
     /// The MTU that the driver is told.
     pub mtu: u16,
@@ -25,14 +28,18 @@ pub(super) struct Sizes {
 pub(super) struct Driver {
     pub name: String,
     pub device: String,
+    /// Its frames may come from a kernel, without passing a wire.
+    pub is_virtual: bool,
     arguments: String,
     reported_max_frame: usize,
 }
 
 impl Driver {
     pub fn of(port: &Description) -> Self {
+        let name = text(&port.driver);
         Self {
-            name: text(&port.driver),
+            is_virtual: VIRTUAL.iter().any(|start| name.starts_with(start)),
+            name,
             device: text(&port.name),
             arguments: text(&port.arguments),
             reported_max_frame: port.max_frame as usize,

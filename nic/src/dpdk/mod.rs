@@ -118,24 +118,24 @@ impl Port for DpdkPort {
     }
 
     fn peer_may_skip_checksums(&self) -> bool {
-        false
+        self.driver.is_virtual
     }
 
     fn offloads_checksums(&self) -> bool {
         self.device.offloads_checksums
     }
 
-    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
+    fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
         if self.device.is_inherited() {
             let why = "a dpdk port belongs to the process that opened it, not to a forked child";
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
         }
-        self.steering.insert(local);
+        self.steering.insert(local, remote);
         Ok(())
     }
 
-    fn unsteer(&mut self, local: SocketAddr) {
-        self.steering.remove(local);
+    fn unsteer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
+        self.steering.remove(local, remote);
     }
 
     #[inline]
@@ -144,11 +144,14 @@ impl Port for DpdkPort {
         self.device.receive(|frame, checksum_is_good| {
             let ours = Packet::in_frame(frame).filter(|packet| {
                 frame.starts_with(&self.mac)
-                    && packet.our_end().is_some_and(|end| self.steering.takes(end))
+                    && packet.ends().is_some_and(|ends| self.steering.takes(ends))
             });
             match ours {
                 None => self.tap.deliver(frame),
-                Some(packet) if verifies && !checksum_is_good && packet.has_bad_tcp_checksum() => {}
+                Some(packet)
+                    if verifies
+                        && !checksum_is_good
+                        && packet.has_bad_tcp_checksum(self.driver.is_virtual) => {}
                 Some(_) => {
                     frames += 1;
                     on_frame(frame);

@@ -1,6 +1,6 @@
 //! Just enough of IP to tell whose frame it is, and to deal with its TCP checksum.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 pub(super) const ETHERNET_HEADER: usize = 14;
 const ICMP: u8 = 1;
@@ -68,30 +68,40 @@ impl<'a> Packet<'a> {
         })
     }
 
-    /// The receiving end of a TCP segment, or the sending end of one that an error quotes
+    /// Our end and the peer's, of an incoming TCP segment or of one that an error quotes
     /// (RFC 792, RFC 4443 section 2.1).
     #[inline]
-    pub fn our_end(&self) -> Option<(IpAddr, u16)> {
+    pub fn ends(&self) -> Option<(SocketAddr, SocketAddr)> {
         let is_ipv6 = self.source.is_ipv6();
         match (self.protocol, is_ipv6, self.payload.first()?) {
-            (TCP, ..) => Some((self.destination, u16_at(self.payload, 2)?)),
+            (TCP, ..) => self.source_and_destination().map(|(from, to)| (to, from)),
             (ICMP, false, 3 | 11 | 12) | (ICMPV6, true, 1..=4) => {
                 let quoted = Self::parse(self.payload.get(ICMP_HEADER..)?, is_ipv6)?;
                 let is_ours = quoted.protocol == TCP
                     && quoted.fragment & FRAGMENT_OFFSET == 0
                     && quoted.source == self.destination;
-                is_ours.then_some((quoted.source, u16_at(quoted.payload, 0)?))
+                quoted.source_and_destination().filter(|_| is_ours)
             }
             _ => None,
         }
+    }
+
+    #[inline]
+    fn source_and_destination(&self) -> Option<(SocketAddr, SocketAddr)> {
+        let (from, to) = (u16_at(self.payload, 0)?, u16_at(self.payload, 2)?);
+        Some(((self.source, from).into(), (self.destination, to).into()))
     }
 
     fn pseudo_header_sum(&self) -> u16 {
         sum(u64::from(TCP) + self.payload.len() as u64, self.addresses)
     }
 
-    pub fn has_bad_tcp_checksum(&self) -> bool {
-        self.protocol == TCP && sum(self.pseudo_header_sum().into(), self.payload) != 0xffff
+    pub fn has_bad_tcp_checksum(&self, may_be_unfinished: bool) -> bool {
+        let seed = self.pseudo_header_sum();
+        let is_unfinished = u16_at(self.payload, TCP_CHECKSUM.start) == Some(seed);
+        self.protocol == TCP
+            && !(may_be_unfinished && is_unfinished)
+            && sum(seed.into(), self.payload) != 0xffff
     }
 }
 

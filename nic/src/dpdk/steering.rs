@@ -1,4 +1,4 @@
-//! Which local addresses and ports are ours, and not the kernel's.
+//! Which connections and listeners are ours, and not the kernel's.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -18,7 +18,7 @@ struct Update {
 }
 
 pub(super) struct Steering {
-    steered: FxHashSet<(IpAddr, u16)>,
+    steered: FxHashSet<(SocketAddr, Option<SocketAddr>)>,
     own_addresses: FxHashSet<IpAddr>,
     update: Arc<Update>,
     _watcher: Background,
@@ -37,23 +37,25 @@ impl Steering {
         Ok(Self { steered, own_addresses, update, _watcher: watcher })
     }
 
-    pub fn insert(&mut self, local: SocketAddr) {
-        self.steered.insert((local.ip().to_canonical(), local.port()));
+    pub fn insert(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
+        self.steered.insert((plain(local), remote.map(plain)));
     }
 
-    pub fn remove(&mut self, local: SocketAddr) {
-        self.steered.remove(&(local.ip().to_canonical(), local.port()));
+    pub fn remove(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
+        self.steered.remove(&(plain(local), remote.map(plain)));
     }
 
     #[inline]
-    pub fn takes(&mut self, (address, port): (IpAddr, u16)) -> bool {
-        let wildcard = if address.is_ipv4() {
+    pub fn takes(&mut self, (local, remote): (SocketAddr, SocketAddr)) -> bool {
+        let wildcard: IpAddr = if local.is_ipv4() {
             Ipv4Addr::UNSPECIFIED.into()
         } else {
             Ipv6Addr::UNSPECIFIED.into()
         };
-        (address != wildcard && self.steered.contains(&(address, port)))
-            || (self.steered.contains(&(wildcard, port)) && self.is_own(address))
+        self.steered.contains(&(local, Some(remote)))
+            || (local.ip() != wildcard && self.steered.contains(&(local, None)))
+            || (self.steered.contains(&((wildcard, local.port()).into(), None))
+                && self.is_own(local.ip()))
     }
 
     fn is_own(&mut self, address: IpAddr) -> bool {
@@ -66,4 +68,9 @@ impl Steering {
         }
         self.own_addresses.contains(&address)
     }
+}
+
+/// As a frame would give it: with no scope, and not mapped.
+fn plain(end: SocketAddr) -> SocketAddr {
+    (end.ip().to_canonical(), end.port()).into()
 }

@@ -10,12 +10,16 @@ mod follow;
 mod interface;
 mod neighbour;
 mod netlink;
+#[cfg(feature = "xdp")]
+mod qdisc;
 mod route;
 #[cfg(any(feature = "xdp", feature = "dpdk"))]
 mod watch;
 
 pub use follow::HostRoutes;
 pub use interface::{Interface, interface, interfaces};
+#[cfg(feature = "xdp")]
+pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};
 #[cfg(any(feature = "xdp", feature = "dpdk"))]
 pub(crate) use watch::watch;

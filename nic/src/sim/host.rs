@@ -41,13 +41,13 @@ impl Port for SimPort {
         false
     }
 
-    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
-        self.network.state().node(self.host).steered.insert(local);
+    fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
+        self.network.state().node(self.host).steered.insert((local, remote));
         Ok(())
     }
 
-    fn unsteer(&mut self, local: SocketAddr) {
-        self.network.state().node(self.host).steered.remove(&local);
+    fn unsteer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
+        self.network.state().node(self.host).steered.remove(&(local, remote));
     }
 
     fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {

@@ -54,12 +54,12 @@ fn transport_checksum(addresses: &[u8], protocol: u8, body: &[u8]) -> [u8; 2] {
     checksum(&[addresses, &[0, protocol], &(body.len() as u16).to_be_bytes(), body])
 }
 
-/// The local end of the TCP flow that an incoming frame belongs to, or complains of.
-pub(super) fn local_end(frame: &[u8]) -> Option<SocketAddr> {
+/// The local and the remote end of the TCP flow that an incoming frame belongs to, or complains of.
+pub(super) fn ends(frame: &[u8]) -> Option<(SocketAddr, SocketAddr)> {
     let ip = Ip::parse(frame.get(ETHERNET_LEN..)?)?;
     match ip.protocol {
-        ICMP | ICMPV6 => Ip::parse(ip.body.get(8..)?)?.end(0),
-        _ => ip.end(1),
+        ICMP | ICMPV6 => Ip::parse(ip.body.get(8..)?).and_then(|it| it.end(0).zip(it.end(1))),
+        _ => ip.end(1).zip(ip.end(0)),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{PortCounters, Time, Unreachable};
 #[derive(Default)]
 pub(super) struct Node {
     pub interface: Interface,
-    pub steered: HashSet<SocketAddr>,
+    pub steered: HashSet<(SocketAddr, Option<SocketAddr>)>,
     pub received: VecDeque<Vec<u8>>,
     /// When each frame in the transmit ring will have left.
     pub departures: VecDeque<Time>,
@@ -33,9 +33,11 @@ impl Node {
         self.fault.is_some() || now < self.cut_until
     }
 
-    fn takes(&self, local: SocketAddr) -> bool {
+    fn takes(&self, (local, remote): (SocketAddr, SocketAddr)) -> bool {
         let any = if local.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() };
-        self.steered.contains(&local) || self.steered.contains(&SocketAddr::new(any, local.port()))
+        let keys =
+            [(local, Some(remote)), (local, None), (SocketAddr::new(any, local.port()), None)];
+        keys.iter().any(|key| self.steered.contains(key))
     }
 }
 
@@ -164,8 +166,8 @@ impl State {
 
     fn deliver(&mut self, host: Host, frame: Vec<u8>) {
         let node = self.node(host);
-        match packet::local_end(&frame).filter(|local| host.owns(local.ip())) {
-            Some(local) if !node.takes(local) => {
+        match packet::ends(&frame).filter(|(local, _)| host.owns(local.ip())) {
+            Some(ends) if !node.takes(ends) => {
                 let mut reply = self.buffer();
                 match packet::reset(&frame, &mut reply) {
                     Some(()) => self.send(host, reply),

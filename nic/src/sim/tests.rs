@@ -19,7 +19,7 @@ fn arrivals(seed: u64, uplink: Link, downlink: Link) -> Vec<(Time, u16)> {
     let interface = Interface { uplink, downlink, transmit_ring: 1000, ..Interface::default() };
     let [from, to] = [(); 2].map(|()| network.add_host(interface));
     let (mut sender, mut receiver) = (network.port(from), network.port(to));
-    receiver.steer((to.ipv4(), 1).into()).unwrap();
+    receiver.steer((to.ipv4(), 1).into(), None).unwrap();
     for number in 0..1000 {
         sender.reserve(1000).unwrap().copy_from_slice(&frame(to, number));
         sender.commit(1000);

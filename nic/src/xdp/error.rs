@@ -18,6 +18,8 @@ pub struct XdpError {
 pub(super) enum Cause {
     NoPrivilege,
     NoKernelSupport,
+    NoTakeoverSupport,
+    MayDisturb,
     Loopback,
     NotEthernet,
     Down,
@@ -28,7 +30,6 @@ pub(super) enum Cause {
     QueueBusy { queue: u32 },
     LockedMemory { needed: usize },
     MtuTooLarge { mtu: usize },
-    GenericModeTooSmall,
     RingSize { size: u32 },
     Failed { step: &'static str, error: io::Error },
 }
@@ -82,12 +83,13 @@ impl XdpError {
             Cause::RingSize { .. } => ErrorKind::InvalidInput,
             Cause::Failed { error, .. } => error.kind(),
             Cause::NoKernelSupport
+            | Cause::NoTakeoverSupport
+            | Cause::MayDisturb
             | Cause::Loopback
             | Cause::NotEthernet
             | Cause::Stacked { .. }
             | Cause::Member
-            | Cause::MtuTooLarge { .. }
-            | Cause::GenericModeTooSmall => ErrorKind::Unsupported,
+            | Cause::MtuTooLarge { .. } => ErrorKind::Unsupported,
         }
     }
 }
@@ -106,6 +108,16 @@ impl fmt::Display for XdpError {
                 f,
                 "this kernel lacks AF_XDP: use Linux 5.18 or later with CONFIG_XDP_SOCKETS, or \
                  {FALL_BACK}"
+            ),
+            Cause::NoTakeoverSupport => write!(
+                f,
+                "taking a connection over from the kernel needs Linux 6.8 or later with BTF: \
+                 upgrade it, or ask for xdp by name"
+            ),
+            Cause::MayDisturb => write!(
+                f,
+                "attaching to {name} might reset its link or change its settings: ask for xdp by \
+                 name to allow that"
             ),
             Cause::Loopback => {
                 write!(f, "{name} is the loopback interface, which xdp does not serve: {FALL_BACK}")
@@ -144,11 +156,6 @@ impl fmt::Display for XdpError {
                 f,
                 "the MTU of {name}, {mtu}, is too large for AF_XDP before Linux 6.6: lower it to \
                  3000, or {FALL_BACK}"
-            ),
-            Cause::GenericModeTooSmall => write!(
-                f,
-                "the driver of {name} refused native XDP, and generic mode drops large frames \
-                 before Linux 6.6: upgrade the kernel, or {FALL_BACK}"
             ),
             Cause::RingSize { size } => write!(
                 f,

@@ -4,11 +4,13 @@
 //! outlives the process, and a forked child gets a port that does nothing.
 
 mod assess;
+mod bpf;
 mod error;
 mod open;
 mod program;
 mod queue;
 mod shared;
+mod takeover;
 mod transmit;
 
 use std::io;
@@ -17,17 +19,19 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use assess::assess;
+pub use assess::{assess, assess_takeover, side_effects};
 pub use error::XdpError;
 
 use self::error::Cause;
 use self::open::Attachment;
-use self::program::{Hook, Program};
+use self::program::{Hook, OwnAddresses, Program};
 use self::queue::{Batch, Queue};
+use self::takeover::XdpWitness;
 use self::transmit::Transmitter;
 use crate::background::Background;
 use crate::fork::{self, Private};
 use crate::host::{self, Interface};
+use crate::takeover::Witness;
 use crate::{Mac, Port, PortCounters};
 
 /// How to open an [`XdpPort`].
@@ -38,13 +42,14 @@ pub struct XdpSettings {
     pub ring_size: u32,
     /// Run the driver from [`Port::receive`]. It helps on adapters, and slows veth down.
     pub busy_poll: bool,
-    /// Refuse an interface on which some frames might not reach the port.
-    pub cautious: bool,
+    /// Watch the kernel's connections, for [`XdpPort::take_witness`], and refuse any interface on
+    /// which the host could notice the port.
+    pub takeover: bool,
 }
 
 impl Default for XdpSettings {
     fn default() -> Self {
-        Self { ring_size: 2048, busy_poll: false, cautious: false }
+        Self { ring_size: 2048, busy_poll: false, takeover: false }
     }
 }
 
@@ -63,7 +68,8 @@ pub struct XdpPort {
     mac: Arc<AtomicU64>,
     hook: Hook,
     max_frame: usize,
-    is_veth: bool,
+    may_see_unfinished_checksums: bool,
+    witness: Option<XdpWitness>,
     generation: u32,
     counters: PortCounters,
 }
@@ -78,11 +84,19 @@ impl XdpPort {
     }
 
     fn attach(interface: &Interface, settings: &XdpSettings) -> Result<Self, Cause> {
-        assess::check_interface(interface, settings.cautious)?;
-        let (program, mut own_addresses) = assess::load_program()?;
+        assess::check_interface(interface)?;
+        if settings.takeover {
+            assess::check_for_takeover(interface)?;
+        }
+        // Before anything that waits, so that a lack of privilege is told at once.
+        queue::new_socket()?;
         let interface = &open::vacant_interface(interface.index)?;
-        let Attachment { hook, link, transmitter, queues } =
-            open::take_over(&program, interface, settings)?;
+        let Attachment { object, program, hook, link, transmitter, queues } =
+            open::attach(interface, settings)?;
+        let witness = settings.takeover.then(|| XdpWitness::attach(&object, interface.index));
+        let witness =
+            witness.transpose().map_err(|error| Cause::of("attaching its program", error))?;
+        let mut own_addresses = OwnAddresses::of(&object)?;
 
         let mac = Arc::new(AtomicU64::new(0));
         let current_mac = Arc::clone(&mac);
@@ -101,7 +115,12 @@ impl XdpPort {
             mac,
             hook,
             max_frame,
-            is_veth: interface.kind.as_deref() == Some("veth"),
+            // Only what an adapter's driver shows has surely been on a wire. Generic mode also sees
+            // frames that the kernel has merged.
+            may_see_unfinished_checksums: hook == Hook::Generic
+                || interface.kind.is_some()
+                || interface.speed.is_none(),
+            witness,
             generation: fork::generation(),
             counters: PortCounters::default(),
         })
@@ -113,6 +132,11 @@ impl XdpPort {
         let copy = if self.queues[0].binding.zero_copy { "zero-copy" } else { "copy" };
         let plural = if self.queues.len() == 1 { "" } else { "s" };
         format!("{hook} mode, {copy}, {} queue{plural}", self.queues.len())
+    }
+
+    /// The witness of a port that was opened for takeover, once.
+    pub fn take_witness(&mut self) -> Option<Box<dyn Witness>> {
+        Some(Box::new(self.witness.take()?))
     }
 
     /// In a forked child the rings are not mapped, and the maps are still the parent's.
@@ -133,20 +157,20 @@ impl Port for XdpPort {
     }
 
     fn peer_may_skip_checksums(&self) -> bool {
-        self.is_veth
+        self.may_see_unfinished_checksums
     }
 
-    fn steer(&mut self, local: SocketAddr) -> io::Result<()> {
+    fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
         if self.is_inherited() {
             let why = "an xdp port belongs to the process that opened it, not to a forked child";
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
         }
-        self.program.steer(local)
+        self.program.steer(local, remote)
     }
 
-    fn unsteer(&mut self, local: SocketAddr) {
+    fn unsteer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
         if !self.is_inherited() {
-            self.program.unsteer(local);
+            self.program.unsteer(local, remote);
         }
     }
 

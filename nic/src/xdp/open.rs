@@ -4,12 +4,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::XdpSettings;
+use super::bpf::Object;
 use super::error::Cause;
-use super::program::{Hook, Program};
+use super::program::{Hook, Program, Variant};
 use super::queue::{Binding, CHUNK_DATA, Outbox, Plan, Queue, prefer_busy_polling};
 use super::shared::CHUNK;
 use super::transmit::Transmitter;
+use super::{XdpSettings, assess};
 use crate::fork::Private;
 use crate::host::{self, Interface};
 
@@ -62,6 +63,8 @@ fn ring_size(interface: &Interface, settings: &XdpSettings) -> Result<u32, Cause
 
 /// The sockets of an interface, and the link that feeds them.
 pub(super) struct Attachment {
+    pub object: Object,
+    pub program: Program,
     pub hook: Hook,
     pub link: Private<OwnedFd>,
     pub transmitter: Transmitter,
@@ -69,18 +72,26 @@ pub(super) struct Attachment {
 }
 
 /// Tries zero-copy, then copying in native mode, then generic mode.
-pub(super) fn take_over(
-    program: &Program,
-    interface: &Interface,
-    settings: &XdpSettings,
-) -> Result<Attachment, Cause> {
-    let mut try_zero_copy = true;
+pub(super) fn attach(interface: &Interface, settings: &XdpSettings) -> Result<Attachment, Cause> {
+    let load = |variant| assess::load(variant, interface);
+    let mut object = match settings.takeover {
+        true => load(Variant::Takeover)?,
+        false => load(Variant::ReadsVlanTags).or_else(|_| load(Variant::Portable))?,
+    };
+    let mut hook = Hook::Native;
+    let (mut queues, mut transmitter) = bind_queues(interface, settings, !settings.takeover)?;
     loop {
-        let (queues, transmitter) = bind_queues(interface, settings, try_zero_copy)?;
-        match attach(program, interface, &queues, settings) {
-            Ok((hook, link)) => return Ok(Attachment { hook, link, transmitter, queues }),
+        let program = Program::of(&object)?;
+        match link(&program, interface, &queues, hook) {
+            Ok(link) => return Ok(Attachment { object, program, hook, link, transmitter, queues }),
             // A driver may bind without copying and yet refuse the program, as for its MTU.
-            Err(Cause::Failed { .. }) if queues[0].binding.zero_copy => try_zero_copy = false,
+            Err(Cause::Failed { .. }) if queues[0].binding.zero_copy => {
+                drop((queues, transmitter));
+                (queues, transmitter) = bind_queues(interface, settings, false)?;
+            }
+            Err(Cause::Failed { .. }) if hook == Hook::Native && !settings.takeover => {
+                (object, hook) = (load(Variant::Portable)?, Hook::Generic);
+            }
             Err(cause) => return Err(cause),
         }
     }
@@ -146,32 +157,19 @@ fn open_queue(plan: &Plan<'_>, needed: usize) -> Result<(Private<Queue>, Outbox)
     Ok((queue, outbox.expect("every queue is opened with an outbox")))
 }
 
-/// Attaches the program in the driver, or else in generic mode.
-fn attach(
+fn link(
     program: &Program,
     interface: &Interface,
     queues: &[Private<Queue>],
-    settings: &XdpSettings,
-) -> Result<(Hook, Private<OwnedFd>), Cause> {
+    hook: Hook,
+) -> Result<Private<OwnedFd>, Cause> {
     for (index, queue) in (0..).zip(queues) {
         program.deliver_to(index, queue.as_fd())?;
     }
-    let attach = |hook| {
-        let link = Private::open(|| program.attach(interface.index, hook));
-        link.map(|link| (hook, link)).map_err(|error| match error.raw_os_error() {
+    Private::open(|| program.attach(interface.index, hook)).map_err(|error| {
+        match error.raw_os_error() {
             Some(libc::EBUSY | libc::EEXIST) => Cause::ProgramAttached,
             _ => Cause::of("attaching its program", error),
-        })
-    };
-    let binding = queues[0].binding;
-    match attach(Hook::Native) {
-        Err(Cause::Failed { .. }) if !binding.zero_copy => {
-            // Generic mode also sees frames of 64 KiB, which no device has cut to the MTU.
-            if settings.cautious && !binding.multi_buffer {
-                return Err(Cause::GenericModeTooSmall);
-            }
-            attach(Hook::Generic)
         }
-        outcome => outcome,
-    }
+    })
 }

@@ -78,9 +78,9 @@ impl EndpointBuilder {
         Self { transport, ..self }
     }
 
-    /// The interface to connect through, and for listeners to attach to. A listener still takes
-    /// peers from any other by kernel TCP; to prevent that, use [`EndpointBuilder::allow`].
-    /// Default: the one that each address routes through.
+    /// The interface to connect through, and the only one from which listeners take peers. With
+    /// MPTCP that holds for a connection's first path. Default: the one that each address routes
+    /// through, and peers from any.
     pub fn interface(self, name: impl Into<String>) -> Self {
         Self { interface: Some(name.into()), ..self }
     }

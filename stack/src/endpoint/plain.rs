@@ -71,14 +71,17 @@ impl Stream {
 
     pub(super) fn connect(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
         let (link, info) = endpoint.lock().connect_plain(address)?;
-        let stream = Self::new(endpoint, link, info);
+        let mut stream = Self::new(endpoint, link, info);
         let timeout = endpoint.lock().settings.timeouts.peer;
         let settled = |engine: &mut Engine| {
             Some(engine.plain_status(link)).filter(|now| *now != StreamStatus::Connecting)
         };
         let error = match endpoint.shared().wait(timeout, settled) {
             Some(StreamStatus::Failed(error)) => error,
-            Some(_) => return Ok(stream),
+            Some(_) => {
+                stream.info = endpoint.lock().plain_info(link);
+                return Ok(stream);
+            }
             None => StreamError::TimedOut,
         };
         Err(error.explain(stream.remote(), false))

@@ -123,6 +123,9 @@ impl Engine {
     pub(super) fn drive(&mut self, now: Time, key: usize) {
         let Some(link) = self.links.get_mut(key) else { return };
         link.scheduled = false;
+        if link.channel.is_unsettled() {
+            self.network.settle(now, &mut link.channel);
+        }
         match link.role {
             Role::Pair(pair) => self.drive_pair(now, key, pair),
             Role::Incoming { listener, .. } => self.drive_incoming(now, key, listener),

@@ -62,7 +62,7 @@ impl Engine {
         self.transmit(self.now());
     }
 
-    pub(super) fn admit(&mut self, now: Time, listener: usize, channel: Channel) {
+    pub(super) fn admit(&mut self, now: Time, listener: usize, mut channel: Channel) {
         let service = match self.make_room(listener) {
             Ok(service) => service,
             Err(error) => {
@@ -72,6 +72,7 @@ impl Engine {
             }
         };
         self.network.set_token(&channel, self.next_token());
+        self.network.settle(now, &mut channel);
         if service == Service::Plain {
             let link = self.add_link(channel, Side::Responder, Role::Plain);
             return self.offer(listener, link);

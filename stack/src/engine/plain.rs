@@ -18,7 +18,11 @@ impl Engine {
         let channel = self.network.connect(now, remote, None, token)?;
         let link = self.add_link(channel, Side::Initiator, Role::Plain);
         self.transmit(now);
-        Ok((link, self.links[link.key].describe(&mut self.network)))
+        Ok((link, self.plain_info(link)))
+    }
+
+    pub(crate) fn plain_info(&mut self, link: LinkId) -> ConnectionInfo {
+        self.links[link.key].describe(&mut self.network)
     }
 
     pub(crate) fn plain_status(&mut self, link: LinkId) -> StreamStatus {

@@ -21,7 +21,8 @@ const MAX_STRETCH: usize = 48 * 1024;
 const CHALLENGE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Acks {
-    /// The window scale of what we advertise.
+    /// The window scale of smoltcp, and that of what we advertise.
+    ring_shift: u8,
     shift: u8,
     max_window: usize,
     /// The acknowledgement and the end of the window that were last sent.
@@ -47,9 +48,15 @@ pub(super) struct Acks {
 }
 
 impl Acks {
-    pub(super) fn new(expected: u32, capacity: usize, shift: u8, mss: usize) -> Self {
+    pub(super) fn new(
+        expected: u32,
+        capacity: usize,
+        (ring_shift, shift): (u8, u8),
+        mss: usize,
+    ) -> Self {
         let max_window = capacity.min(usize::from(u16::MAX) << shift);
         Self {
+            ring_shift,
             shift,
             max_window,
             sent: expected,
@@ -175,7 +182,9 @@ impl Acks {
     /// back by a few bytes that it then refuses. One unit less is always safe.
     #[inline]
     fn offered(&self, window: u16) -> u16 {
-        window.saturating_sub(u16::from(self.shift > 0))
+        let bytes =
+            u32::from(window.saturating_sub(u16::from(self.ring_shift > 0))) << self.ring_shift;
+        u16::try_from(bytes >> self.shift).unwrap_or(u16::MAX)
     }
 
     /// Notes an outgoing acknowledgement, and returns its window field.

@@ -3,9 +3,7 @@
 mod input;
 mod output;
 
-use std::any::Any;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +11,7 @@ use placewire_nic::{Mac, Routes, Time, Unreachable};
 
 pub(super) use self::output::Progress;
 use super::acks::Acks;
-use super::frame::Ends;
+use super::frame::{Ends, Hop};
 use super::handshake::{Agreement, Secret};
 use super::header::{ACK, BASE_LEN, Header, Offer, RST, TIMESTAMPS_LEN};
 use super::inbox::Inbox;
@@ -23,7 +21,7 @@ use super::path::Path;
 use super::sender::{Expiry, Sender};
 use super::socket::{Poller, Socket, window_scale};
 use super::timestamps::Timestamps;
-use super::{Counters, Settings};
+use super::{Counters, KernelSocket, Settings};
 use crate::stream::{StreamError, StreamStatus};
 
 /// After this long without payload, a flow gives its pages back.
@@ -79,10 +77,10 @@ enum Probe {
 
 pub(super) struct Flow {
     pub ends: Ends,
-    /// The address that is steered for it: its own, or its listener's.
-    pub steered: SocketAddr,
+    /// Another flow may have its ends now.
+    pub is_retired: bool,
     pub token: u64,
-    pub guard: Option<Arc<dyn Any + Send + Sync>>,
+    pub kernel_socket: Option<Arc<dyn KernelSocket>>,
     pub retransmissions: u64,
     /// The owner has something to learn.
     pub has_news: bool,
@@ -114,9 +112,9 @@ impl Flow {
     fn new(now: Time, ends: Ends, mac: Option<Mac>, shared: &Shared) -> io::Result<Self> {
         Ok(Self {
             ends,
-            steered: ends.local(),
+            is_retired: false,
             token: 0,
-            guard: None,
+            kernel_socket: None,
             retransmissions: 0,
             has_news: false,
             announced: false,
@@ -126,7 +124,7 @@ impl Flow {
             status: StreamStatus::Connecting,
             sender: Sender::new(shared.capacity, DEFAULT_MSS, shared.max_wait())?,
             socket: Socket::new(shared.capacity)?,
-            acks: Acks::new(0, shared.capacity, 0, DEFAULT_MSS),
+            acks: Acks::new(0, shared.capacity, (0, 0), DEFAULT_MSS),
             timestamps: shared.secret.timestamps(&ends, None),
             liveness: Liveness::new(now, &shared.settings, [ends.local_port, ends.remote_port]),
             path: Path::new(shared.port_mtu, mac),
@@ -149,14 +147,16 @@ impl Flow {
         Ok(flow)
     }
 
+    /// A flow whose handshake is over.
     pub(super) fn accept(
         now: Time,
         ends: Ends,
-        mac: Mac,
+        hop: Hop,
         agreement: &Agreement,
         shared: &mut Shared,
     ) -> io::Result<Self> {
-        let mut flow = Self::new(now, ends, Some(mac), shared)?;
+        let mut flow = Self::new(now, ends, Some(hop.mac), shared)?;
+        flow.path.marks = hop.marks;
         flow.establish(now, agreement, shared);
         Ok(flow)
     }
@@ -169,8 +169,9 @@ impl Flow {
         self.socket.open(&mut shared.poller, agreement.peer_syn, scaled);
         self.sender.open(agreement.peer_window, agreement.rtt);
         self.follow_path(now, shared);
-        let shift = if scaled { window_scale(shared.capacity) } else { 0 };
-        self.acks = Acks::new(self.socket.expected(), shared.capacity, shift, self.sender.mss());
+        let shifts =
+            if scaled { (window_scale(shared.capacity), agreement.our_scale) } else { (0, 0) };
+        self.acks = Acks::new(self.socket.expected(), shared.capacity, shifts, self.sender.mss());
         self.liveness.heard(now);
     }
 
@@ -223,10 +224,20 @@ impl Flow {
 
     /// Tells the peer that the connection is gone, if it may think otherwise.
     pub(super) fn send_reset(&self, shared: &mut Shared) {
-        if let Some(mac) = self.path.next_hop().filter(|_| self.is_open() && !self.is_over()) {
+        if let Some(hop) = self.path.next_hop().filter(|_| self.is_open() && !self.is_over()) {
             let (seq, ack) = (self.bare_sequence(), self.socket.expected());
             let header = Header { seq, ack, flags: RST | ACK, ..Header::default() };
-            shared.replies.push(self.ends, mac, header);
+            shared.replies.push(self.ends, hop, header);
+        }
+    }
+
+    /// Readies the reset that the kernel sends if this process dies. None is due after our FIN.
+    #[inline]
+    pub(super) fn ready_reset(&self) {
+        if let Some(socket) = &self.kernel_socket {
+            let has_said_all = self.sender.is_closing() && self.sender.is_drained();
+            let is_due = self.is_open() && !has_said_all;
+            socket.set_reset(is_due.then(|| (self.bare_sequence(), self.socket.expected())));
         }
     }
 
@@ -268,7 +279,7 @@ impl Flow {
         let ours = self.path.mtu().saturating_sub(self.ends.ip_header_len() + BASE_LEN);
         let theirs = self.peer_offer.mss.map_or(DEFAULT_MSS, usize::from).max(MIN_MSS);
         let options = if self.timestamps.in_use() { TIMESTAMPS_LEN } else { 0 };
-        self.sender.set_mss(ours.min(theirs).clamp(28, MAX_PAYLOAD) - options);
+        self.sender.set_path_mss(ours.min(theirs).clamp(28, MAX_PAYLOAD) - options);
     }
 
     /// Notes that the rings are in use.
@@ -317,6 +328,8 @@ impl Flow {
             Expiry::Timeout => {
                 shared.counters.timeouts += 1;
                 self.liveness.stalled(now);
+                // Its answer tells a path that drops large packets from one that drops all.
+                self.probe = Some(Probe::OldByte);
             }
         }
         match self.liveness.on_timer(now) {

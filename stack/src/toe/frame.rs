@@ -16,7 +16,6 @@ const IPV6_LEN: usize = 40;
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const ICMPV6: u8 = 58;
-const HOP_LIMIT: u8 = 64;
 const DONT_FRAGMENT: u8 = 0x40;
 
 /// What names a flow. An IPv6 scope is no part of it, since a port is one link.
@@ -40,6 +39,10 @@ impl Ends {
 
     pub(super) fn remote(&self) -> SocketAddr {
         SocketAddr::new(self.remote, self.remote_port)
+    }
+
+    pub(super) fn reversed(&self) -> Self {
+        Self::new(self.remote(), self.local())
     }
 
     pub(super) fn ip_header_len(&self) -> usize {
@@ -70,7 +73,7 @@ pub(super) enum Complaint {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Checksums {
     Unverified,
-    /// A kernel peer on veth leaves only the pseudo-header's sum in the field.
+    /// A kernel on a virtual link leaves only the pseudo-header's sum in the field.
     MayBeUnfinished,
     Verified,
 }
@@ -196,12 +199,47 @@ fn parse_icmp(message: &[u8], pseudo: Sum, is_ipv4: bool) -> Option<Parsed> {
     Some(Parsed::Icmp { ends, seq: be32(tcp, 4), complaint })
 }
 
+/// The fields of an IP header that a host's settings choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Marks {
+    hop_limit: u8,
+    /// The DSCP, in its place. Our TCP leaves the ECN bits clear.
+    traffic_class: u8,
+}
+
+impl Marks {
+    pub(super) const DEFAULT: Self = Self { hop_limit: 64, traffic_class: 0 };
+
+    /// Those of a sound frame. `None` if its IP header has options, which ours never has.
+    pub(super) fn of(frame: &[u8]) -> Option<Self> {
+        let (class, hop_limit) = match *frame.get(ETHERNET_LEN..)?.first_chunk::<9>()? {
+            [0x45, class, .., hop_limit] => (class, hop_limit),
+            [high @ 0x60..=0x6f, low, .., hop_limit, _] => (high << 4 | low >> 4, hop_limit),
+            _ => return None,
+        };
+        Some(Self { hop_limit, traffic_class: class & !3 })
+    }
+}
+
+/// Where an outgoing frame goes next, and how it is marked.
+#[derive(Clone, Copy)]
+pub(super) struct Hop {
+    pub mac: Mac,
+    pub marks: Marks,
+}
+
+impl From<Mac> for Hop {
+    fn from(mac: Mac) -> Self {
+        Self { mac, marks: Marks::DEFAULT }
+    }
+}
+
 /// Everything that addresses an outgoing frame.
 #[derive(Clone, Copy)]
 pub(super) struct Envelope {
     pub ends: Ends,
     pub source_mac: Mac,
-    pub destination_mac: Mac,
+    pub hop: Hop,
 }
 
 impl Envelope {
@@ -249,14 +287,15 @@ impl Envelope {
     #[inline(always)]
     fn address<'a>(&self, header: &Header, frame: &'a mut [u8]) -> (&'a [u8], &'a mut [u8]) {
         let (ethernet, packet) = frame.split_at_mut(ETHERNET_LEN);
-        ethernet[..6].copy_from_slice(&self.destination_mac);
+        let Hop { mac, marks: Marks { hop_limit, traffic_class: class } } = self.hop;
+        ethernet[..6].copy_from_slice(&mac);
         ethernet[6..12].copy_from_slice(&self.source_mac);
         let (ip, segment) = packet.split_at_mut(self.ends.ip_header_len());
         let addresses = match (self.ends.local, self.ends.remote) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
                 ethernet[12..].copy_from_slice(&IPV4.to_be_bytes());
                 let [high, low] = ((IPV4_LEN + segment.len()) as u16).to_be_bytes();
-                let fixed = [0x45, 0, high, low, 0, 0, DONT_FRAGMENT, 0, HOP_LIMIT, TCP, 0, 0];
+                let fixed = [0x45, class, high, low, 0, 0, DONT_FRAGMENT, 0, hop_limit, TCP, 0, 0];
                 ip[..12].copy_from_slice(&fixed);
                 ip[12..16].copy_from_slice(&source.octets());
                 ip[16..20].copy_from_slice(&destination.octets());
@@ -267,7 +306,16 @@ impl Envelope {
             (IpAddr::V6(source), IpAddr::V6(destination)) => {
                 ethernet[12..].copy_from_slice(&IPV6.to_be_bytes());
                 let [high, low] = (segment.len() as u16).to_be_bytes();
-                ip[..8].copy_from_slice(&[0x60, 0, 0, 0, high, low, TCP, HOP_LIMIT]);
+                ip[..8].copy_from_slice(&[
+                    0x60 | class >> 4,
+                    class << 4,
+                    0,
+                    0,
+                    high,
+                    low,
+                    TCP,
+                    hop_limit,
+                ]);
                 ip[8..24].copy_from_slice(&source.octets());
                 ip[24..40].copy_from_slice(&destination.octets());
                 &ip[8..]

@@ -253,7 +253,7 @@ impl Run {
 
     fn frame(&self, header: &Header, len: usize) -> Vec<u8> {
         let [destination_mac, source_mac] = self.hosts.map(Host::mac);
-        let envelope = Envelope { ends: self.ends, source_mac, destination_mac };
+        let envelope = Envelope { ends: self.ends, source_mac, hop: destination_mac.into() };
         let mut frame = vec![0; envelope.payload_at(header)];
         frame.extend(bytes_from(header.seq.wrapping_sub(self.peer_syn).wrapping_sub(1)).take(len));
         envelope.seal(header, &mut frame);
@@ -275,7 +275,7 @@ impl Run {
     fn icmp(&self, script: &mut Script<'_>) -> Vec<u8> {
         let [source_mac, destination_mac] = self.hosts.map(Host::mac);
         let ends = Ends::new(self.ends.remote(), self.ends.local());
-        let envelope = Envelope { ends, source_mac, destination_mac };
+        let envelope = Envelope { ends, source_mac, hop: destination_mac.into() };
         let header = Header {
             seq: self.heard().latest.seq.wrapping_sub(script.offset()),
             ..Header::default()

@@ -16,6 +16,8 @@ pub(super) struct Agreement {
     pub our_syn: u32,
     pub peer_syn: u32,
     pub peer_offer: Offer,
+    /// It counts only if the peer has offered one too.
+    pub our_scale: u8,
     /// In bytes.
     pub peer_window: u64,
     pub timestamps: Timestamps,

@@ -13,6 +13,7 @@ use super::frame::{Ends, Segment, is_unicast};
 use super::handshake::{self, Agreement};
 use super::header::{ACK, Header, RST, SYN};
 use super::rtt::{INITIAL_TIMEOUT, back_off};
+use super::socket::window_scale;
 
 /// Beyond this many handshakes, a SYN is answered with a cookie and forgotten.
 pub(super) const BACKLOG: usize = 1024;
@@ -35,8 +36,6 @@ struct HalfOpen {
 
 /// A handshake that has just completed.
 pub(super) struct Arrival {
-    /// The listener's address, as steered.
-    pub listener: SocketAddr,
     pub token: u64,
     pub agreement: Agreement,
 }
@@ -96,15 +95,15 @@ impl Listeners {
             }
             return None;
         }
-        let found = find(&self.listeners, ends).filter(|(_, it)| room && (it.allow)(ends.remote));
-        match (found.map(|(local, it)| (*local, it.token)), header.flags & (SYN | ACK)) {
+        let found = find(&self.listeners, ends).filter(|it| room && (it.allow)(ends.remote));
+        match (found.map(|it| it.token), header.flags & (SYN | ACK)) {
             (Some(_), SYN) => {
                 self.answer_syn(now, segment, shared);
                 return None;
             }
-            (Some((listener, token)), ACK) => {
+            (Some(token), ACK) => {
                 if let Some(agreement) = self.complete(now, segment, shared) {
-                    return Some(Arrival { listener, token, agreement });
+                    return Some(Arrival { token, agreement });
                 }
                 // It may have overtaken the one segment that matches its cookie.
                 if now < self.cookies_until {
@@ -168,7 +167,8 @@ impl Listeners {
         }
         let peer_window = u64::from(header.window) << peer_offer.window_scale.unwrap_or(0);
         let timestamps = shared.secret.timestamps(ends, stamps);
-        Some(Agreement { our_syn, peer_syn, peer_offer, peer_window, timestamps, rtt })
+        let our_scale = window_scale(shared.capacity);
+        Some(Agreement { our_syn, peer_syn, peer_offer, our_scale, peer_window, timestamps, rtt })
     }
 
     /// Repeats the answers that are due, and forgets the handshakes that have timed out.
@@ -186,15 +186,12 @@ impl Listeners {
     }
 }
 
-fn find<'a>(
-    listeners: &'a FxHashMap<SocketAddr, Listener>,
-    ends: &Ends,
-) -> Option<(&'a SocketAddr, &'a Listener)> {
+fn find<'a>(listeners: &'a FxHashMap<SocketAddr, Listener>, ends: &Ends) -> Option<&'a Listener> {
     let any: IpAddr = if ends.local.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {
         Ipv6Addr::UNSPECIFIED.into()
     };
     let wildcard = SocketAddr::new(any, ends.local_port);
-    listeners.get_key_value(&ends.local()).or_else(|| listeners.get_key_value(&wildcard))
+    listeners.get(&ends.local()).or_else(|| listeners.get(&wildcard))
 }

@@ -16,6 +16,7 @@ mod header;
 mod inbox;
 mod listen;
 mod liveness;
+mod mtu_search;
 mod outlet;
 mod path;
 mod rtt;
@@ -25,13 +26,13 @@ mod sender;
 mod socket;
 mod stream;
 mod table;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod timers;
 mod timestamps;
 pub(crate) mod transcript;
 
-use std::any::Any;
 use std::io;
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
@@ -50,6 +51,7 @@ use self::outlet::Replies;
 use self::socket::Poller;
 pub(crate) use self::stream::Stream;
 use self::table::Table;
+pub(crate) use self::takeover::EarlyInput;
 use crate::stream::MAX_RECORD;
 
 const MIN_BUFFER: usize = 2 * MAX_RECORD;
@@ -76,6 +78,14 @@ pub(crate) struct Settings {
     /// The size of each ring. It is brought within 128 KiB and 256 MiB.
     pub buffer_size: usize,
     pub max_flows: usize,
+    /// The kernel makes the handshakes, and answers what belongs to no flow.
+    pub takes_over: bool,
+}
+
+/// A socket of the kernel's that keeps a flow's port from anyone else.
+pub(crate) trait KernelSocket: Send + Sync {
+    /// The sequence and acknowledgement numbers for its reset, should this process die.
+    fn set_reset(&self, _numbers: Option<(u32, u32)>) {}
 }
 
 impl Settings {
@@ -92,6 +102,7 @@ impl Default for Settings {
             outlasts_timeout: false,
             buffer_size: 1 << 20,
             max_flows: 16_384,
+            takes_over: false,
         }
     }
 }
@@ -112,7 +123,7 @@ pub(crate) enum Event {
 pub(crate) struct Counters {
     /// Frames dropped for a wrong checksum.
     pub bad_checksums: u64,
-    /// Segments accepted with the checksum that a kernel peer on veth leaves unfinished.
+    /// Segments accepted with the checksum that a kernel on a virtual link leaves unfinished.
     pub skipped_checksums: u64,
     /// Segments sent again.
     pub retransmissions: u64,
@@ -135,7 +146,6 @@ struct Inner {
     table: Table,
     listeners: Listeners,
     shared: Shared,
-    max_flows: usize,
 }
 
 /// Drops an IPv6 scope.
@@ -164,7 +174,7 @@ impl Toe {
             port_mtu: port.max_frame().saturating_sub(ETHERNET_LEN),
         };
         let (table, listeners) = (Table::default(), Listeners::new());
-        let inner = Inner { table, listeners, shared, max_flows: settings.max_flows };
+        let inner = Inner { table, listeners, shared };
         let checksums = if port.offloads_checksums() {
             Checksums::Verified
         } else if port.peer_may_skip_checksums() {
@@ -184,7 +194,7 @@ impl Toe {
     ) -> io::Result<()> {
         let local = unscoped(local);
         self.inner.listeners.check_free(local)?;
-        self.inner.table.steering.acquire(self.port.as_mut(), local)?;
+        self.port.steer(local, None)?;
         self.inner.listeners.add(local, token, allow);
         Ok(())
     }
@@ -192,8 +202,7 @@ impl Toe {
     /// Accepted flows live on.
     pub(crate) fn unlisten(&mut self, local: SocketAddr) {
         if self.inner.listeners.remove(unscoped(local)) {
-            self.inner.table.steering.release(unscoped(local));
-            self.inner.table.steering.tidy(self.port.as_mut());
+            self.port.unsteer(unscoped(local), None);
         }
     }
 
@@ -205,25 +214,36 @@ impl Toe {
         remote: SocketAddr,
         token: u64,
     ) -> io::Result<FlowId> {
-        let Inner { table, shared, max_flows, .. } = &mut self.inner;
         let usable = |end: SocketAddr| frame::is_unicast(end.ip()) && end.port() != 0;
         if !usable(local) || !usable(remote) || local.is_ipv4() != remote.is_ipv4() {
             let cause = "a connection needs two unicast addresses of one family, with ports";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
         }
         let ends = Ends::new(local, remote);
+        self.add_flow(now, ends, token, |shared| Flow::connect(now, ends, shared))
+    }
+
+    fn add_flow(
+        &mut self,
+        now: Time,
+        ends: Ends,
+        token: u64,
+        make: impl FnOnce(&mut Shared) -> io::Result<Flow>,
+    ) -> io::Result<FlowId> {
+        let Inner { table, shared, .. } = &mut self.inner;
         match table.find(&ends) {
             Some(index) if table.flows[index].is_replaceable() => table.retire(index),
             Some(_) => return Err(io::ErrorKind::AddrInUse.into()),
             None => {}
         }
-        if table.flows.len() >= *max_flows {
+        let max_flows = shared.settings.max_flows;
+        if table.flows.len() >= max_flows {
             let cause = format!("the limit of {max_flows} TCP connections is reached");
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, cause));
         }
-        let mut flow = Flow::connect(now, ends, shared)?;
+        let mut flow = make(shared)?;
         flow.token = token;
-        table.steering.acquire(self.port.as_mut(), flow.steered)?;
+        table.steering.acquire(self.port.as_mut(), ends)?;
         let index = table.insert(flow);
         table.attend(now, index, shared);
         Ok(FlowId(index))
@@ -233,9 +253,11 @@ impl Toe {
         self.inner.table.flows[flow.0].token = token;
     }
 
-    /// Keeps `guard` until the flow is really gone.
-    pub(crate) fn hold(&mut self, flow: FlowId, guard: Arc<dyn Any + Send + Sync>) {
-        self.inner.table.flows[flow.0].guard = Some(guard);
+    /// Keeps `socket` until the flow is really gone.
+    pub(crate) fn hold(&mut self, flow: FlowId, socket: Arc<dyn KernelSocket>) {
+        let flow = &mut self.inner.table.flows[flow.0];
+        flow.kernel_socket = Some(socket);
+        flow.ready_reset();
     }
 
     /// Takes in one batch of frames, then serves the timers. True if there was anything to do.
@@ -452,15 +474,20 @@ impl Inner {
 
     #[cold]
     fn accept(&mut self, now: Time, segment: &Segment) -> Option<usize> {
-        let Self { table, listeners, shared, max_flows } = self;
-        let arrival = listeners.on_segment(now, segment, table.flows.len() < *max_flows, shared)?;
+        let Self { table, listeners, shared } = self;
+        if shared.settings.takes_over {
+            return None;
+        }
+        let has_room = table.flows.len() < shared.settings.max_flows;
+        let arrival = listeners.on_segment(now, segment, has_room, shared)?;
         let Segment { ends, source_mac, .. } = *segment;
-        let Ok(mut flow) = Flow::accept(now, ends, source_mac, &arrival.agreement, shared) else {
+        let Ok(mut flow) = Flow::accept(now, ends, source_mac.into(), &arrival.agreement, shared)
+        else {
             shared.replies.push(ends, source_mac, segment.header.reset(0));
             return None;
         };
-        (flow.steered, flow.token) = (arrival.listener, arrival.token);
-        table.steering.share(arrival.listener);
+        flow.token = arrival.token;
+        table.steering.acquire_soon(ends);
         let index = table.insert(flow);
         table.announce_accepted(arrival.token, index);
         Some(index)

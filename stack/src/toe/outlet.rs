@@ -1,14 +1,12 @@
-//! The port's transmit side, and the ports that are steered to us.
+//! The port's transmit side, and the flows that are steered to us.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::io;
-use std::net::SocketAddr;
 
 use placewire_nic::{Mac, Port};
 use rustc_hash::FxHashMap;
 
-use super::frame::{Ends, Envelope};
+use super::frame::{Ends, Envelope, Hop};
 use super::header::Header;
 
 /// More replies than this are dropped, as a full queue on the way would drop them.
@@ -38,13 +36,13 @@ impl Replies {
         self.waiting.is_empty()
     }
 
-    pub(super) fn envelope(&self, ends: Ends, destination_mac: Mac) -> Envelope {
-        Envelope { ends, source_mac: self.source_mac, destination_mac }
+    pub(super) fn envelope(&self, ends: Ends, hop: Hop) -> Envelope {
+        Envelope { ends, source_mac: self.source_mac, hop }
     }
 
-    pub(super) fn push(&mut self, ends: Ends, to: Mac, header: Header) {
+    pub(super) fn push(&mut self, ends: Ends, to: impl Into<Hop>, header: Header) {
         if self.waiting.len() < MAX_REPLIES {
-            self.waiting.push_back((self.envelope(ends, to), header));
+            self.waiting.push_back((self.envelope(ends, to.into()), header));
         }
     }
 
@@ -64,43 +62,44 @@ impl Replies {
     }
 }
 
-/// Counts the listeners and flows that need each address steered.
+/// Counts the flows that need each pair of ends steered. One that has ended may have a successor.
 #[derive(Default)]
 pub(super) struct Steering {
-    users: FxHashMap<SocketAddr, usize>,
-    /// Addresses whose last user may have gone while the port was busy.
-    unused: Vec<SocketAddr>,
+    users: FxHashMap<Ends, usize>,
+    /// Ends that got their first user or lost their last while the port was busy.
+    changed: Vec<Ends>,
 }
 
 impl Steering {
-    pub(super) fn acquire(&mut self, port: &mut dyn Port, local: SocketAddr) -> io::Result<()> {
-        match self.users.entry(local) {
-            Entry::Occupied(mut users) => *users.get_mut() += 1,
-            Entry::Vacant(users) => {
-                port.steer(local)?;
-                users.insert(1);
-            }
-        }
+    pub(super) fn acquire(&mut self, port: &mut dyn Port, ends: Ends) -> io::Result<()> {
+        port.steer(ends.local(), Some(ends.remote()))?;
+        *self.users.entry(ends).or_default() += 1;
         Ok(())
     }
 
-    /// Adds a user to an address that has one.
-    pub(super) fn share(&mut self, local: SocketAddr) {
-        self.users.entry(local).and_modify(|users| *users += 1);
+    /// For a flow whose frames come by its listener's steering until the next [`Steering::tidy`].
+    pub(super) fn acquire_soon(&mut self, ends: Ends) {
+        *self.users.entry(ends).or_default() += 1;
+        self.changed.push(ends);
     }
 
     /// Takes effect at the next [`Steering::tidy`].
-    pub(super) fn release(&mut self, local: SocketAddr) {
-        self.users.entry(local).and_modify(|users| *users -= 1);
-        self.unused.push(local);
+    pub(super) fn release(&mut self, ends: Ends) {
+        self.users.entry(ends).and_modify(|users| *users -= 1);
+        self.changed.push(ends);
     }
 
     #[inline(always)]
     pub(super) fn tidy(&mut self, port: &mut dyn Port) {
-        while let Some(local) = self.unused.pop() {
-            if self.users.get(&local) == Some(&0) {
-                self.users.remove(&local);
-                port.unsteer(local);
+        while let Some(ends) = self.changed.pop() {
+            match self.users.get(&ends) {
+                Some(0) => {
+                    self.users.remove(&ends);
+                    port.unsteer(ends.local(), Some(ends.remote()));
+                }
+                // Beyond the port's limit, a flow lasts only as long as its listener.
+                Some(_) => _ = port.steer(ends.local(), Some(ends.remote())),
+                None => {}
             }
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use placewire_nic::{Mac, NextHop, Routes, Time, Unreachable};
 
-use super::frame::Ends;
+use super::frame::{Ends, Hop, Marks};
 
 /// How often a path in use is asked for again, which keeps the kernel's neighbour entry fresh.
 const REFRESH: Duration = Duration::from_secs(1);
@@ -12,6 +12,7 @@ const REFRESH: Duration = Duration::from_secs(1);
 const LEARNT_MTU_LIFETIME: Duration = Duration::from_secs(600);
 
 pub(super) struct Path {
+    pub marks: Marks,
     mac: Option<Mac>,
     fault: Option<Unreachable>,
     port_mtu: usize,
@@ -23,14 +24,22 @@ pub(super) struct Path {
 impl Path {
     /// `mac` is where the peer's frames came from, if any did. It serves until the routes answer.
     pub(super) fn new(port_mtu: usize, mac: Option<Mac>) -> Self {
-        let refresh_at = Time(0);
-        Self { mac, fault: None, port_mtu, route_mtu: port_mtu, learnt_mtu: None, refresh_at }
+        let (marks, refresh_at) = (Marks::DEFAULT, Time(0));
+        Self {
+            marks,
+            mac,
+            fault: None,
+            port_mtu,
+            route_mtu: port_mtu,
+            learnt_mtu: None,
+            refresh_at,
+        }
     }
 
     /// Where frames go, unless they cannot.
     #[inline]
-    pub(super) fn next_hop(&self) -> Option<Mac> {
-        self.mac.filter(|_| self.fault.is_none())
+    pub(super) fn next_hop(&self) -> Option<Hop> {
+        self.mac.filter(|_| self.fault.is_none()).map(|mac| Hop { mac, marks: self.marks })
     }
 
     /// Why frames cannot go, if they cannot.

@@ -190,6 +190,18 @@ impl SendRing {
         self.record_ends.get(whole).map_or(furthest, |end| tail(end).min(furthest))
     }
 
+    /// The last place up to `end` that is in no record's tail, whatever whole records lie before it.
+    pub(super) fn cut_near(&self, start: u64, end: u64) -> u64 {
+        let next = self.record_ends.partition_point(|&record_end| record_end < end);
+        let before = next.checked_sub(1).map_or(start, |index| self.record_ends[index].max(start));
+        match self.record_ends.get(next) {
+            Some(&after) if after > end => {
+                end.min(after.saturating_sub(RECORD_TAIL as u64)).max(before)
+            }
+            _ => end,
+        }
+    }
+
     pub(super) fn give_back(&mut self) {
         if self.start == self.end {
             self.bytes.give_back();

@@ -11,6 +11,7 @@ use placewire_nic::Time;
 use self::recovery::Recovery;
 pub(super) use self::recovery::{Ack, Expiry};
 use super::congestion::Congestion;
+use super::mtu_search::MtuSearch;
 use super::rtt::Rtt;
 use super::scoreboard::Scoreboard;
 use super::send_ring::SendRing;
@@ -29,6 +30,7 @@ pub(super) struct Sender {
     congestion: Congestion,
     rtt: Rtt,
     recovery: Recovery,
+    search: MtuSearch,
     mss: usize,
     acknowledged: u64,
     next: u64,
@@ -54,6 +56,7 @@ impl Sender {
             congestion: Congestion::new(),
             rtt: Rtt::default(),
             recovery: Recovery::new(max_wait),
+            search: MtuSearch::new(mss),
             mss,
             acknowledged: 0,
             next: 0,
@@ -78,8 +81,15 @@ impl Sender {
         self.mss
     }
 
+    pub(super) fn set_path_mss(&mut self, mss: usize) {
+        self.search.set_ceiling(mss);
+        self.follow_search();
+    }
+
     /// Segments in flight that no longer fit go again at once, as no sign of congestion.
-    pub(super) fn set_mss(&mut self, mss: usize) {
+    #[inline]
+    fn follow_search(&mut self) {
+        let mss = self.search.mss();
         if mss < self.mss && self.acknowledged < self.next {
             self.board.lose_longer_than(mss);
             self.recovery.excuse_losses(self.next);
@@ -178,6 +188,9 @@ impl Sender {
         if self.next == self.ring.end() {
             return Some(self.next..self.next + 1);
         }
+        if let Some(probe) = self.search.probe_size().and_then(|size| self.probe_of(size)) {
+            return Some(probe);
+        }
         let mut end = self.ring.cut(self.next, self.mss);
         if end > self.edge {
             // Silly window avoidance (RFC 9293 §3.8.6.2.1).
@@ -190,8 +203,18 @@ impl Sender {
         (end > self.next).then_some(self.next..end)
     }
 
+    /// New bytes to try a larger size with, if there are enough and nothing is amiss (RFC 4821 §7.4).
+    #[cold]
+    fn probe_of(&self, size: usize) -> Option<Range<u64>> {
+        let end = self.next + size as u64;
+        let has_room = end <= self.ring.end().min(self.edge)
+            && (size + self.mss) as u64 <= self.congestion.window(self.mss);
+        (has_room && self.recovery.is_calm()).then(|| self.next..self.ring.cut_near(self.next, end))
+    }
+
     #[inline]
     pub(super) fn sent(&mut self, now: Time, plan: &Plan) {
+        self.search.sent(now, &plan.range, plan.resend);
         self.recovery.sent(now, plan, self.acknowledged == self.next);
         if plan.resend {
             self.board.resent(now, plan.range.end);

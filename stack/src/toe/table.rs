@@ -131,24 +131,24 @@ impl Table {
 
     /// Lets a new connection have the addresses of one that has ended. Its owner may still read.
     pub(super) fn retire(&mut self, index: usize) {
-        let flow = &self.flows[index];
-        if flow.is_released() {
-            self.remove(index);
-        } else {
-            self.by_ends.remove(&flow.ends);
-            self.last_found = None;
-        }
+        if self.flows[index].is_released() { self.remove(index) } else { self.vacate(index) }
     }
 
     pub(super) fn remove(&mut self, index: usize) {
-        let flow = self.flows.remove(index);
-        if self.find(&flow.ends) == Some(index) {
+        self.vacate(index);
+        self.timers.cancel(index);
+        self.lingering -= usize::from(self.flows.remove(index).lingering);
+    }
+
+    /// Gives a flow's ends back, to the kernel too.
+    fn vacate(&mut self, index: usize) {
+        let flow = &mut self.flows[index];
+        if !mem::replace(&mut flow.is_retired, true) {
             self.by_ends.remove(&flow.ends);
             self.last_found = None;
+            self.steering.release(flow.ends);
+            flow.kernel_socket = None;
         }
-        self.timers.cancel(index);
-        self.steering.release(flow.steered);
-        self.lingering -= usize::from(flow.lingering);
     }
 
     pub(super) fn is_lingering(&self) -> bool {

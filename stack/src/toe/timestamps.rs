@@ -20,6 +20,11 @@ impl Timestamps {
         Self { offset, recent: peer.map(|stamps| stamps.value) }
     }
 
+    /// A clock that carries on from `value`, and never falls behind the one that showed it.
+    pub(super) fn from_value(now: Time, value: u32, peer: Option<Stamps>) -> Self {
+        Self::new(value.wrapping_add(1).wrapping_sub(Self::new(0, None).value(now)), peer)
+    }
+
     pub(super) fn in_use(&self) -> bool {
         self.recent.is_some()
     }

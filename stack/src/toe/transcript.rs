@@ -99,7 +99,7 @@ impl Transcript {
             ..Header::default()
         };
         let ends = Ends::new(self.addresses[from], self.addresses[to]);
-        let envelope = Envelope { ends, source_mac: [0; 6], destination_mac: [0; 6] };
+        let envelope = Envelope { ends, source_mac: [0; 6], hop: [0; 6].into() };
         self.frame.clear();
         self.frame.resize(envelope.payload_at(&header), 0);
         self.frame.extend_from_slice(payload);

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use placewire_nic::host::{HostRoutes, Interface};
+use placewire_nic::takeover::Witness;
 use placewire_nic::{Port, Routes, Time};
 
 use super::{Transport, TransportChoice};
-use crate::toe::Toe;
+use crate::toe::{Settings, Toe};
 use crate::{Error, Result};
 
 /// A port without a descriptor is looked at after naps that grow with its silence.
@@ -17,7 +18,9 @@ const LONGEST_NAP: Duration = Duration::from_millis(4);
 pub(super) struct Attachment {
     pub(super) port: Box<dyn Port>,
     pub(super) routes: Box<dyn Routes>,
+    pub(super) witness: Option<Box<dyn Witness>>,
     pub(super) interface: u32,
+    pub(super) name: String,
     pub(super) choice: TransportChoice,
 }
 
@@ -32,21 +35,28 @@ impl Attachment {
             Error::system(format_args!("follow the routes of {}", interface.name), error)
         })?;
         let choice = TransportChoice::new(transport, format!("{}, {mode}", interface.name));
-        Ok(Self { port, routes: Box::new(routes), interface: interface.index, choice })
+        let (routes, name) = (Box::new(routes), interface.name.clone());
+        Ok(Self { port, routes, witness: None, interface: interface.index, name, choice })
     }
 }
 
 pub(super) struct Bypass {
     pub(super) toe: Toe,
+    /// With one, the TCP makes no handshake, and only takes connections over.
+    pub(super) witness: Option<Box<dyn Witness>>,
     pub(super) interface: u32,
+    pub(super) name: String,
     pub(super) choice: TransportChoice,
     last_look: Time,
     last_frame: Time,
 }
 
 impl Bypass {
-    pub(super) fn new(toe: Toe, interface: u32, choice: TransportChoice) -> Self {
-        Self { toe, interface, choice, last_look: Time::default(), last_frame: Time::default() }
+    pub(super) fn new(attachment: Attachment, settings: Settings, seed: [u8; 32]) -> Self {
+        let Attachment { port, routes, witness, interface, name, choice } = attachment;
+        let toe =
+            Toe::new(port, routes, Settings { takes_over: witness.is_some(), ..settings }, seed);
+        Self { toe, witness, interface, name, choice, last_look: Time(0), last_frame: Time(0) }
     }
 
     #[inline]

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use placewire_nic::Time;
 
 use super::kernel::{Socket, new_socket};
-use super::network::{Carrier, bound_address};
-use super::select::Selection;
-use super::{Channel, Network, Transport, TransportChoice};
+use super::network::bound_address;
+use super::select::{KernelPlan, Selection};
+use super::{Channel, Network, Transport};
 use crate::address::canonical;
-use crate::stream::StreamStatus;
+use crate::toe::transcript::Sender;
 use crate::{Error, Result};
 
 /// Gives out local addresses in a simulation, which has no kernel to do so.
@@ -71,8 +71,8 @@ impl Network {
             socket.bind(&local.into()).map_err(failed)?;
         }
         match selection {
-            Selection::Kernel(choice) => {
-                self.connect_kernel(socket, remote, token, choice).map_err(failed)
+            Selection::Kernel(plan) => {
+                self.connect_kernel(socket, remote, token, &plan).map_err(failed)
             }
             Selection::Bypass(index) => {
                 // The socket only keeps the port from anyone else.
@@ -90,7 +90,7 @@ impl Network {
         socket: Socket,
         remote: SocketAddr,
         token: u64,
-        choice: TransportChoice,
+        plan: &KernelPlan,
     ) -> io::Result<Channel> {
         // All of a multipath connection's paths would be held to that interface.
         if let Some(interface) = &self.settings.interface
@@ -104,7 +104,6 @@ impl Network {
             _ => {}
         }
         let local = bound_address(&socket)?;
-        let key = self.add_stream(socket, (local, remote), StreamStatus::Connecting, token)?;
-        Ok(Channel { carrier: Carrier::Kernel(key), local, remote, choice })
+        self.add_stream(socket, ((local, remote), Sender::Us), plan, token)
     }
 }

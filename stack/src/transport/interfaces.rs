@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use placewire_nic::host::{self, Interface};
 
-use super::{Transport, mptcp, sctp, xdp};
+use super::select::passed_over;
+use super::{Transport, TransportChoice, mptcp, sctp, xdp};
 use crate::{Error, ErrorKind, Result};
 
 /// One of the host's interfaces, and the transports that would work on it.
@@ -23,6 +24,8 @@ pub struct InterfaceReport {
     pub speed_mbps: Option<u32>,
     /// Each transport but `Auto` and `Dpdk`, fastest first. An error tells the cause and the cure.
     pub transports: Vec<(Transport, Result<()>)>,
+    /// What `Auto` would move a connection to that the host leaves unaltered, if any works.
+    pub auto: Option<TransportChoice>,
 }
 
 /// Lists the interfaces of the calling thread's network namespace. It changes nothing.
@@ -32,6 +35,10 @@ pub struct InterfaceReport {
 /// If the kernel will not list them, or the process is out of descriptors.
 pub fn survey() -> Result<Vec<InterfaceReport>> {
     let report = |interface: Interface| InterfaceReport {
+        auto: assess_ip(&interface).ok().map(|()| match xdp::assess_takeover(&interface) {
+            Ok(()) => TransportChoice::new(Transport::Xdp, "after the kernel's handshake"),
+            Err(cause) => passed_over(cause),
+        }),
         transports: vec![
             (Transport::Xdp, xdp::assess(&interface).and_then(|()| assess_ip(&interface))),
             (Transport::Kernel, assess_ip(&interface)),

@@ -30,6 +30,8 @@ const DEFAULT_MSS: usize = 536;
 /// A forked child that kept one would keep its connection open after we have died.
 pub(super) type Socket = Private<socket2::Socket>;
 
+impl toe::KernelSocket for Socket {}
+
 pub(super) fn new_socket(address: SocketAddr, transport: Transport) -> io::Result<Socket> {
     let kind = Type::STREAM.nonblocking();
     let protocol = (transport == Transport::Mptcp).then_some(Protocol::MPTCP);
@@ -191,6 +193,10 @@ impl KernelStream {
         !self.has_output()
     }
 
+    pub(super) fn was_reset(&self) -> bool {
+        matches!(self.status, StreamStatus::Failed(StreamError::Refused | StreamError::Reset))
+    }
+
     pub(super) fn record(&mut self, event: impl FnOnce(&mut Transcript)) {
         if let Some(transcript) = &mut self.transcript {
             event(transcript);
@@ -216,7 +222,7 @@ impl KernelStream {
             io::ErrorKind::NetworkUnreachable => StreamError::Unreachable(Unreachable::NoRoute),
             other => StreamError::Other(other),
         });
-        if let StreamStatus::Failed(StreamError::Refused | StreamError::Reset) = self.status {
+        if self.was_reset() {
             self.record(|transcript| transcript.reset(Sender::Peer));
         }
         // What arrived before the failure may hold the Terminate that explains it.

@@ -1,4 +1,4 @@
-//! Listening: on a kernel socket always, and on a bypass too where there is one.
+//! Listening: on a kernel socket always, and on a bypass too where one was asked for.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use placewire_nic::Time;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::SockRef;
 
 use super::kernel::{Socket, new_socket};
 use super::mptcp::open_to_joins;
-use super::network::{Carrier, bound_address};
+use super::network::bound_address;
 use super::poller::Source;
-use super::select::Selection;
+use super::select::{KernelPlan, Selection};
 use super::{Channel, Network, Signal, Transport, TransportChoice};
 use crate::address::canonical;
-use crate::stream::StreamStatus;
 use crate::toe::FlowId;
+use crate::toe::transcript::Sender;
 use crate::{Error, Result};
 
 /// How soon to accept again after the process ran out of descriptors or memory.
@@ -32,7 +33,7 @@ pub(super) struct Acceptor {
     local: SocketAddr,
     bypass: Option<usize>,
     /// For the connections that arrive on the socket.
-    kernel_choice: TransportChoice,
+    plan: KernelPlan,
 }
 
 impl Acceptor {
@@ -74,7 +75,7 @@ impl Network {
         } else if self.settings.transport == Transport::Sctp {
             let choice;
             (local, choice) = self.listen_sctp(local, key)?;
-            Selection::Kernel(choice)
+            Selection::Kernel(choice.into())
         } else {
             // The port comes first: nothing is attached for a listener that cannot start.
             let failed =
@@ -85,18 +86,22 @@ impl Network {
             if self.settings.transport == Transport::Mptcp {
                 bound = open_to_joins(bound);
             }
+            // The other paths of a multipath connection come by other interfaces.
+            if self.settings.transport != Transport::Mptcp {
+                self.confine(&*bound, local).map_err(failed)?;
+            }
             socket = Some(Arc::new(bound));
             self.select_listening(local)?
         };
-        let (bypass, kernel_choice) = match selection {
-            Selection::Kernel(choice) => (None, choice),
+        let (bypass, plan) = match selection {
+            Selection::Kernel(plan) => (None, plan),
             Selection::Bypass(index) => {
                 let reason =
                     "the peer is on this host, or came by another interface than the listener's";
-                (Some(index), TransportChoice::new(Transport::Kernel, reason))
+                (Some(index), TransportChoice::new(Transport::Kernel, reason).into())
             }
         };
-        let acceptor = Acceptor { socket, local, bypass, kernel_choice };
+        let acceptor = Acceptor { socket, local, bypass, plan };
         if let Some(index) = bypass {
             let toe = &mut self.bypasses[index].toe;
             for address in acceptor.addresses() {
@@ -122,10 +127,22 @@ impl Network {
         })
     }
 
+    /// Keeps a listener to the interface that was named. No other host can reach one on loopback.
+    pub(super) fn confine(&self, socket: &impl AsFd, local: SocketAddr) -> io::Result<()> {
+        let named = self.settings.interface.as_ref().filter(|_| !local.ip().is_loopback());
+        named.map_or(Ok(()), |named| SockRef::from(socket).bind_device(Some(named.name.as_bytes())))
+    }
+
+    /// Whether a multipath listener takes a first path to this address.
+    fn serves(&self, address: IpAddr) -> bool {
+        let named = self.settings.interface.as_ref().filter(|_| !address.is_loopback());
+        named.is_none_or(|named| named.addresses.contains(&address))
+    }
+
     pub(crate) fn listening_on(&self, key: usize) -> (SocketAddr, TransportChoice) {
         let acceptor = &self.acceptors[key];
-        let choice =
-            acceptor.bypass.map_or(&acceptor.kernel_choice, |index| &self.bypasses[index].choice);
+        let bypass = acceptor.bypass.or(acceptor.plan.takeover);
+        let choice = bypass.map_or(&acceptor.plan.choice, |index| &self.bypasses[index].choice);
         (acceptor.local, choice.clone())
     }
 
@@ -165,8 +182,7 @@ impl Network {
 
     pub(super) fn accept_from_kernel(&mut self, key: usize, now: Time) {
         let Some(acceptor) = self.acceptors.get(key) else { return };
-        let (Some(listening), choice) = (acceptor.socket.clone(), acceptor.kernel_choice.clone())
-        else {
+        let (Some(listening), plan) = (acceptor.socket.clone(), acceptor.plan.clone()) else {
             return;
         };
         let own = acceptor.local.ip();
@@ -180,7 +196,7 @@ impl Network {
             match accepted {
                 Ok(socket) => {
                     if let Some(channel) =
-                        remote.and_then(|remote| self.admit(socket, (own, remote), &choice))
+                        remote.and_then(|remote| self.admit(socket, (own, remote), &plan))
                     {
                         self.signals.push_back(Signal::Accepted { listener: key, channel });
                     }
@@ -203,16 +219,17 @@ impl Network {
         &mut self,
         socket: Socket,
         (own, remote): (IpAddr, SocketAddr),
-        choice: &TransportChoice,
+        plan: &KernelPlan,
     ) -> Option<Channel> {
         let local = bound_address(&socket).ok()?;
         // A socket that is open to joins has more addresses than its listener.
-        if !(self.allows)(remote.ip()) || !own.is_unspecified() && own != local.ip() {
+        let is_stray = !own.is_unspecified() && own != local.ip()
+            || self.settings.transport == Transport::Mptcp && !self.serves(local.ip());
+        if !(self.allows)(remote.ip()) || is_stray {
             let _ = socket.set_linger(Some(Duration::ZERO));
             return None;
         }
-        let key = self.add_stream(socket, (local, remote), StreamStatus::Open, 0).ok()?;
-        Some(Channel { carrier: Carrier::Kernel(key), local, remote, choice: choice.clone() })
+        self.add_stream(socket, ((local, remote), Sender::Peer), plan, 0).ok()
     }
 }
 

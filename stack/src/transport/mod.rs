@@ -16,6 +16,7 @@ mod pcap;
 mod poller;
 mod sctp;
 mod select;
+mod takeover;
 mod xdp;
 
 use std::fmt;
@@ -41,10 +42,13 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {
-    /// The fastest that works: [`Transport::Xdp`] where it can be had, else [`Transport::Kernel`].
+    /// A kernel socket connects or accepts, so the host's firewall, NAT and IPsec decide as for any
+    /// program. [`Transport::Xdp`] then takes the connection over, if its packets passed unaltered
+    /// through an interface that it cannot disturb. If not, it stays [`Transport::Kernel`].
     #[default]
     Auto,
-    /// Our own TCP over AF_XDP. It needs privilege, and takes all of an interface's queues.
+    /// Our own TCP over AF_XDP. It needs privilege, takes all of an interface's queues, may reset
+    /// its link, and goes round the host's firewall and IPsec.
     Xdp,
     /// Our own TCP over the port that [`EndpointBuilder::dpdk`](crate::EndpointBuilder::dpdk) names.
     Dpdk,

@@ -23,12 +23,13 @@ use super::listen::{Acceptor, allow_list};
 use super::mptcp::Multipath;
 use super::poller::{Poller, Source};
 use super::sctp::{Sctp, SessionId};
+use super::select::KernelPlan;
 use super::{AnyStream, Transport, TransportChoice};
 use crate::address::canonical;
 use crate::mpa::Mpa;
 use crate::stream::{ByteStream, StreamStatus};
 use crate::toe::transcript::{Sender, Transcript};
-use crate::toe::{self, FlowId, Toe};
+use crate::toe::{self, FlowId};
 use crate::warnings::Warnings;
 use crate::{ConnectionInfo, Counters, Error, Result, Subnet};
 
@@ -65,6 +66,24 @@ pub(crate) struct Channel {
     pub(crate) local: SocketAddr,
     pub(crate) remote: SocketAddr,
     pub(crate) choice: TransportChoice,
+    /// The bypass that may yet take it over, and who opened it.
+    pub(super) candidate: Option<(usize, Sender)>,
+}
+
+impl Channel {
+    pub(super) fn new(
+        carrier: Carrier,
+        (local, remote): (SocketAddr, SocketAddr),
+        choice: TransportChoice,
+    ) -> Self {
+        Self { carrier, local, remote, choice, candidate: None }
+    }
+
+    /// If so, call [`Network::settle`] before each use.
+    #[inline]
+    pub(crate) fn is_unsettled(&self) -> bool {
+        self.candidate.is_some()
+    }
 }
 
 pub(crate) enum Signal {
@@ -143,16 +162,17 @@ impl Network {
     ) -> Result<()> {
         self.simulated = Some(SimulatedSource::new(address));
         let choice = TransportChoice::new(Transport::Simulated, "for tests");
-        self.attach(Attachment { port, routes, interface: 0, choice }).map(drop)
+        let name = String::new();
+        self.attach(Attachment { port, routes, witness: None, interface: 0, name, choice })
+            .map(drop)
     }
 
-    pub(super) fn attach(&mut self, attachment: Attachment) -> Result<usize> {
-        let Attachment { mut port, routes, interface, choice } = attachment;
+    pub(super) fn attach(&mut self, mut attachment: Attachment) -> Result<usize> {
         if let Some(recorder) = &self.settings.recorder {
-            port = Box::new(Capture::new(port, recorder.clone()));
+            attachment.port = Box::new(Capture::new(attachment.port, recorder.clone()));
         }
         let index = self.bypasses.len();
-        if let Some(descriptor) = routes.descriptor() {
+        if let Some(descriptor) = attachment.routes.descriptor() {
             self.poller
                 .add(descriptor, Source::Routes(index))
                 .map_err(|error| Error::system("watch the routes", error))?;
@@ -161,29 +181,47 @@ impl Network {
         self.ignore_ports();
         let mut seed = [0; 32];
         self.random.fill_bytes(&mut seed);
-        let toe = Toe::new(port, routes, self.settings.tcp, seed);
-        self.bypasses.push(Bypass::new(toe, interface, choice));
+        self.bypasses.push(Bypass::new(attachment, self.settings.tcp, seed));
         Ok(index)
     }
 
+    /// A channel on a socket that `opener` has begun to connect.
     pub(super) fn add_stream(
         &mut self,
         socket: Socket,
-        (local, remote): (SocketAddr, SocketAddr),
-        status: StreamStatus,
+        (ends, opener): ((SocketAddr, SocketAddr), Sender),
+        plan: &KernelPlan,
         token: u64,
-    ) -> io::Result<usize> {
-        let (key, timeout) = (self.streams.vacant_key(), self.settings.tcp.timeout);
-        let mut stream = KernelStream::new(socket, self.settings.transport, status, token)?;
-        let opener = if status == StreamStatus::Connecting { Sender::Us } else { Sender::Peer };
-        let transcribe = |recorder| Box::new(Transcript::new(recorder, (local, remote), opener));
-        stream.transcript = self.settings.recorder.clone().map(transcribe);
+    ) -> io::Result<Channel> {
+        let NetworkSettings { transport, tcp, .. } = &self.settings;
+        let status = match opener {
+            Sender::Us => StreamStatus::Connecting,
+            Sender::Peer => StreamStatus::Open,
+        };
+        let (key, stream) =
+            (self.streams.vacant_key(), KernelStream::new(socket, *transport, status, token)?);
         self.poller.add(stream.socket.as_fd(), Source::Stream(key))?;
-        match self.settings.transport {
-            Transport::Mptcp => self.multipath.watch(key, &stream, remote.ip(), timeout),
-            _ => keep_alive(&stream.socket, &self.settings.tcp)?,
+        match transport {
+            Transport::Mptcp => self.multipath.watch(key, &stream, ends.1.ip(), tcp.timeout),
+            _ => keep_alive(&stream.socket, tcp)?,
         }
-        Ok(self.streams.insert(stream))
+        let mut channel =
+            Channel::new(Carrier::Kernel(self.streams.insert(stream)), ends, plan.choice.clone());
+        match plan.takeover {
+            Some(bypass) => channel.candidate = Some((bypass, opener)),
+            None => self.transcribe(key, &channel, opener),
+        }
+        Ok(channel)
+    }
+
+    /// Records a connection that stays with the kernel, if the endpoint records.
+    pub(super) fn transcribe(&mut self, key: usize, channel: &Channel, opener: Sender) {
+        let (stream, ends) = (&mut self.streams[key], (channel.local, channel.remote));
+        let transcribe = |recorder| Box::new(Transcript::new(recorder, ends, opener));
+        stream.transcript = self.settings.recorder.clone().map(transcribe);
+        if stream.was_reset() {
+            stream.record(|transcript| transcript.reset(Sender::Peer));
+        }
     }
 
     pub(super) fn bypass_channel(&self, index: usize, flow: FlowId) -> Channel {
@@ -198,7 +236,7 @@ impl Network {
             }
             address
         });
-        Channel { carrier: Carrier::Bypass(index, flow), local, remote, choice: choice.clone() }
+        Channel::new(Carrier::Bypass(index, flow), (local, remote), choice.clone())
     }
 
     /// Sets what [`Signal::Ready`] carries for an accepted channel.
@@ -286,7 +324,7 @@ impl Network {
         }
     }
 
-    fn remove_stream(&mut self, key: usize) -> KernelStream {
+    pub(super) fn remove_stream(&mut self, key: usize) -> KernelStream {
         let stream = self.streams.remove(key);
         self.poller.remove(stream.socket.as_fd());
         self.multipath.forget(key);

@@ -1,5 +1,6 @@
 //! Which transport a connection or a listener gets. Nothing falls back without saying why.
 
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 
 use placewire_nic::host::{self, Interface};
@@ -10,19 +11,37 @@ use super::{Dpdk, Network, Transport, TransportChoice, xdp};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) enum Selection {
-    Kernel(TransportChoice),
-    /// The bypass with this index.
+    Kernel(KernelPlan),
+    /// The bypass with this index, which makes its own handshakes.
     Bypass(usize),
+}
+
+/// What becomes of a connection that a kernel socket makes.
+#[derive(Clone)]
+pub(super) struct KernelPlan {
+    pub(super) choice: TransportChoice,
+    /// The bypass that is to take it over, if it can.
+    pub(super) takeover: Option<usize>,
+}
+
+impl From<TransportChoice> for KernelPlan {
+    fn from(choice: TransportChoice) -> Self {
+        Self { choice, takeover: None }
+    }
 }
 
 impl Selection {
     fn kernel(reason: &str) -> Self {
-        Self::Kernel(TransportChoice::new(Transport::Kernel, reason))
+        Self::Kernel(TransportChoice::new(Transport::Kernel, reason).into())
     }
 
     fn mptcp() -> Self {
-        Self::Kernel(TransportChoice::new(Transport::Mptcp, AS_ASKED))
+        Self::Kernel(TransportChoice::new(Transport::Mptcp, AS_ASKED).into())
     }
+}
+
+pub(super) fn passed_over(cause: impl Display) -> TransportChoice {
+    TransportChoice::new(Transport::Kernel, format!("xdp was passed over: {cause}"))
 }
 
 const AS_ASKED: &str = "as asked";
@@ -86,7 +105,13 @@ impl Network {
             _ => find(named),
         };
         let route =
-            route.map_err(|error| Error::system(format_args!("connect to {remote}"), error))?;
+            route.map_err(|error| Error::system(format_args!("connect to {remote}"), error));
+        if self.settings.transport == Transport::Auto {
+            // The route is only a guess at the port to watch. The socket finds its own way.
+            let selection = route.and_then(|route| self.bypass_on(route.interface));
+            return Ok((selection.or_else(|error| self.pass_over(error))?, source));
+        }
+        let route = route?;
         Ok((self.bypass_on(route.interface)?, Some(source.unwrap_or(route.source))))
     }
 
@@ -108,7 +133,7 @@ impl Network {
         }
     }
 
-    /// Attaching resets many adapters, so a listener on all addresses never attaches to several.
+    /// A port is this process's alone, so a listener on all addresses never attaches to several.
     fn sole_candidate(&self) -> Result<u32> {
         let mut candidates = interfaces()?;
         candidates.retain(|interface| !interface.is_loopback && assess_ip(interface).is_ok());
@@ -140,7 +165,7 @@ impl Network {
 
     fn bypass_on(&mut self, index: u32) -> Result<Selection> {
         if let Some(bypass) = self.bypass_index(index) {
-            return Ok(Selection::Bypass(bypass));
+            return Ok(self.select_bypass(bypass));
         }
         if let Some((_, error)) = self.failed_attachments.iter().find(|failed| failed.0 == index) {
             return self.pass_over(error.clone());
@@ -150,12 +175,14 @@ impl Network {
             return self.pass_over(error);
         }
         let is_auto = self.settings.transport == Transport::Auto;
-        match xdp::open(&interface, is_auto, self.settings.busy_poll) {
-            Ok((port, mode)) => self
-                .attach(Attachment::new(Transport::Xdp, &interface, port, &mode)?)
-                .map(Selection::Bypass),
+        if !is_auto && let Some(effects) = xdp::side_effects(&interface) {
+            self.settings.warnings.say(effects);
+        }
+        match xdp::open(&interface, is_auto, self.settings.busy_poll).and_then(|it| self.attach(it))
+        {
+            Ok(bypass) => Ok(self.select_bypass(bypass)),
             Err(error) => {
-                // Each try may reset the adapter, so `auto` makes only one.
+                // A try may wait for seconds, so `auto` makes only one.
                 if is_auto {
                     self.failed_attachments.push((index, error.clone()));
                 }
@@ -164,12 +191,20 @@ impl Network {
         }
     }
 
+    fn select_bypass(&self, index: usize) -> Selection {
+        if self.bypasses[index].witness.is_none() {
+            return Selection::Bypass(index);
+        }
+        let choice = TransportChoice::new(Transport::Kernel, "until its handshake is over");
+        Selection::Kernel(KernelPlan { choice, takeover: Some(index) })
+    }
+
     /// A transport that was asked for by name works or fails.
     fn pass_over(&self, error: Error) -> Result<Selection> {
         if self.settings.transport != Transport::Auto {
             return Err(error);
         }
-        Ok(Selection::kernel(&format!("xdp was passed over: {error}")))
+        Ok(Selection::Kernel(passed_over(error).into()))
     }
 }
 

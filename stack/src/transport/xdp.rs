@@ -1,30 +1,38 @@
 //! Opening an AF_XDP port, or saying that this build has none.
 
-pub(super) use backend::{assess, open};
+pub(super) use backend::{assess, assess_takeover, open, side_effects};
 
 #[cfg(feature = "xdp")]
 mod backend {
-    use placewire_nic::Port;
     use placewire_nic::host::Interface;
+    pub use placewire_nic::xdp::side_effects;
     use placewire_nic::xdp::{self, XdpError, XdpPort, XdpSettings};
 
-    use crate::{Error, Result};
+    use crate::transport::bypass::Attachment;
+    use crate::{Error, Result, Transport};
 
     /// Whether XDP should work on the interface. It attaches nothing.
     pub fn assess(interface: &Interface) -> Result<()> {
         xdp::assess(interface).map_err(explain)
     }
 
-    /// Returns the port and its mode. `cautious` refuses wherever frames might not reach us.
-    pub fn open(
+    /// The same for `auto`, which takes connections over and must not disturb the host.
+    pub fn assess_takeover(interface: &Interface) -> Result<()> {
+        xdp::assess_takeover(interface).map_err(explain)
+    }
+
+    pub(in crate::transport) fn open(
         interface: &Interface,
-        cautious: bool,
+        takeover: bool,
         busy_poll: bool,
-    ) -> Result<(Box<dyn Port>, String)> {
-        let settings = XdpSettings { cautious, busy_poll, ..XdpSettings::default() };
-        let port = XdpPort::open(interface, &settings).map_err(explain)?;
-        let mode = port.mode();
-        Ok((Box::new(port), mode))
+    ) -> Result<Attachment> {
+        let settings = XdpSettings { takeover, busy_poll, ..XdpSettings::default() };
+        let mut port = XdpPort::open(interface, &settings).map_err(explain)?;
+        let (witness, mode) = (port.take_witness(), port.mode());
+        Ok(Attachment {
+            witness,
+            ..Attachment::new(Transport::Xdp, interface, Box::new(port), &mode)?
+        })
     }
 
     fn explain(error: XdpError) -> Error {
@@ -34,9 +42,9 @@ mod backend {
 
 #[cfg(not(feature = "xdp"))]
 mod backend {
-    use placewire_nic::Port;
     use placewire_nic::host::Interface;
 
+    use crate::transport::bypass::Attachment;
     use crate::{Error, ErrorKind, Result};
 
     const MISSING: Error = Error::fixed(
@@ -48,7 +56,13 @@ mod backend {
         Err(MISSING)
     }
 
-    pub fn open(_: &Interface, _: bool, _: bool) -> Result<(Box<dyn Port>, String)> {
+    pub use assess as assess_takeover;
+
+    pub fn side_effects(_: &Interface) -> Option<String> {
+        None
+    }
+
+    pub(in crate::transport) fn open(_: &Interface, _: bool, _: bool) -> Result<Attachment> {
         Err(MISSING)
     }
 }

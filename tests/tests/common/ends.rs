@@ -6,7 +6,7 @@ use std::ops::Deref;
 use lab::{Host, PATIENCE};
 use placewire::{
     Access, Buffer, Completion, CompletionQueue, ConnectionInfo, Endpoint, EndpointBuilder,
-    Listener, MemoryRegion, ProtectionDomain, QueuePair, Span, Transport, Work,
+    Listener, MemoryRegion, ProtectionDomain, QueuePair, QueuePairOptions, Span, Transport, Work,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -48,6 +48,12 @@ impl Side {
     /// An idle queue pair with a completion queue of its own.
     pub fn end(&self) -> End {
         self.end_on(&self.endpoint.completion_queue(1024).unwrap())
+    }
+
+    pub fn end_with(&self, adjust: impl FnOnce(QueuePairOptions) -> QueuePairOptions) -> End {
+        let completions = self.endpoint.completion_queue(1024).unwrap();
+        let pair = self.domain.queue_pair(adjust(QueuePairOptions::new(&completions))).unwrap();
+        End { pair, completions }
     }
 
     pub fn end_on(&self, completions: &CompletionQueue) -> End {

@@ -15,7 +15,7 @@ fn both_directions_are_in_the_file_while_the_port_is_open() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (port, out) = (Box::new(open(&net.a)), file.reopen().unwrap());
     let mut port = Capture::new(port, Recorder::new(out, |error| panic!("{error}")).unwrap());
-    port.steer((net.a.v4, PORT).into()).unwrap();
+    port.steer((net.a.v4, PORT).into(), None).unwrap();
     port.reserve(100).expect("room for a frame that is never sent");
     receive_from_kernel(&mut port, &net.b, (net.a.v4, PORT).into(), 100_000);
 

@@ -82,7 +82,7 @@ impl Memif {
     /// client's end always finds it polling.
     fn serve(mtu: usize) -> ! {
         let mut port = Self::open("server", 2, mtu);
-        port.steer((Ipv4Addr::UNSPECIFIED, PORT).into()).unwrap();
+        port.steer((Ipv4Addr::UNSPECIFIED, PORT).into(), None).unwrap();
         println!("serving");
         loop {
             for frame in drain(&mut port) {
@@ -98,7 +98,7 @@ impl Memif {
 
     fn connect(mtu: usize) -> (DpdkPort, Flow) {
         let mut port = Self::open("client", 1, mtu);
-        port.steer(Self::CLIENT).unwrap();
+        port.steer(Self::CLIENT, None).unwrap();
         // The kernel would not ask for an address that it has itself, on the server's tap.
         let server = host::interfaces().unwrap();
         let server = server.into_iter().find(|tap| tap.addresses.contains(&Self::SERVER.ip()));
@@ -229,7 +229,7 @@ fn af_packet_serves_a_kernel_peer_and_the_tap_carries_the_rest() {
         net.a.ip(&format!("address add 2001:db8::1/64 dev {} nodad", tap.name));
         assert_eq!(resolve(&mut port, net.a.v6.into(), net.b.v6.into()), peer);
         for local in [SocketAddr::from((net.a.v4, PORT)), (net.a.v6, PORT).into()] {
-            port.steer(local).unwrap();
+            port.steer(local, None).unwrap();
             assert_eq!(receive_from_kernel(&mut port, &net.b, local, 1 << 20), 9014);
         }
         drop(port);
@@ -243,7 +243,7 @@ fn only_steered_flows_are_taken_from_an_xdp_peer() {
         let (net, mut port) = af_packet(1500);
         let mut peer = open(&net.b);
         let (own, far, other) = (net.a.v4.into(), net.b.v4.into(), IpAddr::from([192, 0, 2, 9]));
-        port.steer((Ipv4Addr::UNSPECIFIED, PORT).into()).unwrap();
+        port.steer((Ipv4Addr::UNSPECIFIED, PORT).into(), None).unwrap();
         let to_us = Segment::new((far, 1), (own, PORT)).packet();
         let from_us = Segment::new((own, PORT), (far, 1)).packet();
         let mut frames: Vec<_> = (1..24).map(|len| to_us[..len].to_vec()).collect();
@@ -285,7 +285,7 @@ fn a_device_with_offload_finishes_and_verifies_checksums() {
 
         for (own, far) in [("192.0.2.1", "192.0.2.2"), ("2001:db8::1", "2001:db8::2")] {
             let [own, far] = [own, far].map(|ip| SocketAddr::new(ip.parse().unwrap(), PORT));
-            port.steer(own).and(peer.steer(far)).unwrap();
+            port.steer(own, None).and(peer.steer(far, None)).unwrap();
             let (own_mac, far_mac) = (port.mac(), peer.mac());
             let with_payload =
                 |from, to| Segment { payload: vec![7; 101], ..Segment::new(from, to) };

@@ -33,7 +33,7 @@ pub fn open(host: &Host) -> XdpPort {
 }
 
 pub fn open_with_ring(host: &Host, ring_size: u32) -> XdpPort {
-    let settings = XdpSettings { ring_size, cautious: true, ..XdpSettings::default() };
+    let settings = XdpSettings { ring_size, ..XdpSettings::default() };
     try_open(host, &settings).unwrap_or_else(|error| panic!("{error}"))
 }
 
@@ -81,7 +81,7 @@ impl Flow {
     /// From 192.0.2.1 to 192.0.2.2, which `to` is made to steer.
     pub fn between(from: &dyn Port, to: &mut dyn Port) -> Self {
         let address = |host| SocketAddr::from(([192, 0, 2, host], PORT));
-        to.steer(address(2)).unwrap();
+        to.steer(address(2), None).unwrap();
         Self { from: (from.mac(), address(1)), to: (to.mac(), address(2)) }
     }
 

@@ -142,7 +142,7 @@ fn namespaces_with_equal_indexes_stay_apart() {
 fn exchange_with_kernel(port: &mut XdpPort, node: &Node, peer: &Node) -> usize {
     let addresses: [IpAddr; 2] = [node.v4.into(), node.v6.into()];
     let longest = addresses.map(|address| {
-        port.steer((address, PORT).into()).unwrap();
+        port.steer((address, PORT).into(), None).unwrap();
         receive_from_kernel(port, peer, (address, PORT).into(), 2 << 20)
     });
     assert_eq!(port.counters().invalid_descriptors, 0);
@@ -168,7 +168,7 @@ fn every_queue_is_served() {
     let net = Pair::new(Link::default().queues(4));
     let mut port = open(&net.a);
     assert_eq!(port.mode(), "native mode, copy, 4 queues");
-    port.steer((net.a.v4, PORT).into()).unwrap();
+    port.steer((net.a.v4, PORT).into(), None).unwrap();
     wait_until("connections on all four queues", || {
         receive_from_kernel(&mut port, &net.b, (net.a.v4, PORT).into(), 10_000);
         let statistics = net.a.command("ethtool").args(["-S", INTERFACE]).succeed().stdout;

@@ -56,8 +56,8 @@ fn assessing_changes_nothing_and_names_each_obstacle() {
     assert_refused(assess_named(&a, "br0"), ErrorKind::Unsupported, "is a bridge device");
     assert_refused(assess_named(&a, "eth0"), ErrorKind::Unsupported, "is a member");
 
-    let cautious = XdpSettings { cautious: true, ..XdpSettings::default() };
-    assert_refused(try_open(&a, &cautious), ErrorKind::Unsupported, "is a member");
+    let takeover = XdpSettings { takeover: true, ..XdpSettings::default() };
+    assert_refused(try_open(&a, &takeover), ErrorKind::Unsupported, "is a member");
     try_open(&a, &XdpSettings::default()).unwrap();
 }
 
@@ -197,8 +197,8 @@ fn a_forked_child_cannot_disturb_the_port() {
     send(&mut a, &flow.frame(0, 100));
     drop(Child::fork(|| {
         let mut b = b.take().unwrap();
-        b.unsteer(flow.to.1);
-        assert!(b.steer(flow.from.1).is_err() && drain(&mut b).is_empty());
+        b.unsteer(flow.to.1, None);
+        assert!(b.steer(flow.from.1, None).is_err() && drain(&mut b).is_empty());
         assert!(b.reserve(100).is_none() && b.flush());
     }));
     let mut b = b.unwrap();

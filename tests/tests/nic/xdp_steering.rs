@@ -3,9 +3,9 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 
-use lab::{Link, Pair, wait_for, wait_until};
+use lab::{Bridge, Link, Pair, wait_for, wait_until};
 use placewire_nic::Port;
-use placewire_nic::xdp::XdpPort;
+use placewire_nic::xdp::{XdpPort, XdpSettings};
 use socket2::{Domain, Socket, Type};
 
 use crate::frames::{ETHERNET_HEADER, Segment, TCP, UDP, ethernet, icmp, ip};
@@ -62,13 +62,13 @@ fn only_tcp_to_a_steered_address_and_port_is_taken() {
     for (peer, own) in sorter.addresses() {
         let segment = Segment::new((peer, 1), (own, PORT)).packet();
         assert!(!sorter.takes(&segment));
-        sorter.port.steer((own, PORT).into()).unwrap();
+        sorter.port.steer((own, PORT).into(), None).unwrap();
         assert!(sorter.takes(&segment));
         assert!(!sorter.takes(&Segment::new((peer, PORT), (own, PORT + 1)).packet()));
         assert!(!sorter.takes(&Segment::new((own, PORT), (peer, PORT)).packet()));
         assert!(!sorter.takes(&ip(peer, own, UDP, &segment[segment.len() - 20..])));
         assert!(!sorter.takes(&segment[..segment.len() - 17]), "cut inside the ports");
-        sorter.port.unsteer((own, PORT).into());
+        sorter.port.unsteer((own, PORT).into(), None);
         assert!(!sorter.takes(&segment));
     }
 }
@@ -77,8 +77,8 @@ fn only_tcp_to_a_steered_address_and_port_is_taken() {
 fn fragments_are_left_and_ipv4_options_are_skipped() {
     let mut sorter = Sorter::new();
     let [(peer, own), (peer6, own6)] = sorter.addresses();
-    sorter.port.steer((own, PORT).into()).unwrap();
-    sorter.port.steer((own6, PORT).into()).unwrap();
+    sorter.port.steer((own, PORT).into(), None).unwrap();
+    sorter.port.steer((own6, PORT).into(), None).unwrap();
     let whole = Segment::new((peer, 1), (own, PORT)).packet();
     for flags_and_offset in [[0x20, 0], [0, 1]] {
         assert!(!sorter.takes(&[&whole[..6], &flags_and_offset, &whole[8..]].concat()));
@@ -93,7 +93,7 @@ fn icmp_errors_are_taken_if_they_quote_a_steered_flow() {
     let mut sorter = Sorter::new();
     let kinds = [(&[3, 11, 12][..], &[0, 5, 8][..]), (&[1, 2, 3, 4], &[128, 129, 137])];
     for ((peer, own), (errors, others)) in sorter.addresses().into_iter().zip(kinds) {
-        sorter.port.steer((own, PORT).into()).unwrap();
+        sorter.port.steer((own, PORT).into(), None).unwrap();
         let ours = Segment::new((own, PORT), (peer, 1)).packet();
         let least_quote = &ours[..ours.len() - 12];
         for &kind in errors {
@@ -116,11 +116,11 @@ fn icmp_errors_are_taken_if_they_quote_a_steered_flow() {
 #[test]
 fn a_wildcard_follows_the_addresses_of_the_interface() {
     let mut sorter = Sorter::new();
-    sorter.port.steer((Ipv4Addr::UNSPECIFIED, PORT).into()).unwrap();
+    sorter.port.steer((Ipv4Addr::UNSPECIFIED, PORT).into(), None).unwrap();
     assert!(sorter.takes_tcp_to("192.0.2.2", PORT));
     assert!(!sorter.takes_tcp_to("192.0.2.2", PORT + 1));
     assert!(!sorter.takes_tcp_to("2001:db8::2", PORT));
-    sorter.port.steer((Ipv6Addr::UNSPECIFIED, PORT).into()).unwrap();
+    sorter.port.steer((Ipv6Addr::UNSPECIFIED, PORT).into(), None).unwrap();
     assert!(sorter.takes_tcp_to("2001:db8::2", PORT) && sorter.takes_tcp_to("fe80::2", PORT));
 
     for (address, prefix) in [("198.51.100.9", 24), ("2001:db8:9::9", 64)] {
@@ -132,23 +132,59 @@ fn a_wildcard_follows_the_addresses_of_the_interface() {
     }
 }
 
+/// The bridge takes the tag out of the frame and passes it on beside it, as most adapters do.
 #[test]
-fn there_is_room_for_65536_entries() {
+fn a_frame_of_another_vlan_is_left_to_the_kernel() {
+    for takeover in [false, true] {
+        let net = Bridge::new(Link::default());
+        let settings = XdpSettings { takeover, ..XdpSettings::default() };
+        let (mut sender, mut port) = (open(&net.a), try_open(&net.b, &settings).unwrap());
+        port.steer((net.b.v4, PORT).into(), None).unwrap();
+        let frame = |source: u16| {
+            let packet = Segment::new((net.a.v4, source), (net.b.v4, PORT)).packet();
+            ethernet([2; 6], port.mac(), &packet)
+        };
+        let tagged = |vlan: u8| {
+            let mut frame = frame(vlan.into());
+            drop(frame.splice(12..12, [0x81, 0, 0x60, vlan]));
+            frame
+        };
+        // VLAN 0 is none, and gives only a priority.
+        let (frames, ours) = ([tagged(7), tagged(0)], frame(0));
+        frames.iter().for_each(|frame| send(&mut sender, frame));
+        assert_eq!(receive(&mut port), [ours]);
+    }
+}
+
+#[test]
+fn a_connection_is_steered_apart_from_the_others_on_its_port() {
+    let mut sorter = Sorter::new();
+    for (peer, own) in sorter.addresses() {
+        sorter.port.steer((own, PORT).into(), Some((peer, 1).into())).unwrap();
+        assert!(sorter.takes(&Segment::new((peer, 1), (own, PORT)).packet()));
+        assert!(!sorter.takes(&Segment::new((peer, 2), (own, PORT)).packet()));
+    }
+}
+
+#[test]
+fn there_is_room_for_131072_entries() {
     let mut sorter = Sorter::new();
     let [(_, own), (_, own6)] = sorter.addresses();
-    (0..=u16::MAX).for_each(|port| sorter.port.steer((own, port).into()).unwrap());
+    (0..=u16::MAX).for_each(|port| sorter.port.steer((own, port).into(), None).unwrap());
+    let connect = |port| sorter.port.steer((own, PORT).into(), Some((own, port).into())).unwrap();
+    (0..=u16::MAX).for_each(connect);
     assert!(sorter.takes_tcp_to("192.0.2.2", u16::MAX));
-    let error = sorter.port.steer((own6, PORT).into()).unwrap_err();
+    let error = sorter.port.steer((own6, PORT).into(), None).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::QuotaExceeded, "{error}");
-    sorter.port.unsteer((own, 1).into());
-    sorter.port.steer((own6, PORT).into()).unwrap();
+    sorter.port.unsteer((own, 1).into(), None);
+    sorter.port.steer((own6, PORT).into(), None).unwrap();
 }
 
 #[test]
 fn the_kernel_carries_on_beside_the_port() {
     let net = Pair::new(Link::default().mtu(9000));
     let mut port = open(&net.b);
-    port.steer((Ipv4Addr::UNSPECIFIED, PORT).into()).unwrap();
+    port.steer((Ipv4Addr::UNSPECIFIED, PORT).into(), None).unwrap();
     assert_eq!(port.max_frame(), 9000 + ETHERNET_HEADER);
     net.a.sh("ping -c1 -w60 -s20000 192.0.2.2; ping -c1 -w60 2001:db8::2");
 

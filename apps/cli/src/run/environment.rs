@@ -38,15 +38,16 @@ pub fn check_options(options: &EndpointOptions) -> Result<()> {
     options::open(options.builder().background(false)).map(drop)
 }
 
-/// Sets the variable of each option of `run` that has one, to the text that the user gave.
+/// Sets the variable of each option that the user gave to `run`, to the user's text.
 pub fn pass_options(command: &mut Command, matches: &ArgMatches) {
     let Some(matches) = matches.subcommand_matches("run") else { return };
     for option in super::Arguments::augment_args(clap::Command::new("run")).get_arguments() {
-        let values = matches.get_raw(option.get_id().as_str());
+        let id = option.get_id().as_str();
+        let values = matches.get_raw(id).filter(|_| placewire_options::is_given(matches, id));
         if let (Some(name), Some(values)) = (option.get_env(), values) {
             let mut value = values.collect::<Vec<_>>().join(",".as_ref());
             // The program may change its directory.
-            if option.get_id() == "pcap"
+            if id == "pcap"
                 && let Some(file) = matches.get_one::<PathBuf>("pcap")
             {
                 value = path::absolute(file).map_or(value, Into::into);

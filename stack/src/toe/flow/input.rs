@@ -10,6 +10,7 @@ use crate::toe::frame::{Complaint, Segment};
 use crate::toe::handshake::Agreement;
 use crate::toe::header::{ACK, Block, FIN, Header, PSH, RST, SYN, ahead};
 use crate::toe::sender::Ack;
+use crate::toe::socket::window_scale;
 
 impl Flow {
     #[inline]
@@ -78,6 +79,7 @@ impl Flow {
                 our_syn: self.our_syn,
                 peer_syn: header.seq,
                 peer_offer: header.offer,
+                our_scale: window_scale(shared.capacity),
                 peer_window: header.window.into(),
                 timestamps: shared.secret.timestamps(&self.ends, header.stamps),
                 rtt: sent_once.map(|opening| now - opening.started),
@@ -237,10 +239,10 @@ impl Flow {
     fn ack_out_of_order(&mut self, now: Time, shared: &mut Shared) {
         self.acks.want_now();
         if (!self.peer_offer.sack || self.acks.is_crowded())
-            && let Some(mac) = self.path.next_hop()
+            && let Some(hop) = self.path.next_hop()
         {
             let ack = self.bare_ack(now, shared);
-            shared.replies.push(self.ends, mac, ack);
+            shared.replies.push(self.ends, hop, ack);
         }
     }
 

@@ -29,6 +29,7 @@ impl Flow {
         shared: &mut Shared,
     ) -> Progress {
         let progress = self.take_turn(now, port, quota, shared);
+        self.ready_reset();
         self.has_news |= progress == Progress::Done && self.sender.ring.renew();
         progress
     }
@@ -48,16 +49,16 @@ impl Flow {
             self.send_syn(now, shared);
             return Progress::Done;
         }
-        let Some(mac) = self.path.next_hop().filter(|_| self.is_open()) else {
+        let Some(hop) = self.path.next_hop().filter(|_| self.is_open()) else {
             return Progress::Done;
         };
         // Data carries no SACK blocks. Sent first, it would make the peer see losses (RFC 8985 §6).
         if self.acks.has_unreported_blocks() {
             let ack = self.bare_ack(now, shared);
-            shared.replies.push(self.ends, mac, ack);
+            shared.replies.push(self.ends, hop, ack);
             shared.replies.send(port);
         }
-        let envelope = shared.replies.envelope(self.ends, mac);
+        let envelope = shared.replies.envelope(self.ends, hop);
         let mut progress = Progress::Done;
         while let Some(plan) = self.sender.plan() {
             if *quota == 0 {
@@ -76,7 +77,7 @@ impl Flow {
         }
         if self.acks.is_due(now) {
             let ack = self.bare_ack(now, shared);
-            shared.replies.push(self.ends, mac, ack);
+            shared.replies.push(self.ends, hop, ack);
         }
         if let Some(probe) = self.probe.take() {
             self.send_probe(now, probe, &envelope, port, shared);
@@ -102,7 +103,7 @@ impl Flow {
             envelope.fill(shared.replies.port_offloads, &header, [&[0], &[]], &mut frame[..len]);
             return port.commit(len);
         }
-        shared.replies.push(self.ends, envelope.destination_mac, header);
+        shared.replies.push(self.ends, envelope.hop, header);
     }
 
     #[cold]
@@ -113,7 +114,7 @@ impl Flow {
             return;
         };
         opening.retry_at = now + back_off(INITIAL_TIMEOUT, opening.sent, shared.max_wait());
-        let Some(mac) = self.path.next_hop() else { return };
+        let Some(hop) = self.path.next_hop() else { return };
         if opening.sent == 0 {
             opening.started = now;
         } else {
@@ -123,7 +124,7 @@ impl Flow {
         opening.sent += 1;
         let (mtu, stamp) = (self.path.route_mtu(), self.timestamps.value(now));
         let syn = handshake::syn(&self.ends, mtu, shared.capacity, self.our_syn, stamp);
-        shared.replies.push(self.ends, mac, syn);
+        shared.replies.push(self.ends, hop, syn);
     }
 
     /// False, with nothing changed, if the port is full.

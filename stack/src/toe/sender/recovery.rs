@@ -99,6 +99,10 @@ impl Recovery {
         self.urgent
     }
 
+    pub(super) fn is_calm(&self) -> bool {
+        self.episode.is_none() && !self.urgent
+    }
+
     /// Takes no loss before `until` for congestion.
     pub(super) fn excuse_losses(&mut self, until: u64) {
         self.episode.get_or_insert(Episode { until, growing: true });
@@ -162,6 +166,8 @@ impl Sender {
         if !ack.peer_sacks {
             self.count_duplicates(ack.duplicate, advanced, delivery.bytes);
         }
+        self.search.on_ack(now, ack.position, advanced);
+        self.follow_search();
         self.find_losses(now, clock);
         news
     }
@@ -273,7 +279,7 @@ impl Sender {
             return Time::NEVER;
         }
         let rtt = self.rtt.least();
-        self.recovery.timer_start + rtt + (rtt / 2).max(BULK_DELAY)
+        self.recovery.timer_start + rtt + (rtt / 4).max(BULK_DELAY)
     }
 
     #[inline]
@@ -327,6 +333,10 @@ impl Sender {
         self.board.lose_all();
         self.recovery.episode = Some(Episode { until: self.next, growing: true });
         self.recovery.duplicates = 0;
+        if let Some(lost) = self.board.next_lost().filter(|lost| lost.end <= self.edge) {
+            self.search.on_timeout((lost.end - lost.start) as usize);
+            self.follow_search();
+        }
     }
 
     /// Ends the back-off, once a path that was down is back.

@@ -74,8 +74,7 @@ fn an_icmp_error_must_quote_bytes_in_flight_and_ends_nothing() {
 fn an_unfinished_checksum_passes_only_where_the_port_allows() {
     let ends = Ends::new(([192, 0, 2, 1], 1).into(), ([192, 0, 2, 2], 2).into());
     let mut frame = [7; 100];
-    Envelope { ends, source_mac: [2; 6], destination_mac: [4; 6] }
-        .seal(&Header::default(), &mut frame);
+    Envelope { ends, source_mac: [2; 6], hop: [4; 6].into() }.seal(&Header::default(), &mut frame);
     let pseudo = Sum::default().bytes(&frame[26..34]).number(6).number(66).fold();
     for (field, allowed, passes) in [(pseudo, true, true), (pseudo, false, false), (0, true, false)]
     {
@@ -94,7 +93,7 @@ fn an_unfinished_checksum_passes_only_where_the_port_allows() {
 fn a_port_that_offloads_is_left_the_tcp_checksum_and_no_other() {
     let ends = Ends::new(([192, 0, 2, 1], 1).into(), ([192, 0, 2, 2], 2).into());
     let mut frame = [7; 100];
-    Envelope { ends, source_mac: [2; 6], destination_mac: [4; 6] }.fill(
+    Envelope { ends, source_mac: [2; 6], hop: [4; 6].into() }.fill(
         true,
         &Header::default(),
         [&[7; 46], &[]],

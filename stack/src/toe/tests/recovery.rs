@@ -174,6 +174,34 @@ fn a_smaller_path_mtu_is_learnt_without_a_timeout() {
 
 /// With losses, a path MTU that shrinks under segments in flight, and a window that keeps shutting.
 #[test]
+fn a_path_that_drops_large_segments_in_silence_is_measured_and_tried_again_later() {
+    for (limit, records) in
+        [(1300, Records::FullSegments), (500, Records::Of(333)), (1447, Records::None)]
+    {
+        let mut rig = Rig::connected();
+        rig.filter(move |seen| seen.len <= limit);
+        rig.program(CLIENT, |end| (end.records, end.to_send) = (records, 2_000_000));
+        rig.deliver(ms(200));
+        assert!((limit - 44..=limit).contains(&rig.stream(CLIENT).segment_size()), "{limit}");
+
+        rig.watch();
+        rig.run_for(ms(601_000));
+        rig.send(CLIENT, 2_000_000);
+        rig.deliver(ms(10));
+        assert_eq!(rig.stream(CLIENT).segment_size(), 1448);
+    }
+}
+
+#[test]
+fn an_outage_is_not_taken_for_a_narrow_path() {
+    let mut rig = Rig::connected();
+    rig.filter(|_| false);
+    rig.send(CLIENT, 100_000);
+    rig.run_for(ms(2000));
+    assert_eq!(rig.stream(CLIENT).segment_size(), 1448);
+}
+
+#[test]
 fn no_segment_ends_inside_the_tail_of_a_record() {
     for record in [100, 1230, 1448, 1449, 1459, 2900, 65_536] {
         let settings = Settings { buffer_size: 0, ..Settings::default() };

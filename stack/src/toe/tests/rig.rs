@@ -355,7 +355,7 @@ impl Rig {
     pub(super) fn forge_from(&self, remote: SocketAddr, header: &Header, payload: &[u8]) {
         let ends = frame::Ends::new(remote, self.address(SERVER, PORT));
         let (server, client) = (self.nodes[SERVER].host, self.nodes[CLIENT].host);
-        let envelope = Envelope { ends, source_mac: client.mac(), destination_mac: server.mac() };
+        let envelope = Envelope { ends, source_mac: client.mac(), hop: server.mac().into() };
         let mut frame = vec![0; envelope.payload_at(header)];
         frame.extend(payload);
         envelope.seal(header, &mut frame);

@@ -116,6 +116,7 @@ impl Network {
             if local.is_ipv6() {
                 options.set_only_v6(false)?;
             }
+            self.confine(&socket, local)?;
             let port =
                 Port::bind(socket, local, &addresses, (Purpose::Listening(listener), &interfaces))?;
             port.socket.listen(true).map(|()| port)
@@ -207,7 +208,7 @@ impl Sctp {
 
     pub(super) fn channel(&self, id: SessionId) -> Channel {
         let Peer { local, remote, ref choice, .. } = self.peers[id.peer];
-        Channel { carrier: Carrier::Sctp(id), local, remote, choice: choice.clone() }
+        Channel::new(Carrier::Sctp(id), (local, remote), choice.clone())
     }
 
     /// The socket stays for as long as it carries connections.

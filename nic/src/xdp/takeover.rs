@@ -1,0 +1,152 @@
+//! The [`Witness`] of an XDP port: the other half of `takeover.bpf.h`.
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::net::{self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{SendFlags, SocketFlags, SocketType};
+
+use super::bpf::{self, Key, Map, Object};
+use super::program::{MOST_STEERED, too_many_steered};
+use crate::fork::{self, Private};
+use crate::host::TrafficControl;
+use crate::takeover::{Handshake, Muted, Witness};
+
+/// `struct syn`: the frame's length, whether another segment followed it, and the frame.
+type Syn = [u8; 128];
+
+const RESETS_LEN: usize = MOST_STEERED * size_of::<AtomicU64>();
+
+pub(super) struct XdpWitness {
+    syns: Map<Key, Syn>,
+    traffic_control: TrafficControl,
+    egress: Arc<Egress>,
+}
+
+/// The program that the kernel's own frames pass, and its maps.
+struct Egress {
+    _link: Private<OwnedFd>,
+    taken: Map<Key, u32>,
+    resets: NonNull<AtomicU64>,
+    /// The indexes into `resets` that were given back, and how many were ever given out.
+    indexes: Mutex<(Vec<u32>, u32)>,
+    generation: u32,
+}
+
+// SAFETY: the mapping holds only atomics, and lives until the value is dropped.
+unsafe impl Send for Egress {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Egress {}
+
+struct Taken {
+    egress: Arc<Egress>,
+    key: Key,
+    index: u32,
+}
+
+impl XdpWitness {
+    pub fn attach(object: &Object, interface: u32) -> io::Result<Self> {
+        let (program, resets) =
+            (object.program(c"placewire_out")?, object.map::<u32, u64>(c"resets")?);
+        let (syns, taken) = (object.map(c"syns")?, object.map(c"taken")?);
+        let traffic_control = TrafficControl::open(interface)?;
+        let hook = (libbpf_sys::BPF_TCX_EGRESS, 0);
+        let _link = Private::open(|| close_last(bpf::attach(program.as_fd(), interface, hook)?))?;
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so no other mapping is replaced.
+        let resets =
+            unsafe { mmap(ptr::null_mut(), RESETS_LEN, rights, MapFlags::SHARED, resets, 0) }?;
+        let resets = NonNull::new(resets.cast()).expect("nothing is mapped at 0");
+        let (indexes, generation) = (Mutex::default(), fork::generation());
+        let egress = Arc::new(Egress { _link, taken, resets, indexes, generation });
+        Ok(Self { syns, traffic_control, egress })
+    }
+}
+
+/// Returns a socket that has `file` in its queue, unread. A process that ends releases all its own
+/// files before those that they held, so its TCP sockets send their resets while `file` is open.
+fn close_last(file: OwnedFd) -> io::Result<OwnedFd> {
+    let (sender, holder) =
+        net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    let (files, mut space) =
+        ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    net::sendmsg(sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    Ok(holder)
+}
+
+impl Witness for XdpWitness {
+    fn handshake(&mut self, local: SocketAddr, remote: SocketAddr) -> Option<Handshake> {
+        let mut key = Key::new(local, Some(remote));
+        let incoming = self.syns.take(&key);
+        key.is_outgoing = true;
+        let (outgoing, incoming) = self.syns.take(&key).zip(incoming)?;
+        let frame = |[len, _, frame @ ..]: Syn| frame.get(..len.into()).map(<[u8]>::to_vec);
+        let (peer_syn, our_syn) = (frame(incoming)?, frame(outgoing)?);
+        Some(Handshake { peer_syn, our_syn, our_syn_was_followed: outgoing[1] != 0 })
+    }
+
+    fn traffic_control(&mut self) -> io::Result<Option<String>> {
+        self.traffic_control.queueing_discipline()
+    }
+
+    fn mute(&mut self, local: SocketAddr, remote: SocketAddr) -> io::Result<Box<dyn Muted>> {
+        let mut indexes = self.egress.indexes.lock().unwrap_or_else(PoisonError::into_inner);
+        let (free, used) = &mut *indexes;
+        let index = free.pop().unwrap_or(*used);
+        if index as usize == MOST_STEERED {
+            return Err(too_many_steered());
+        }
+        *used = (*used).max(index + 1);
+        drop(indexes);
+        let (egress, key) = (Arc::clone(&self.egress), Key::new(local, Some(remote)));
+        let taken = Taken { egress, key, index };
+        taken.set_reset(None);
+        self.egress.taken.insert(&key, &index)?;
+        Ok(Box::new(taken))
+    }
+}
+
+impl Taken {
+    /// A forked child shares the maps with its parent.
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        self.egress.generation != fork::generation()
+    }
+}
+
+impl Muted for Taken {
+    #[inline]
+    fn set_reset(&self, numbers: Option<(u32, u32)>) {
+        let both = numbers.map_or(0, |(seq, ack)| u64::from(seq) << 32 | u64::from(ack));
+        if !self.is_inherited() {
+            // SAFETY: the index is below `MOST_STEERED`, and the mapping lives as long as `egress`.
+            let reset = unsafe { self.egress.resets.add(self.index as usize).as_ref() };
+            reset.store(both.to_be(), Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        if !self.is_inherited() {
+            self.egress.taken.remove(&self.key);
+            self.egress.indexes.lock().unwrap_or_else(PoisonError::into_inner).0.push(self.index);
+        }
+    }
+}
+
+impl Drop for Egress {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and no `Taken` is left to use it.
+        let _ = unsafe { munmap(self.resets.as_ptr().cast(), RESETS_LEN) };
+    }
+}

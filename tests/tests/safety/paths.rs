@@ -1,0 +1,38 @@
+//! Paths that drop or leave unfinished what a kernel's TCP copes with.
+
+use lab::{Bridge, Capture, Link, Pair};
+use placewire::{Buffer, Transport};
+
+use crate::common::*;
+
+#[test]
+fn a_path_that_drops_large_packets_in_silence_is_survived_and_measured() {
+    let net = Bridge::new(Link::default().mtu(9000));
+    let (a, b) = (Side::new(&net.a, Transport::Auto), Side::new(&net.b, Transport::Auto));
+    let (client, _server) = a.connect(&b, net.b.v4);
+    assert_eq!(client.transport(), Transport::Xdp);
+    let region = b.share(Buffer::zeroed(MIB));
+    net.filter("ip length > 1400 counter drop");
+    (0..4).for_each(|round| client.write_and_read_back(region.span(), round));
+    assert!(net.dropped() > 0);
+
+    let capture = Capture::start(&net.switch, "port2");
+    client.write_and_read_back(region.span().slice(0, 100_000), 9);
+    assert!(capture.finish().count("ip.len > 1300") > 100);
+}
+
+/// The kernel leaves a checksum to the device, and no virtual one fills it in.
+#[test]
+fn an_unfinished_checksum_is_taken_behind_macvlan() {
+    let net = Pair::new(Link::default());
+    net.b.ip("link add child link eth0 up type macvlan mode bridge");
+    net.b.ip("address flush dev eth0");
+    net.b.ip("address add 192.0.2.2/24 dev child");
+    let (a, b) = (Side::new(&net.a, Transport::Kernel), Side::new(&net.b, Transport::Xdp));
+    let (client, server) = a.connect(&b, net.b.v4);
+    assert_eq!(server.transport(), Transport::Xdp);
+    let region = b.share(Buffer::zeroed(MIB));
+    client.write_and_read_back(region.span(), 0);
+    let counters = b.endpoint.counters();
+    assert!(counters.unfinished_checksums > 0 && counters.bad_checksums == 0, "{counters:?}");
+}
