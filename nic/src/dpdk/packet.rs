@@ -139,9 +139,9 @@ mod tests {
             let [high, low] = fragment.to_be_bytes();
             let ip = [0x45, 0, 0, 24, 0, 0, high, low, 64, TCP, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2];
             let frame = [&[0; 12][..], &[0x08, 0], &ip, &[0, 1, 0, 7]].concat();
-            Packet::in_frame(&frame).and_then(|packet| packet.our_end())
+            Packet::in_frame(&frame).and_then(|packet| Some(packet.ends()?.0))
         };
-        assert_eq!(end_of(0x4000), Some(([192, 0, 2, 2].into(), 7)));
+        assert_eq!(end_of(0x4000), Some(([192, 0, 2, 2], 7).into()));
         assert_eq!((end_of(MORE_FRAGMENTS), end_of(1)), (None, None));
     }
 

@@ -139,9 +139,11 @@ impl Network {
         candidates.retain(|interface| !interface.is_loopback && assess_ip(interface).is_ok());
         let mut obstacle =
             Error::fixed(ErrorKind::Unsupported, "no Ethernet interface is up with an address");
+        let is_auto = self.settings.transport == Transport::Auto;
+        let assess = if is_auto { xdp::assess_takeover } else { xdp::assess };
         candidates.retain(|interface| {
             self.bypass_index(interface.index).is_some()
-                || xdp::assess(interface).map_err(|error| obstacle = error).is_ok()
+                || assess(interface).map_err(|error| obstacle = error).is_ok()
         });
         match candidates.as_slice() {
             [] => Err(obstacle),

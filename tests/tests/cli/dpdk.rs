@@ -52,3 +52,14 @@ fn a_dpdk_end_talks_to_an_xdp_end() {
         passes(perf(&net.b, &format!("192.0.2.1 --transport xdp --op {op}")));
     }
 }
+
+#[test]
+fn a_dpdk_end_takes_the_checksums_that_a_kernel_leaves_unfinished() {
+    let net = Pair::new(Link::default());
+    net.a.leave_to_dpdk();
+    // af_packet has no room for frames that are still to be cut.
+    net.b.sh("ethtool -K eth0 tso off gso off");
+    let _listener = listen(&net.b, "perf --listen 192.0.2.2 --transport kernel");
+    let client = perf(&net.a, "192.0.2.2 --op read");
+    passes(on_port(client, "net_af_packet0,iface=eth0", "192.0.2.1/24"));
+}

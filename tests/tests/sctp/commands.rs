@@ -64,7 +64,8 @@ fn the_srp_target_and_the_nfs_gateway_answer() {
 
     // An RPC call, in the transport header of RFC 8166, reaches the server as a TCP record.
     let server = net().b.run(|| std::net::TcpListener::bind("127.0.0.1:2049")).unwrap();
-    let _gateway = listen("nfs --listen 0.0.0.0 --server 127.0.0.1 --allow 192.0.2.1");
+    let _gateway =
+        listen("nfs --gateway-rights --listen 0.0.0.0 --server 127.0.0.1 --allow 192.0.2.1");
     let (near, call) =
         (client.end(), [7, 0, 2, 100_003, 3, 0, 0, 0, 0, 0u32].map(u32::to_be_bytes));
     client.dial(&near, address(20049));
