@@ -1,15 +1,15 @@
 //! Threads that do a port's waiting, so that its own calls need not enter the kernel.
-#![allow(unsafe_code)]
 
 use std::io;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use crate::fork;
+pub(crate) use crate::thread::spawn;
 
 /// Tells a [`Background`] thread when to end.
 #[derive(Clone)]
@@ -49,21 +49,4 @@ impl Drop for Background {
             let _ = thread.join();
         }
     }
-}
-
-/// Starts a thread with all signals blocked, so that it takes none that the program waits for.
-pub(crate) fn spawn<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all` before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let thread = thread::Builder::new().name(name.into()).spawn(work);
-    // SAFETY: the call above, whose arguments are valid, initialised `before`.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    thread
 }

@@ -17,6 +17,7 @@ pub mod sim;
 pub mod socket;
 pub mod takeover;
 pub mod tcp_info;
+pub mod thread;
 mod time;
 #[cfg(feature = "xdp")]
 pub mod xdp;

@@ -6,7 +6,6 @@ use std::time::Duration;
 use std::{fs, io, process, ptr, thread};
 
 use crate::call::or_errno;
-use crate::runtime::without_signals;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -25,7 +24,7 @@ pub fn watch_main_thread() {
 
 extern "C" fn on_main_thread_exit(_: *mut c_void) {
     or_errno("pthread_exit", || {
-        without_signals(|| thread::Builder::new().name("placewire-exit".into()).spawn(watch))?;
+        placewire_nic::thread::spawn("placewire-exit", watch)?;
         Ok(())
     });
 }

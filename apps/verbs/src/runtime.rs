@@ -2,13 +2,13 @@
 //!
 //! It starts at the first call that needs it, and a forked child starts its own.
 
-use std::mem::MaybeUninit;
+use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
-use std::{ptr, thread};
 
 use placewire::{Endpoint, Event, EventQueue};
+use placewire_nic::thread;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -92,24 +92,10 @@ pub fn get() -> Result<&'static Runtime> {
     let start = || {
         let runtime = Runtime::open()?;
         let serve = || slot.wait().as_ref().map(Runtime::serve);
-        thread::Builder::new().name("placewire-cm".into()).spawn(serve)?;
+        thread::spawn("placewire-cm", serve)?;
         Ok(runtime)
     };
-    slot.get_or_init(|| without_signals(start)).as_ref().map_err(Clone::clone)
-}
-
-/// Threads inherit the mask, and ours must never take a signal that is meant for the program.
-pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: the first call fills `all`, and the second `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let result = work();
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    result
+    slot.get_or_init(start).as_ref().map_err(Clone::clone)
 }
 
 impl Runtime {

@@ -156,7 +156,7 @@ impl Endpoint {
         let shared = Arc::new(Shared::new(engine)?);
         let spawn = || {
             let shared = Arc::clone(&shared);
-            thread::Builder::new().name("placewire".into()).spawn(move || background::run(&shared))
+            placewire_nic::thread::spawn("placewire", move || background::run(&shared))
         };
         let background = wants_thread.then(spawn).transpose();
         let background =
