@@ -14,7 +14,7 @@ pub(crate) fn place_tagged(
     scope: Scope,
     (stag, offset): (u32, u64),
     payload: &[u8],
-    last: bool,
+    _last: bool,
 ) -> Result<(), Code> {
     if payload.is_empty() {
         return Ok(());
@@ -28,11 +28,7 @@ pub(crate) fn place_tagged(
         Denied::Bounds => Code::SINK_BOUNDS,
         Denied::Wrap => Code::SINK_WRAP,
     })?;
-    if last {
-        buffer.copy_in_last_byte_last(start, payload);
-    } else {
-        buffer.copy_in(start, payload);
-    }
+    buffer.copy_in(start, payload);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{Ordering, fence};
 
 /// A range of memory with one owner, which reads as a byte slice.
 ///
@@ -165,21 +165,40 @@ impl Buffer {
         }
     }
 
+    /// Stores the last word whole, and after all else: programs spin on it to see a message arrive.
     #[inline]
     pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
         let target = self.checked(offset, bytes.len());
         // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
-        unsafe { copy(bytes.as_ptr(), target, bytes.len()) }
+        unsafe {
+            match bytes.len() {
+                8.. => copy_ending_in::<u64>(bytes, target),
+                4.. => copy_ending_in::<u32>(bytes, target),
+                2.. => copy_ending_in::<u16>(bytes, target),
+                1 => copy_ending_in::<u8>(bytes, target),
+                0 => {}
+            }
+        }
     }
+}
 
-    /// Stores the last byte after all others: verbs programs spin on it to see a Write arrive.
-    #[inline]
-    pub(crate) fn copy_in_last_byte_last(&mut self, offset: usize, bytes: &[u8]) {
-        let Some((&last, before)) = bytes.split_last() else { return };
-        self.copy_in(offset, before);
-        let target = self.checked(offset + before.len(), 1);
-        // SAFETY: the byte was checked, and no slice of it exists while `self` is borrowed.
-        unsafe { AtomicU8::from_ptr(target) }.store(last, Ordering::Release);
+/// Copies all but the last `Word` of `bytes`, and then that in one store.
+///
+/// # Safety
+///
+/// `Word` must be an integer no longer than `bytes`, and `target` must have room for them.
+#[inline(always)]
+unsafe fn copy_ending_in<Word: Copy>(bytes: &[u8], target: *mut u8) {
+    #[repr(C, packed)]
+    struct Unaligned<Word>(Word);
+
+    let (source, before) = (bytes.as_ptr(), bytes.len() - size_of::<Word>());
+    // SAFETY: both parts lie within the ranges that the caller vouches for.
+    unsafe {
+        copy(source, target, before);
+        let word = source.add(before).cast::<Unaligned<Word>>().read();
+        fence(Ordering::Release);
+        target.add(before).cast::<Unaligned<Word>>().write_volatile(word);
     }
 }
 
