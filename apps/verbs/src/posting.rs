@@ -143,7 +143,7 @@ fn post_stand_in(
 #[inline]
 fn needs_receipt(qp: &Qp, request: &ibv_send_wr) -> bool {
     qp.is_direct.load(Ordering::Relaxed)
-        && request.opcode == IBV_WR_RDMA_WRITE
+        && matches!(request.opcode, IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM)
         && (qp.signals_all || request.send_flags & IBV_SEND_SIGNALED != 0)
 }
 
