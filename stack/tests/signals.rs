@@ -8,7 +8,8 @@ use placewire::Endpoint;
 /// The `SigBlk` of the background thread, once that has its name.
 fn blocked_in_the_background() -> Option<u64> {
     let tasks = fs::read_dir("/proc/self/task").unwrap();
-    let mut all = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
+    let mut all =
+        tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
     let status = all.find(|status| status.starts_with("Name:\tplacewire\n"))?;
     u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigBlk:\t"))?, 16).ok()
 }

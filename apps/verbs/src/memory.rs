@@ -68,8 +68,7 @@ pub extern "C" fn ibv_dealloc_pd(pd: Handle<Pd>) -> c_int {
     or_errno("ibv_dealloc_pd", || pd.destroy())
 }
 
-/// The terms for memory whose first byte peers call `base`.
-fn grant(flags: c_uint, base: u64) -> Grant {
+pub fn rights(flags: c_uint) -> Access {
     let rights = [
         (IBV_ACCESS_LOCAL_WRITE, Access::LOCAL_WRITE),
         (IBV_ACCESS_REMOTE_READ, Access::REMOTE_READ),
@@ -77,8 +76,12 @@ fn grant(flags: c_uint, base: u64) -> Grant {
         (IBV_ACCESS_REMOTE_ATOMIC, Access::REMOTE_ATOMIC),
     ];
     let granted = rights.into_iter().filter(|right| flags & right.0 != 0);
-    let access = granted.fold(Access::NONE, |all, right| all | right.1);
-    Grant::new(access).base(if flags & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 })
+    granted.fold(Access::NONE, |all, right| all | right.1)
+}
+
+/// The terms for memory whose first byte peers call `base`.
+fn grant(flags: c_uint, base: u64) -> Grant {
+    Grant::new(rights(flags)).base(if flags & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 })
 }
 
 /// An adapter refuses memory that is not there. We would crash when a peer named it.

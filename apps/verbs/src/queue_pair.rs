@@ -14,7 +14,7 @@ use crate::completions::Cq;
 use crate::device::{ContextHandle, MAX_INLINE, MAX_SGE, MAX_WORK, PORT};
 use crate::direct::{self, Meeting};
 use crate::events::{Owner, Pointer};
-use crate::memory::Pd;
+use crate::memory::{Pd, rights};
 use crate::object::{Handle, Object, field, set_fields};
 use crate::runtime::{self, Registry};
 use crate::shared_receives::Srq;
@@ -23,6 +23,11 @@ use crate::sys::*;
 use crate::{cm, report};
 
 pub type Qp = Object<ibv_qp, Pair>;
+
+/// What a queue pair allows its peer until the program says otherwise. Linux's iWARP CM gives Writes
+/// and Reads, and has no way to ask for atomics, which programs on rdma_cm count on too.
+pub const DEFAULT_ACCESS: c_uint =
+    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
 pub struct Pair {
     /// Replaced when the program resets it, since the endpoint's connect only once.
@@ -175,6 +180,7 @@ impl Qp {
 
     fn enrol(self: &Arc<Self>, registry: &mut Registry) {
         let id = self.queue_pair().id();
+        lock(&self.link).attributes.qp_access_flags = DEFAULT_ACCESS;
         registry.pairs.insert(id, Arc::downgrade(self));
         for cq in [&self.send_cq, &self.receive_cq] {
             lock(&cq.sources).insert(id, Source { number: self.number, ..Source::default() });
@@ -245,6 +251,12 @@ impl Qp {
         require(!has(IBV_QP_PORT) || attributes.port_num == PORT)?;
         let from = self.state.load(Ordering::Relaxed);
         let to = if has(IBV_QP_STATE) { attributes.qp_state } else { from };
+        let set_access = || {
+            if has(IBV_QP_ACCESS_FLAGS) {
+                self.queue_pair().restrict_peer(rights(attributes.qp_access_flags));
+                lock(&self.link).attributes.qp_access_flags = attributes.qp_access_flags;
+            }
+        };
         match (from, to) {
             (_, IBV_QPS_RESET) => {
                 let fresh = self.pd.domain.queue_pair(self.options.clone())?;
@@ -259,17 +271,23 @@ impl Qp {
                 self.queue_pair().abort();
             }
             (IBV_QPS_INIT, IBV_QPS_RTR) if has(IBV_QP_AV) && has(IBV_QP_DEST_QPN) => {
+                // First, since the peer may be there at once.
+                set_access();
                 direct::meet(registry, self, attributes)?;
                 runtime.farewell.wake_event_thread();
             }
             (IBV_QPS_RESET | IBV_QPS_INIT, IBV_QPS_INIT)
             | (IBV_QPS_INIT | IBV_QPS_RTR, IBV_QPS_RTR | IBV_QPS_RTS) => {}
             // Programs that make their own queue pairs for rdma_cm step them up once connected.
-            (IBV_QPS_RTS, IBV_QPS_INIT | IBV_QPS_RTR) if self.id().is_some() => return Ok(()),
+            (IBV_QPS_RTS, IBV_QPS_INIT | IBV_QPS_RTR) if self.id().is_some() => {
+                set_access();
+                return Ok(());
+            }
             (IBV_QPS_RTS, IBV_QPS_RTS) => {}
             (IBV_QPS_RTS, IBV_QPS_SQD) => self.queue_pair().disconnect(),
             _ => return Err(INVALID),
         }
+        set_access();
         self.set_state(to);
         remember(&mut lock(&self.link).attributes, attributes, mask);
         Ok(())
@@ -286,7 +304,7 @@ fn remember(kept: &mut ibv_qp_attr, given: &ibv_qp_attr, mask: c_uint) {
         )*};
     }
     copy!(
-        IBV_QP_ACCESS_FLAGS => qp_access_flags, IBV_QP_AV => ah_attr, IBV_QP_PATH_MTU => path_mtu,
+        IBV_QP_AV => ah_attr, IBV_QP_PATH_MTU => path_mtu,
         IBV_QP_TIMEOUT => timeout, IBV_QP_RETRY_CNT => retry_cnt, IBV_QP_RNR_RETRY => rnr_retry,
         IBV_QP_RQ_PSN => rq_psn, IBV_QP_SQ_PSN => sq_psn, IBV_QP_DEST_QPN => dest_qp_num,
         IBV_QP_MAX_QP_RD_ATOMIC => max_rd_atomic, IBV_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,

@@ -11,7 +11,7 @@ use crate::engine::{Engine, PairPlan};
 use crate::limits::MAX_QUEUE_DEPTH;
 use crate::rdmap::Receive;
 use crate::{
-    Buffers, ConnectionInfo, Error, ErrorKind, PostError, Result, ScatterList, State, Work,
+    Access, Buffers, ConnectionInfo, Error, ErrorKind, PostError, Result, ScatterList, State, Work,
 };
 
 const NOT_CONNECTING: Error =
@@ -109,6 +109,13 @@ impl QueuePair {
     /// A number that no other queue pair of the endpoint has had. Completions and events carry it.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Leaves the peer only these rights, whatever an STag grants. It is for `placewire-verbs`,
+    /// and no part of the promised API.
+    #[doc(hidden)]
+    pub fn restrict_peer(&self, rights: Access) {
+        self.endpoint.lock().resources.regions.restrict(self.id, Some(rights));
     }
 
     /// Connects to a listener, and blocks until it answers or the timeout passes.
@@ -284,6 +291,10 @@ impl QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         // Bound, so that its buffers are freed after the lock is.
-        let _connection = self.endpoint.lock().destroy_pair(self.key);
+        let _connection = {
+            let mut engine = self.endpoint.lock();
+            engine.resources.regions.restrict(self.id, None);
+            engine.destroy_pair(self.key)
+        };
     }
 }

@@ -24,6 +24,7 @@ impl Access {
         self.0 & rights.0 == rights.0
     }
 
+    #[inline]
     pub(crate) fn is_remote(self) -> bool {
         !Self::LOCAL_WRITE.contains(self)
     }

@@ -62,6 +62,8 @@ pub(crate) struct RegionTable {
     tags: FxHashMap<u32, Tag>,
     /// How many live queue pairs each protection domain has.
     streams: FxHashMap<u64, usize>,
+    /// The queue pairs whose peers have only these rights, whatever an STag grants.
+    restricted: FxHashMap<u64, Access>,
     random: ChaCha12Rng,
     max_tags: usize,
 }
@@ -72,6 +74,7 @@ impl RegionTable {
             regions: Slab::new(),
             tags: FxHashMap::default(),
             streams: FxHashMap::default(),
+            restricted: FxHashMap::default(),
             random: ChaCha12Rng::from_seed(seed),
             max_tags,
         }
@@ -87,7 +90,7 @@ impl RegionTable {
     ) -> Result<(&mut Buffer, usize), Denied> {
         let tag = self.tags.get(&span.stag).ok_or(Denied::Unknown)?;
         let region = tag.region_for(scope)?;
-        if !tag.grant.access.contains(rights) {
+        if !tag.grant.access.contains(rights) || self.withholds(scope, rights) {
             return Err(Denied::Rights);
         }
         let end = span.offset.checked_add(span.len).ok_or(Denied::Wrap)?;
@@ -95,6 +98,20 @@ impl RegionTable {
             return Err(Denied::Bounds);
         }
         Ok((&mut self.regions[region].buffer, tag.start + (span.offset - tag.grant.base) as usize))
+    }
+
+    #[inline(always)]
+    fn withholds(&self, scope: Scope, rights: Access) -> bool {
+        rights.is_remote()
+            && self.restricted.get(&scope.queue_pair).is_some_and(|left| !left.contains(rights))
+    }
+
+    /// Leaves the peer of `queue_pair` only `rights`. `None` lifts that.
+    pub(crate) fn restrict(&mut self, queue_pair: u64, rights: Option<Access>) {
+        match rights {
+            Some(rights) => self.restricted.insert(queue_pair, rights),
+            None => self.restricted.remove(&queue_pair),
+        };
     }
 
     /// An STag that nobody can guess (RFC 5040 §8.1.1). Never 0, which some adapters refuse.

@@ -11,3 +11,4 @@ mod pyverbs;
 mod rig;
 mod run;
 mod tools;
+mod work;

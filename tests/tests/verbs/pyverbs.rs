@@ -4,9 +4,8 @@ use lab::Host;
 
 use crate::rig::*;
 
-const PASSES: usize = 45;
-const FAILURES: [&str; 3] =
-    ["test_atomic_invalid_qp_access", "test_mr_rereg_addr", "test_mr_rereg_pd"];
+const PASSES: usize = 46;
+const FAILURES: [&str; 2] = ["test_mr_rereg_addr", "test_mr_rereg_pd"];
 
 #[test]
 fn rdma_cores_tests_give_the_documented_results() {

@@ -10,7 +10,7 @@ use crate::completions::{Cq, new_channel};
 use crate::device::PORT;
 use crate::memory::Pd;
 use crate::object::{Handle, field, set_fields};
-use crate::queue_pair::{Maker, Qp, ibv_destroy_qp, plain_attributes};
+use crate::queue_pair::{DEFAULT_ACCESS, Maker, Qp, ibv_destroy_qp, plain_attributes};
 use crate::runtime;
 use crate::shared_receives::{Srq, ibv_destroy_srq};
 use crate::sys::*;
@@ -155,7 +155,7 @@ pub extern "C" fn rdma_destroy_srq(id: Handle<Id>) {
     });
 }
 
-/// For programs that make their own queue pair. As on any iWARP device, only the state matters.
+/// For programs that make their own queue pair. iWARP needs no path and no sequence numbers.
 pub extern "C" fn rdma_init_qp_attr(
     id: Handle<Id>,
     attributes: Option<&mut ibv_qp_attr>,
@@ -163,7 +163,7 @@ pub extern "C" fn rdma_init_qp_attr(
 ) -> c_int {
     or_minus_one("rdma_init_qp_attr", || {
         let (_, attributes) = (id.get()?, attributes.ok_or(INVALID)?);
-        attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+        attributes.qp_access_flags = DEFAULT_ACCESS;
         attributes.port_num = PORT;
         put(mask, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT)
     })

@@ -1,0 +1,31 @@
+//! The cases of programs/work.c: when work takes effect, and what a queue pair allows.
+
+use lab::{Host, Output};
+
+use crate::rig::*;
+
+#[track_caller]
+fn case(name: &str) -> Output {
+    run(&Host::new(), "kernel").arg(compile("cc", "work", "-lrdmacm -libverbs")).arg(name).succeed()
+}
+
+#[test]
+fn a_queue_pair_allows_only_what_its_access_flags_say() {
+    case("access_flags");
+}
+
+#[test]
+fn a_queue_pair_from_rdma_cm_allows_all_until_it_is_told_otherwise() {
+    case("access_flags_with_cm");
+}
+
+#[test]
+fn without_rdma_cm_a_write_with_immediate_data_completes_only_once_it_is_placed() {
+    assert_moved(&case("placed_immediate"), "kernel", 40 << 20);
+}
+
+#[test]
+fn the_last_word_of_a_write_arrives_whole_and_last() {
+    let _turn = alone();
+    case("last_word");
+}
