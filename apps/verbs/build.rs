@@ -15,6 +15,8 @@ const CURE: &str = "install libibverbs-dev and librdmacm-dev";
 /// The version of the one call of libfabric that src/open_mpi.rs takes over.
 const FABRIC: &str = "FABRIC_1.3";
 
+const FAULTS: &str = "src/mappings/faults.c";
+
 struct Symbol {
     name: String,
     version: String,
@@ -27,6 +29,8 @@ fn main() -> Result<()> {
     symbols.extend(symbols_of("librdmacm.so")?);
     write_layouts(&out)?;
     write_exports(&out, &symbols)?;
+    cc::Build::new().file(FAULTS).try_compile("faults")?;
+    println!("cargo::rerun-if-changed={FAULTS}");
 
     // rustc's own script leaves all symbols unversioned. This one only declares the versions,
     // which the symbols then name for themselves. LLD takes both scripts, and GNU ld does not.

@@ -48,6 +48,8 @@ mod sctp;
 mod stream;
 mod toe;
 mod transport;
+#[doc(hidden)]
+pub mod verbs;
 mod warnings;
 mod wire;
 

@@ -96,20 +96,6 @@ mod refusals {
     include!(concat!(env!("OUT_DIR"), "/refusals.rs"));
 }
 
-#[cfg(target_arch = "x86_64")]
-macro_rules! jump {
-    () => {
-        "jmp {}"
-    };
-}
-
-#[cfg(target_arch = "aarch64")]
-macro_rules! jump {
-    () => {
-        "b {}"
-    };
-}
-
 /// A symbol can be given a version only in the assembly that defines it.
 macro_rules! define {
     ($name:ident, $at:literal, $version:literal, $section:literal, $kind:literal, $body:expr $(, $target:ident)?) => {

@@ -8,6 +8,9 @@
 
 #![allow(unsafe_code)]
 
+#[macro_use]
+mod jump;
+
 mod addresses;
 mod asynchronous;
 mod call;
@@ -18,11 +21,14 @@ mod direct;
 mod events;
 mod exit;
 mod exports;
+mod interposed;
 mod last_thread;
+mod mappings;
 mod memory;
 mod names;
 mod object;
 mod open_mpi;
+mod per_process;
 mod posting;
 mod queue_pair;
 mod report;

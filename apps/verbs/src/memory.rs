@@ -1,19 +1,17 @@
-//! Protection domains, regions and windows. Nothing is pinned or touched.
+//! Protection domains, regions and windows.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
 
-use placewire::{Access, Buffer, Grant, MemoryRegion, MemoryWindow, ProtectionDomain};
-use rustix::mm::{MsyncFlags, msync};
+use placewire::{Access, Grant, MemoryRegion, MemoryWindow, ProtectionDomain};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::asynchronous::AsyncQueue;
 use crate::call::{Failure, INVALID, Result, guard, lock, or_errno, or_null, require};
 use crate::device::ContextHandle;
 use crate::object::{Handle, Object, field, set_fields};
-use crate::runtime;
 use crate::sys::*;
+use crate::{mappings, runtime};
 
 pub type Pd = Object<ibv_pd, Domain>;
 pub type Mr = Object<ibv_mr, Mutex<Region>>;
@@ -84,19 +82,7 @@ fn grant(flags: c_uint, base: u64) -> Grant {
     Grant::new(rights(flags)).base(if flags & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 })
 }
 
-/// An adapter refuses memory that is not there. We would crash when a peer named it.
-fn require_mapped(start: NonNull<u8>, len: usize) -> Result {
-    let slack = start.addr().get() % rustix::param::page_size();
-    let whole = len.checked_add(slack).filter(|&len| len <= isize::MAX as usize).ok_or(INVALID)?;
-    // SAFETY: an asynchronous msync only checks that the range is mapped.
-    unsafe { msync(start.as_ptr().wrapping_sub(slack).cast(), whole, MsyncFlags::ASYNC) }
-        .map_err(|_| Failure::plain(libc::EFAULT))
-}
-
-/// # Safety
-///
-/// The memory must stay mapped, and writable if `access` says so, while work or peers use it.
-unsafe fn register(
+fn register(
     pd: Arc<Pd>,
     (address, len): (*mut c_void, usize),
     base: u64,
@@ -104,18 +90,14 @@ unsafe fn register(
 ) -> Result<Region> {
     let writes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
     require(access & writes == 0 || access & IBV_ACCESS_LOCAL_WRITE != 0)?;
-    let start = match NonNull::new(address.cast()) {
-        _ if len == 0 => NonNull::dangling(),
-        Some(start) => require_mapped(start, len).map(|()| start)?,
-        None => return Err(Failure::plain(libc::EFAULT)),
-    };
-    // SAFETY: the caller vouches for the memory, and the buffer is never used as a slice.
-    let buffer = unsafe { Buffer::from_raw(start, len) };
+    // As in Linux, where a window may be bound for writing.
+    let is_written = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND) != 0;
+    let buffer = mappings::buffer(address.cast(), len, is_written)?;
     let region = pd.domain.register(buffer, grant(access, base))?;
     Ok(Region { region, access, windows: Vec::new(), pd })
 }
 
-pub unsafe extern "C" fn ibv_reg_mr_iova2(
+pub extern "C" fn ibv_reg_mr_iova2(
     pd: Handle<Pd>,
     addr: *mut c_void,
     length: usize,
@@ -123,8 +105,7 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     access: c_uint,
 ) -> *mut ibv_mr {
     or_null("ibv_reg_mr", || {
-        // SAFETY: the program vouches for its memory.
-        let region = unsafe { register(pd.share()?, (addr, length), base, access) }?;
+        let region = register(pd.share()?, (addr, length), base, access)?;
         let (context, pd, key) =
             (region.pd.context.public(), region.pd.public(), region.region.span().stag);
         let public = ibv_mr { context, pd, addr, length, handle: key, lkey: key, rkey: key };
@@ -134,17 +115,16 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
 
 pub use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
 
-pub unsafe extern "C" fn ibv_reg_mr(
+pub extern "C" fn ibv_reg_mr(
     pd: Handle<Pd>,
     address: *mut c_void,
     len: usize,
     access: c_uint,
 ) -> *mut ibv_mr {
-    // SAFETY: the two calls make the same demands.
-    unsafe { ibv_reg_mr_iova2(pd, address, len, address as u64, access) }
+    ibv_reg_mr_iova2(pd, address, len, address as u64, access)
 }
 
-pub unsafe extern "C" fn ibv_rereg_mr(
+pub extern "C" fn ibv_rereg_mr(
     mr: Handle<Mr>,
     changes: c_uint,
     pd: Handle<Pd>,
@@ -164,8 +144,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
         } else {
             ((field!(mr, addr), field!(mr, length)), old.region.span().offset)
         };
-        // SAFETY: the program vouches for its memory.
-        *old = unsafe { register(pd, range, base, access) }?;
+        *old = register(pd, range, base, access)?;
         set_fields!(mr, pd = old.pd.public(), addr = range.0, length = range.1);
         // Programs expect the key to stay, and the old region has just given it up.
         old.region.reregister(grant(access, base).stag(field!(mr, lkey)))?;

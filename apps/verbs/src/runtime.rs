@@ -2,8 +2,7 @@
 //!
 //! It starts at the first call that needs it, and a forked child starts its own.
 
-use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::call::{Result, guard, lock, or_errno};
 use crate::exit::Farewell;
+use crate::per_process::PerProcess;
 use crate::queue_pair::Qp;
 use crate::report::Tally;
 use crate::shared_receives::Srq;
@@ -22,7 +22,7 @@ use crate::{cm, direct, settings};
 /// Programs count on a sender waiting for ever for a receive, as with an `rnr_retry` of 7.
 const RECEIVE_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
-static CURRENT: AtomicPtr<OnceLock<Result<Runtime>>> = AtomicPtr::new(ptr::null_mut());
+static CURRENT: PerProcess<Result<Runtime>> = PerProcess::new();
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
 
@@ -66,15 +66,14 @@ pub fn is_exiting() -> bool {
 }
 
 extern "C" fn forget_parent() {
-    CURRENT.store(ptr::null_mut(), Ordering::Release);
+    CURRENT.forget();
     GENERATION.fetch_add(1, Ordering::Relaxed);
     EXITING.store(false, Ordering::Relaxed);
 }
 
 /// The runtime if it has started. It takes no lock.
 pub fn started() -> Option<&'static Runtime> {
-    // SAFETY: a slot is never freed.
-    unsafe { CURRENT.load(Ordering::Acquire).as_ref() }?.get()?.as_ref().ok()
+    CURRENT.get()?.as_ref().ok()
 }
 
 pub fn get() -> Result<&'static Runtime> {
@@ -83,12 +82,7 @@ pub fn get() -> Result<&'static Runtime> {
         // SAFETY: the handler only stores to atomics.
         unsafe { libc::pthread_atfork(None, None, Some(forget_parent)) };
     }
-    if CURRENT.load(Ordering::Acquire).is_null() {
-        let (none, fresh) = (ptr::null_mut(), Box::into_raw(Box::default()));
-        let _ = CURRENT.compare_exchange(none, fresh, Ordering::AcqRel, Ordering::Acquire);
-    }
-    // SAFETY: it is not null any more, and a slot is never freed.
-    let slot: &'static OnceLock<_> = unsafe { &*CURRENT.load(Ordering::Acquire) };
+    let slot = CURRENT.slot();
     let start = || {
         let runtime = Runtime::open()?;
         let serve = || slot.wait().as_ref().map(Runtime::serve);

@@ -76,6 +76,9 @@ impl Source {
     fn describe_failure(&mut self, mut wc: ibv_wc, error: &Error) -> Option<ibv_wc> {
         let is_receive = wc.opcode & IBV_WC_RECV != 0;
         if wc.wr_id == UNSEEN {
+            if error.kind() == ErrorKind::LocalProtection {
+                self.verdict.get_or_insert(Verdict { work: None, status: IBV_WC_LOC_PROT_ERR });
+            }
             return None;
         }
         wc.status = self.status(error, wc.wr_id, is_receive);

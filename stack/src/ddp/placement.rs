@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use crate::memory::{Access, Denied, RegionTable, Scope, Span};
+use crate::memory::{Access, Denied, RegionTable, Scope, Span, Unmapped};
 use crate::wire::bodies::MAX_BODY;
 use crate::wire::segment::Opcode;
 use crate::wire::terminate::Code;
@@ -28,8 +28,7 @@ pub(crate) fn place_tagged(
         Denied::Bounds => Code::SINK_BOUNDS,
         Denied::Wrap => Code::SINK_WRAP,
     })?;
-    buffer.copy_in(start, payload);
-    Ok(())
+    buffer.store(start, payload).map_err(|Unmapped| Code::SINK_STAG)
 }
 
 /// Checks an untagged segment against a buffer of `capacity` bytes.

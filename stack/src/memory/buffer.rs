@@ -7,6 +7,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
+use super::{Guard, Unmapped};
+
 /// A range of memory with one owner, which reads as a byte slice.
 ///
 /// Posting a buffer moves it to the queue pair, and its completion gives it back. Registering it
@@ -44,6 +46,7 @@ struct Node {
     capacity: usize,
     /// `None` for memory that the caller keeps alive.
     allocation: Option<Arc<Allocation>>,
+    guard: Option<Arc<dyn Guard>>,
     next: Option<Buffer>,
 }
 
@@ -84,7 +87,22 @@ impl Buffer {
     /// received or written into them. Other code may use the memory meanwhile, as it may with an
     /// adapter, but then only through raw pointers, and the buffer must not be used as a slice.
     pub unsafe fn from_raw(start: NonNull<u8>, len: usize) -> Self {
-        Self(Box::new(Node { start, len, capacity: len, allocation: None, next: None }))
+        Self(Box::new(Node {
+            start,
+            len,
+            capacity: len,
+            allocation: None,
+            guard: None,
+            next: None,
+        }))
+    }
+
+    /// Has the engine ask `guard` for each access. It is for `placewire-verbs`, and no part of the
+    /// promised API.
+    #[doc(hidden)]
+    pub fn guarded(mut self, guard: Arc<dyn Guard>) -> Self {
+        self.0.guard = Some(guard);
+        self
     }
 
     /// The greatest length that [`Buffer::set_len`] takes.
@@ -116,6 +134,7 @@ impl Buffer {
             len: node.len - at,
             capacity: node.capacity - at,
             allocation: node.allocation.clone(),
+            guard: node.guard.clone(),
             next: None,
         };
         (node.len, node.capacity) = (at, at);
@@ -145,16 +164,44 @@ impl Buffer {
         unsafe { copy(source, out.as_mut_ptr(), out.len()) }
     }
 
-    /// [`Buffer::copy_out`] for one segment of a message that ends at `end`. It asks for a later
-    /// one too, since the CPU's own prefetcher stops at each page.
+    /// [`Buffer::copy_out`] for the engine, which may be given memory that is gone.
+    #[inline]
+    pub(crate) fn load(&self, offset: usize, out: &mut [u8]) -> Result<(), Unmapped> {
+        self.access(offset, out.len(), || self.copy_out(offset, out))
+    }
+
+    /// [`Buffer::copy_in`] for the engine. If it fails, some of the bytes may have been stored.
+    #[inline]
+    pub(crate) fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Unmapped> {
+        let target = self.checked(offset, bytes.len());
+        // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
+        self.access(offset, bytes.len(), || unsafe { copy_in_order(bytes, target) })
+    }
+
+    #[inline(always)]
+    fn access(&self, offset: usize, len: usize, mut copy: impl FnMut()) -> Result<(), Unmapped> {
+        let Some(guard) = &self.0.guard else {
+            copy();
+            return Ok(());
+        };
+        guard.access(self.checked(offset, len), len, &mut copy).then_some(()).ok_or(Unmapped)
+    }
+
     #[inline]
     pub(crate) fn copy_segment_out(&self, offset: usize, out: &mut [u8], end: usize) {
+        self.prefetch_after(offset, out.len(), end);
+        self.copy_out(offset, out);
+    }
+
+    /// Asks for a later segment than this one, of a message that ends at `end`, since the CPU's own
+    /// prefetcher stops at each page.
+    #[inline]
+    pub(crate) fn prefetch_after(&self, offset: usize, len: usize, end: usize) {
         const DISTANCE: usize = 4096;
-        let ahead = offset + out.len().max(DISTANCE);
-        for at in (ahead..end.min(ahead + out.len().min(DISTANCE))).step_by(64) {
+        let ahead = offset + len.max(DISTANCE);
+        for at in (ahead..end.min(ahead + len.min(DISTANCE))).step_by(64) {
             prefetch(self.0.start.as_ptr().wrapping_add(at));
         }
-        self.copy_out(offset, out);
     }
 
     /// Asks for the memory that a short message at `offset` would fill.
@@ -165,19 +212,29 @@ impl Buffer {
         }
     }
 
-    /// Stores the last word whole, and after all else: programs spin on it to see a message arrive.
     #[inline]
     pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
         let target = self.checked(offset, bytes.len());
         // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
-        unsafe {
-            match bytes.len() {
-                8.. => copy_ending_in::<u64>(bytes, target),
-                4.. => copy_ending_in::<u32>(bytes, target),
-                2.. => copy_ending_in::<u16>(bytes, target),
-                1 => copy_ending_in::<u8>(bytes, target),
-                0 => {}
-            }
+        unsafe { copy_in_order(bytes, target) }
+    }
+}
+
+/// Stores the last word whole, and after all else: programs spin on it to see a message arrive.
+///
+/// # Safety
+///
+/// `target` must have room for `bytes`, and lie apart from them.
+#[inline]
+unsafe fn copy_in_order(bytes: &[u8], target: *mut u8) {
+    // SAFETY: each word fits, and the caller vouches for the rest.
+    unsafe {
+        match bytes.len() {
+            8.. => copy_ending_in::<u64>(bytes, target),
+            4.. => copy_ending_in::<u32>(bytes, target),
+            2.. => copy_ending_in::<u16>(bytes, target),
+            1 => copy_ending_in::<u8>(bytes, target),
+            0 => {}
         }
     }
 }
@@ -253,7 +310,7 @@ impl From<Vec<u8>> for Buffer {
         let bytes = NonNull::from(Box::leak(bytes.into_boxed_slice()));
         let (start, len) = (bytes.cast(), bytes.len());
         let allocation = Some(Arc::new(Allocation(bytes)));
-        Self(Box::new(Node { start, len, capacity: len, allocation, next: None }))
+        Self(Box::new(Node { start, len, capacity: len, allocation, guard: None, next: None }))
     }
 }
 

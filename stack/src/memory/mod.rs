@@ -2,6 +2,7 @@
 
 mod access;
 mod buffer;
+mod guard;
 pub(crate) mod ring;
 mod scatter;
 mod span;
@@ -11,6 +12,8 @@ mod table;
 pub use access::{Access, Grant};
 pub(crate) use buffer::BufferStack;
 pub use buffer::{Buffer, Buffers};
+pub use guard::Guard;
+pub(crate) use guard::Unmapped;
 pub use scatter::ScatterList;
 pub use span::Span;
 pub(crate) use table::{Denied, RegionTable, Scope};

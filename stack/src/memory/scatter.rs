@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Access, Buffer, BufferStack, Denied, RegionTable, Scope, Span};
+use super::{Access, Buffer, BufferStack, Denied, RegionTable, Scope, Span, Unmapped};
 use crate::limits::{MAX_MESSAGE, MAX_PIECES};
 use crate::{Error, ErrorKind, Result};
 
@@ -55,6 +55,12 @@ impl Piece {
 fn unusable(Span { stag, offset, len }: Span, denied: Denied) -> Error {
     let text = format!("cannot use {len} bytes at {offset:#x}: local STag {stag:#x} {denied}");
     Error::new(ErrorKind::LocalProtection, text)
+}
+
+#[cold]
+fn unmapped(_: Unmapped) -> Error {
+    let text = "the work's memory was unmapped or protected after it was registered";
+    Error::fixed(ErrorKind::LocalProtection, text)
 }
 
 impl ScatterList {
@@ -111,8 +117,8 @@ impl ScatterList {
         self.walk(offset, out.len(), |piece, within, range| {
             let size = piece.len() as usize;
             let (buffer, start) = piece.locate(regions, scope, Access::NONE)?;
-            buffer.copy_segment_out(start + within, &mut out[range], start + size);
-            Ok(())
+            buffer.prefetch_after(start + within, range.len(), start + size);
+            buffer.load(start + within, &mut out[range]).map_err(unmapped)
         })
     }
 
@@ -126,8 +132,7 @@ impl ScatterList {
     ) -> Result<()> {
         self.walk(offset, bytes.len(), |piece, within, range| {
             let (buffer, start) = piece.locate(regions, scope, Access::LOCAL_WRITE)?;
-            buffer.copy_in(start + within, &bytes[range]);
-            Ok(())
+            buffer.store(start + within, &bytes[range]).map_err(unmapped)
         })
     }
 

@@ -3,6 +3,7 @@
 mod calls;
 mod fabric;
 mod lifetime;
+mod memory;
 mod mpi;
 mod multipath;
 mod observing;

@@ -362,6 +362,8 @@ static void reconnect(struct rdma_cm_id *listener)
 static void no_leaks(void)
 {
     struct rdma_cm_id *listener = new_id("127.0.0.1", 1);
+    /* The first region opens a descriptor for all. */
+    CHECK(!ibv_dereg_mr(ibv_reg_mr(open_domain(), &a, sizeof a, 0)));
     int open_before = descriptors();
     long heap_before = 0;
     for (int round = -20; round < 200; round++) {

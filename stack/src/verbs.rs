@@ -1,0 +1,3 @@
+//! What `placewire-verbs` needs beyond the promised API. It may change in any release.
+
+pub use crate::memory::Guard;
