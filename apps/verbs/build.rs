@@ -16,6 +16,7 @@ const CURE: &str = "install libibverbs-dev and librdmacm-dev";
 const FABRIC: &str = "FABRIC_1.3";
 
 const FAULTS: &str = "src/mappings/faults.c";
+const WRAPPED: &str = "src/descriptors/wrapped.rs";
 
 struct Symbol {
     name: String,
@@ -45,6 +46,17 @@ fn main() -> Result<()> {
     // Its threads run until the process ends, so `dlclose` must not unmap it.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     println!("cargo::rerun-if-changed=build.rs");
+    wrap_functions()
+}
+
+/// Has the linker wrap each function that a `wrap!` names.
+fn wrap_functions() -> Result<()> {
+    for line in fs::read_to_string(WRAPPED)?.lines() {
+        if let Some(name) = line.strip_prefix("wrap!(").and_then(|it| it.split([',', ')']).next()) {
+            println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap={name}");
+        }
+    }
+    println!("cargo::rerun-if-changed={WRAPPED}");
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::{io, ptr};
 
+use placewire_nic::Private;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::call::{Failure, INVALID, Result};
@@ -75,13 +76,14 @@ pub fn with_scope(mut address: SocketAddr, scope: u32) -> SocketAddr {
 
 /// Holds a TCP port, without listening, until a listener or a connection takes it over.
 pub struct Reservation {
-    _socket: Socket,
+    _socket: Private<Socket>,
     pub address: SocketAddr,
 }
 
 impl Reservation {
     pub fn new(address: SocketAddr) -> Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        let socket =
+            Private::open(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
         // A free port is picked without reuse, so that it is nobody else's.
         socket.set_reuse_address(address.port() != 0)?;
         socket.bind(&address.into())?;

@@ -16,6 +16,7 @@ mod asynchronous;
 mod call;
 mod cm;
 mod completions;
+mod descriptors;
 mod device;
 mod direct;
 mod events;

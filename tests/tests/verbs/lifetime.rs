@@ -1,4 +1,4 @@
-//! Programs that fork, exit without closing, or are killed.
+//! Programs that fork, exit without closing, close too much, or are killed.
 
 use lab::{Command, Host, Pair, Process, Signal};
 
@@ -41,5 +41,17 @@ fn the_peer_of_a_killed_program_is_told_even_if_its_child_lives_on() {
         let receiver = receiver.wait().success();
         assert!(receiver.stdout.contains("disconnected after 8"), "{role}: {receiver}");
         assert_moved(&receiver, transport, 8 << 20);
+    }
+}
+
+#[test]
+fn a_program_that_closes_all_descriptors_keeps_its_connection_and_its_files() {
+    let (_turn, program) = (alone(), compile("cc", "closing", "-lrdmacm -libverbs"));
+    let ways = ["closefrom", "close_range", "syscall", "loop", "dup2"].map(|way| ("kernel", way));
+    for (transport, way) in ways.into_iter().chain([("xdp", "closefrom"), ("auto", "closefrom")]) {
+        let net = pair();
+        let sender = run(&net.a, transport).arg(&program).args([way, "192.0.2.2"]);
+        let [receiver, _] = finish(receiver(&net, transport), sender);
+        assert!(receiver.stdout.contains("disconnected after 8"), "{way}: {receiver}");
     }
 }

@@ -47,6 +47,7 @@ macro_rules! interpose {
     )*};
 }
 
+mod descriptors;
 mod memory;
 mod signals;
 mod syscall;

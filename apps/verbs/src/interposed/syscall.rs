@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_long};
 
+use super::descriptors::*;
 use super::memory::*;
 
 interpose! {
@@ -17,6 +18,14 @@ interpose! {
                 return around_mremap((a, b), (e, c), d as c_int, || call() as isize) as c_long;
             }
             libc::SYS_ioctl => return around_ioctl(a as c_int, b as _, c, || call() as c_int).into(),
+            libc::SYS_close => return unless_ours(a as c_int, || call() as c_int).into(),
+            libc::SYS_close_range => {
+                let close = |first, last| next(number, first as _, last as _, c, d, e, f) as c_int;
+                return around_ours(a as u32, b as u32, close).into();
+            }
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_dup2 => return unless_onto_ours(b as c_int, || call() as c_int).into(),
+            libc::SYS_dup3 => return unless_onto_ours(b as c_int, || call() as c_int).into(),
             _ => {}
         }
         call()
