@@ -187,12 +187,6 @@ impl Buffer {
         guard.access(self.checked(offset, len), len, &mut copy).then_some(()).ok_or(Unmapped)
     }
 
-    #[inline]
-    pub(crate) fn copy_segment_out(&self, offset: usize, out: &mut [u8], end: usize) {
-        self.prefetch_after(offset, out.len(), end);
-        self.copy_out(offset, out);
-    }
-
     /// Asks for a later segment than this one, of a message that ends at `end`, since the CPU's own
     /// prefetcher stops at each page.
     #[inline]

@@ -6,7 +6,7 @@ use super::resources::enqueue;
 use crate::Terminate;
 use crate::ddp::segmenter::{Message, Segmenter};
 use crate::lower::LowerLayer;
-use crate::memory::{Access, Buffer, Denied, RegionTable, Scope, Span};
+use crate::memory::{Access, Buffer, Denied, RegionTable, Scope, Span, Unmapped};
 use crate::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
 use crate::wire::segment::{Opcode, UNTAGGED_LEN};
 use crate::wire::terminate::Code;
@@ -102,21 +102,26 @@ impl Responder {
                         let located = source(regions, scope, rest);
                         let (buffer, start) =
                             located.map_err(|code| about(code).with_read(rest))?;
-                        buffer.copy_segment_out(start, out, start + rest.len as usize);
+                        buffer.prefetch_after(start, out.len(), start + rest.len as usize);
+                        buffer
+                            .load(start, out)
+                            .map_err(|Unmapped| about(Code::SOURCE_STAG).with_read(rest))?;
                     }
                     Ok::<_, Terminate>(())
                 })?
             }
             Task::Atomic(request) => {
                 // The engine's lock makes this atomic against every stream (RFC 7306 §5.3).
-                let (buffer, start) = word(regions, scope, request)
-                    .map_err(|code| about(code).with_atomic(request.stag, request.offset))?;
+                let refuse = |code| about(code).with_atomic(request.stag, request.offset);
+                let (buffer, start) = word(regions, scope, request).map_err(refuse)?;
                 let mut bytes = [0; 8];
-                buffer.copy_out(start, &mut bytes);
+                buffer.load(start, &mut bytes).map_err(|Unmapped| refuse(Code::SOURCE_STAG))?;
                 let old = u64::from_ne_bytes(bytes);
                 let new = request.atomic.apply(old);
                 if new != old {
-                    buffer.copy_in(start, &new.to_ne_bytes());
+                    buffer
+                        .store(start, &new.to_ne_bytes())
+                        .map_err(|Unmapped| refuse(Code::SOURCE_STAG))?;
                 }
                 segmenter.payload_bytes += bytes.len() as u64;
                 *task = Task::Answer(AtomicResponse { id: request.id, old });

@@ -88,7 +88,7 @@ static enum ibv_wc_status reach(enum ibv_wr_opcode opcode, struct ibv_mr *mr, vo
 /* Every way to use the 8 bytes at `at` fails. */
 static void expect_lost(struct ibv_mr *mr, void *at)
 {
-    const enum ibv_wr_opcode opcodes[] = {IBV_WR_RDMA_WRITE};
+    const enum ibv_wr_opcode opcodes[] = {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD};
     struct ibv_sge sge = {(uintptr_t)at, 8, mr->lkey};
     for (size_t kind = 0; kind < sizeof opcodes / sizeof *opcodes; kind++) {
         connect_anew();
