@@ -1,3 +1,4 @@
 //! What `placewire-verbs` needs beyond the promised API. It may change in any release.
 
+pub use crate::endpoint::PostedWindow;
 pub use crate::memory::Guard;

@@ -26,8 +26,8 @@ use crate::runtime::{self, Registry};
 use crate::status::Verdict;
 use crate::sys::*;
 
-/// How long a posted send waits for a peer that has not named us in turn, a Send from a peer that
-/// has left waits for a receive, and a completion queue stays empty before it tells of that peer.
+/// How long a posted send waits for a peer that has not named us in turn, and a completion queue
+/// stays empty before it tells of a peer that has left.
 const PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -50,8 +50,7 @@ fn introduction(from: u32, to: u32) -> Vec<u8> {
 }
 
 fn handshake() -> Handshake {
-    // On InfiniBand the sender could not have left before its Send had found a receive.
-    Handshake::new().read_depths(MAX_READ_DEPTH.into(), MAX_READ_DEPTH.into()).last_call(PATIENCE)
+    Handshake::new().read_depths(MAX_READ_DEPTH.into(), MAX_READ_DEPTH.into())
 }
 
 /// Our address and the peer's.

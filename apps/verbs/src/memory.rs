@@ -1,10 +1,10 @@
 //! Protection domains, regions and windows.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
-use placewire::{Access, Grant, MemoryRegion, MemoryWindow, ProtectionDomain};
-use rustix::rand::{GetRandomFlags, getrandom};
+use placewire::verbs::PostedWindow;
+use placewire::{Access, Grant, MemoryRegion, ProtectionDomain, Work};
 
 use crate::asynchronous::AsyncQueue;
 use crate::call::{Failure, INVALID, Result, guard, lock, or_errno, or_null, require};
@@ -26,29 +26,20 @@ pub struct Domain {
 pub struct Region {
     region: MemoryRegion,
     access: c_uint,
-    /// Those that have been bound to it. A peer may have invalidated any since.
-    windows: Vec<Weak<MemoryWindow>>,
     pd: Arc<Pd>,
 }
 
 impl Region {
     fn require_no_window(&self) -> Result {
-        if self.windows.iter().filter_map(Weak::upgrade).any(|window| window.is_valid()) {
+        if self.region.has_windows() {
             return Err(Failure::plain(libc::EBUSY));
         }
         Ok(())
     }
-
-    fn add_window(&mut self, window: &Arc<MemoryWindow>) {
-        if self.windows.len() == self.windows.capacity() {
-            self.windows.retain(|window| window.strong_count() > 0);
-        }
-        self.windows.push(Arc::downgrade(window));
-    }
 }
 
 pub struct Window {
-    bound: Mutex<Option<Arc<MemoryWindow>>>,
+    window: PostedWindow,
     pd: Arc<Pd>,
 }
 
@@ -94,7 +85,7 @@ fn register(
     let is_written = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND) != 0;
     let buffer = mappings::buffer(address.cast(), len, is_written)?;
     let region = pd.domain.register(buffer, grant(access, base))?;
-    Ok(Region { region, access, windows: Vec::new(), pd })
+    Ok(Region { region, access, pd })
 }
 
 pub extern "C" fn ibv_reg_mr_iova2(
@@ -163,13 +154,11 @@ pub extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
 pub extern "C" fn alloc_mw(pd: Handle<Pd>, type_: ibv_mw_type) -> *mut ibv_mw {
     or_null("ibv_alloc_mw", || {
         require(matches!(type_, IBV_MW_TYPE_1 | IBV_MW_TYPE_2))?;
-        let (pd, mut random) = (pd.share()?, [0; 4]);
-        getrandom(&mut random, GetRandomFlags::empty())?;
-        // Programs count the low byte up, and the key must not become 0.
-        let rkey = u32::from_ne_bytes(random).max(0x100);
+        let (pd, window) = (pd.share()?, PostedWindow::new(&runtime::get()?.endpoint));
+        let rkey = window.stag(0);
         let public =
             ibv_mw { context: pd.context.public(), pd: pd.public(), rkey, handle: rkey, type_ };
-        Ok(Mw::new(public, Window { bound: Mutex::default(), pd }).publish())
+        Ok(Mw::new(public, Window { window, pd }).publish())
     })
 }
 
@@ -177,25 +166,23 @@ pub extern "C" fn dealloc_mw(mw: Handle<Mw>) -> c_int {
     or_errno("ibv_dealloc_mw", || mw.destroy())
 }
 
-/// Binds `mw` at once, under the low byte of `key`. One of type 2 serves only `queue_pair`.
-pub fn bind(mw: &Mw, key: u32, info: &ibv_mw_bind_info, queue_pair: u64) -> Result {
-    let (mut bound, is_type_2) = (lock(&mw.bound), field!(mw, type_) == IBV_MW_TYPE_2);
-    if is_type_2 && bound.as_ref().is_some_and(|bound| bound.is_valid()) {
-        return Err(Failure::noted(libc::EINVAL, "the window is bound; invalidate it first"));
+/// Work that binds `mw` under the low byte of `key`. One of type 2 serves only `queue_pair`.
+pub fn binding(mw: &Mw, key: u32, info: &ibv_mw_bind_info, queue_pair: u64) -> Result<Work> {
+    let grant = grant(info.mw_access_flags, info.addr);
+    let grant = if field!(mw, type_) == IBV_MW_TYPE_2 { grant.only_for(queue_pair) } else { grant };
+    if info.length == 0 {
+        return Ok(mw.window.bind(key as u8, 0, 0, 0, grant));
     }
-    let key = field!(mw, rkey) & !0xff | key & 0xff;
-    *bound = None;
-    if info.length > 0 {
-        // SAFETY: the program names one of its regions.
-        let mr = unsafe { Handle::<Mr>::from_public(info.mr) }.share()?;
-        let mut region = lock(&mr);
-        require(region.access & IBV_ACCESS_MW_BIND != 0 && Arc::ptr_eq(&region.pd, &mw.pd))?;
-        let start = info.addr.checked_sub(region.region.span().offset).ok_or(INVALID)?;
-        let grant = grant(info.mw_access_flags, info.addr).stag(key);
-        let grant = if is_type_2 { grant.only_for(queue_pair) } else { grant };
-        let window = region.region.window(start as usize, info.length as usize, grant)?;
-        region.add_window(bound.insert(Arc::new(window)));
-    }
-    set_fields!(mw, rkey = key);
-    Ok(())
+    // SAFETY: the program names one of its regions.
+    let mr = unsafe { Handle::<Mr>::from_public(info.mr) }.share()?;
+    let region = lock(&mr);
+    require(region.access & IBV_ACCESS_MW_BIND != 0 && Arc::ptr_eq(&region.pd, &mw.pd))?;
+    let whole = region.region.span();
+    let start = info.addr.checked_sub(whole.offset).ok_or(INVALID)?;
+    Ok(mw.window.bind(key as u8, whole.stag, start as usize, info.length as usize, grant))
+}
+
+/// Shows the program the key that its window has once the binding that was posted is done.
+pub fn note_key(mw: &Mw, key: u32) {
+    set_fields!(mw, rkey = mw.window.stag(key as u8));
 }

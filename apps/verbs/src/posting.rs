@@ -2,19 +2,19 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::sync::atomic::Ordering;
 use std::{ptr, slice};
 
 use placewire::{Buffer, ErrorKind, QueuePair, ScatterList, Span, Work};
 
-use crate::call::{Failure, INVALID, Out, Result, lock, or_errno, put, require};
+use crate::call::{Failure, Out, Result, lock, or_errno, put, require};
 use crate::device::MAX_INLINE;
 use crate::memory::{self, Mw};
 use crate::object::{Handle, field};
 use crate::queue_pair::Qp;
 use crate::shared_receives::Srq;
-use crate::status::{STAND_IN, UNSEEN, Verdict};
+use crate::status::Verdict;
 use crate::sys::*;
 
 /// # Safety
@@ -113,39 +113,37 @@ unsafe fn work_for(qp: &Qp, queue_pair: &QueuePair, request: &ibv_send_wr) -> Re
             Work::compare_swap(result()?, target, atomic.compare_add, atomic.swap)
         }
         IBV_WR_LOCAL_INV => Work::invalidate(word),
+        IBV_WR_BIND_MW => {
+            // SAFETY: the opcode says that this member counts, and it names a window.
+            let (binding, mw) = unsafe {
+                let binding = request.__bindgen_anon_2.bind_mw;
+                (binding, Handle::<Mw>::from_public(binding.mw))
+            };
+            require(field!(mw.get()?, type_) == IBV_MW_TYPE_2)?;
+            let work =
+                memory::binding(mw.get()?, binding.rkey, &binding.bind_info, queue_pair.id())?;
+            memory::note_key(mw.get()?, binding.rkey);
+            work
+        }
         IBV_WR_SEND_WITH_IMM => {
             let note = "iWARP has no Send with immediate data; use IBV_WR_RDMA_WRITE_WITH_IMM";
             return Err(Failure::noted(libc::EINVAL, note));
         }
         _ => return Err(Failure::noted(libc::EINVAL, format!("iWARP has no opcode {opcode}"))),
     };
-    let signalled = qp.signals_all || has(IBV_SEND_SIGNALED);
-    Ok(work.id(request.wr_id).signalled(signalled).fenced(has(IBV_SEND_FENCE)))
+    Ok(with_flags(qp, work.id(request.wr_id), request.send_flags))
+}
+
+#[inline(always)]
+fn with_flags(qp: &Qp, work: Work, flags: c_uint) -> Work {
+    let signalled = qp.signals_all || flags & IBV_SEND_SIGNALED != 0;
+    // Without rdma_cm, a Write that has completed has been placed. See `crate::direct`.
+    let confirmed = signalled && qp.is_direct.load(Ordering::Relaxed);
+    work.signalled(signalled).confirmed(confirmed).fenced(flags & IBV_SEND_FENCE != 0)
 }
 
 /// The target of empty work. Some adapters refuse STag 0 even there.
 const NOWHERE: Span = Span { stag: 1, offset: 0, len: 0 };
-
-/// Posts empty `work`, whose completion the program sees with this id and opcode.
-fn post_stand_in(
-    qp: &Qp,
-    queue_pair: &QueuePair,
-    work: Work,
-    seen: (u64, ibv_wc_opcode),
-) -> Result {
-    let mut sources = lock(&qp.send_cq.sources);
-    queue_pair.post(work.id(STAND_IN))?;
-    sources.get_mut(&queue_pair.id()).ok_or(INVALID)?.stand_ins.push_back(seen);
-    Ok(())
-}
-
-/// Whether the request is a Write that must not complete before it is placed. See [`crate::direct`].
-#[inline]
-fn needs_receipt(qp: &Qp, request: &ibv_send_wr) -> bool {
-    qp.is_direct.load(Ordering::Relaxed)
-        && matches!(request.opcode, IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM)
-        && (qp.signals_all || request.send_flags & IBV_SEND_SIGNALED != 0)
-}
 
 /// Programs expect bad local memory to fail in a completion, which ends the connection.
 #[cold]
@@ -158,53 +156,11 @@ fn refuse(qp: &Qp, queue_pair: &QueuePair, id: u64, error: placewire::Error) -> 
     Ok(queue_pair.post(Work::write((), NOWHERE).id(id))?)
 }
 
-/// The binding takes effect at once. An empty Write gives it its place among the completions.
-fn post_binding(qp: &Qp, queue_pair: &QueuePair, mw: &Mw, key: u32, bind: &ibv_mw_bind) -> Result {
-    memory::bind(mw, key, &bind.bind_info, queue_pair.id())?;
-    if qp.signals_all || bind.send_flags & IBV_SEND_SIGNALED != 0 {
-        post_stand_in(qp, queue_pair, Work::write((), NOWHERE), (bind.wr_id, IBV_WC_BIND_MW))?;
-    }
-    Ok(())
-}
-
 #[inline]
 unsafe fn post_one(qp: &Qp, queue_pair: &QueuePair, request: &ibv_send_wr) -> Result {
-    let &ibv_send_wr { wr_id, send_flags, .. } = request;
-    if request.opcode == IBV_WR_BIND_MW {
-        // SAFETY: the opcode says that this member counts, and it names a window.
-        let (binding, mw) = unsafe {
-            let binding = request.__bindgen_anon_2.bind_mw;
-            (binding, Handle::<Mw>::from_public(binding.mw))
-        };
-        require(field!(mw.get()?, type_) == IBV_MW_TYPE_2)?;
-        let bind = ibv_mw_bind { wr_id, send_flags, bind_info: binding.bind_info };
-        return post_binding(qp, queue_pair, mw.get()?, binding.rkey, &bind);
-    }
     // SAFETY: the caller vouches for the request.
     let work = unsafe { work_for(qp, queue_pair, request) }?;
-    if needs_receipt(qp, request) {
-        return post_with_receipt(qp, queue_pair, work, wr_id);
-    }
-    queue_pair.post(work).or_else(|refusal| refuse(qp, queue_pair, wr_id, refusal.into()))
-}
-
-/// The two share a frame where they can, so that a peer that leaves as soon as it sees the Write
-/// has answered the Read.
-fn post_with_receipt(qp: &Qp, queue_pair: &QueuePair, write: Work, id: u64) -> Result {
-    let mut sources = lock(&qp.send_cq.sources);
-    let both = [write.id(UNSEEN).signalled(false), Work::read((), NOWHERE).id(STAND_IN)];
-    match post_together(queue_pair, both) {
-        (0, Err(error)) => {
-            drop(sources);
-            refuse(qp, queue_pair, id, error)
-        }
-        (_, outcome) => {
-            outcome?;
-            let source = sources.get_mut(&queue_pair.id()).ok_or(INVALID)?;
-            source.stand_ins.push_back((id, IBV_WC_RDMA_WRITE));
-            Ok(())
-        }
-    }
+    queue_pair.post(work).or_else(|refusal| refuse(qp, queue_pair, request.wr_id, refusal.into()))
 }
 
 thread_local! {
@@ -212,31 +168,22 @@ thread_local! {
     static BATCH: Cell<VecDeque<Work>> = const { Cell::new(VecDeque::new()) };
 }
 
-/// Posts all at once, so that small messages share frames. Returns how many went, and why no more.
-fn post_together(
-    queue_pair: &QueuePair,
-    work: impl IntoIterator<Item = Work>,
-) -> (usize, placewire::Result<()>) {
-    let mut batch = BATCH.try_with(Cell::take).unwrap_or_default();
-    batch.extend(work);
-    let offered = batch.len();
-    let outcome = queue_pair.post_all(&mut batch);
-    let posted = offered - batch.len();
-    batch.clear();
-    let _ = BATCH.try_with(|kept| kept.set(batch));
-    (posted, outcome)
-}
-
-/// Posts the start of a list, and returns how many went. What stops it is left to [`post_one`].
+/// Posts the start of a list at once, so that small messages share frames, and returns how many
+/// went. What stops it is left to [`post_one`].
 unsafe fn post_batch<'a>(
     qp: &Qp,
     queue_pair: &QueuePair,
     list: impl Iterator<Item = &'a ibv_send_wr>,
 ) -> usize {
-    let list = list.take_while(|request| !needs_receipt(qp, request));
+    let mut batch = BATCH.try_with(Cell::take).unwrap_or_default();
     // SAFETY: the caller vouches for the requests.
-    let work = list.map_while(|request| unsafe { work_for(qp, queue_pair, request) }.ok());
-    post_together(queue_pair, work).0
+    batch.extend(list.map_while(|request| unsafe { work_for(qp, queue_pair, request) }.ok()));
+    let offered = batch.len();
+    let _ = queue_pair.post_all(&mut batch);
+    let posted = offered - batch.len();
+    batch.clear();
+    let _ = BATCH.try_with(|kept| kept.set(batch));
+    posted
 }
 
 /// Posts each of a list, and names the first that fails in `bad`.
@@ -282,7 +229,11 @@ pub extern "C" fn bind_mw(qp: Handle<Qp>, mw: Handle<Mw>, bind: &ibv_mw_bind) ->
     or_errno("ibv_bind_mw", || {
         let (qp, mw) = (qp.get()?, mw.get()?);
         require(qp.may_send())?;
-        post_binding(qp, &qp.queue_pair(), mw, field!(mw, rkey).wrapping_add(1), bind)
+        let (queue_pair, key) = (qp.queue_pair(), field!(mw, rkey).wrapping_add(1));
+        let work = memory::binding(mw, key, &bind.bind_info, queue_pair.id())?;
+        queue_pair.post(with_flags(qp, work.id(bind.wr_id), bind.send_flags))?;
+        memory::note_key(mw, key);
+        Ok(())
     })
 }
 

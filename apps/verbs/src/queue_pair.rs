@@ -102,11 +102,9 @@ impl Qp {
         require(capacity.max_send_wr.max(capacity.max_recv_wr) <= MAX_WORK)?;
         require(capacity.max_send_sge.max(capacity.max_recv_sge) <= MAX_SGE)?;
         require(capacity.max_inline_data <= MAX_INLINE)?;
-        // Each Write may need a Read behind it.
-        let slots_each = if maker == Maker::Verbs { 2 } else { 1 };
         let mut options = QueuePairOptions::new(&send_cq.queue)
             .receive_completions(&receive_cq.queue)
-            .send_depth(slots_each * capacity.max_send_wr.max(1) as usize)
+            .send_depth(capacity.max_send_wr.max(1) as usize)
             .receive_depth(capacity.max_recv_wr.max(1) as usize);
         if let Some(srq) = &srq {
             options = options.shared_receives(&srq.queue);

@@ -1,27 +1,17 @@
 //! How completions and faults read in the terms of the verbs.
 
-use std::collections::VecDeque;
-
 use placewire::{Completion, Error, ErrorKind, Operation};
 
 use crate::sys::*;
-
-/// The id of empty work that completes in the place of other work. No program would pick it.
-pub const STAND_IN: u64 = 0xd1f7_0c93_5ae2_b846;
-/// The id of the work that it stands in for.
-pub const UNSEEN: u64 = STAND_IN + 1;
 
 /// What a completion queue knows of one of its queue pairs.
 #[derive(Default)]
 pub struct Source {
     pub number: u32,
-    /// What each piece of work with the id [`STAND_IN`] completes as, oldest first.
-    pub stand_ins: VecDeque<(u64, ibv_wc_opcode)>,
     /// The ids of flushed receives that the program is not to see yet. See [`crate::direct`].
     pub withheld: Option<Vec<u64>>,
     /// A send was flushed while receives were withheld.
     pub misses_peer: bool,
-    pub has_blamed: bool,
     /// Why we ended the connection ourselves, which one flushed send has yet to tell.
     pub verdict: Option<Verdict>,
 }
@@ -56,18 +46,11 @@ impl Source {
             Operation::FetchAdd => IBV_WC_FETCH_ADD,
             Operation::CompareSwap => IBV_WC_COMP_SWAP,
             Operation::Invalidate => IBV_WC_LOCAL_INV,
+            Operation::Bind => IBV_WC_BIND_MW,
             _ => IBV_WC_SEND,
         };
-        if wr_id == STAND_IN {
-            (wc.wr_id, wc.opcode) = self.stand_ins.pop_front().unwrap_or((wr_id, wc.opcode));
-        }
         match completion.result() {
             Ok(()) => Some(wc),
-            // A Write counts as done once it has gone, so its fault flushes the Read behind it.
-            Err(error) if wr_id == STAND_IN && !self.has_blamed && is_protection_fault(&error) => {
-                self.has_blamed = true;
-                Some(ibv_wc { status: IBV_WC_REM_ACCESS_ERR, ..wc })
-            }
             Err(error) => self.describe_failure(wc, &error),
         }
     }
@@ -75,13 +58,10 @@ impl Source {
     #[cold]
     fn describe_failure(&mut self, mut wc: ibv_wc, error: &Error) -> Option<ibv_wc> {
         let is_receive = wc.opcode & IBV_WC_RECV != 0;
-        if wc.wr_id == UNSEEN {
-            if error.kind() == ErrorKind::LocalProtection {
-                self.verdict.get_or_insert(Verdict { work: None, status: IBV_WC_LOC_PROT_ERR });
-            }
-            return None;
-        }
         wc.status = self.status(error, wc.wr_id, is_receive);
+        if (wc.opcode, wc.status) == (IBV_WC_BIND_MW, IBV_WC_LOC_QP_OP_ERR) {
+            wc.status = IBV_WC_MW_BIND_ERR;
+        }
         if let Some((layer, kind, code)) = error.terminate().map(|terminate| terminate.code()) {
             wc.vendor_err = u32::from_be_bytes([0, 0, layer << 4 | kind, code]);
         } else if let Some(withheld) = &mut self.withheld
@@ -134,10 +114,6 @@ fn cause_of(error: &Error) -> Cause {
         Some((0 | 1, 2, _)) => Cause::Request,
         _ => Cause::Other,
     }
-}
-
-fn is_protection_fault(error: &Error) -> bool {
-    matches!(cause_of(error), Cause::Protection)
 }
 
 /// The asynchronous event for a connection that failed with `error`.

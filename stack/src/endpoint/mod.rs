@@ -25,7 +25,7 @@ pub use self::listener::{ConnectionRequest, Listener};
 pub use self::plain::{Stream, StreamListener};
 pub use self::queue_pair::{QueuePair, QueuePairOptions};
 pub use self::queues::{CompletionQueue, EventQueue};
-pub use self::region::{MemoryRegion, MemoryWindow};
+pub use self::region::{MemoryRegion, MemoryWindow, PostedWindow};
 use self::shared::{Guard, Shared};
 use crate::engine::Engine;
 use crate::{Counters, Error, ErrorKind, Result};
@@ -38,7 +38,7 @@ const LAST_GOODBYE: Duration = Duration::from_millis(500);
 ///
 /// Every handle is `Send` and `Sync`, and keeps its endpoint open. Polling or waiting on any of
 /// them drives all of the endpoint's connections. Dropping the last one waits, up to the timeout,
-/// until what has completed is delivered, since a userspace TCP dies with its process.
+/// until the peers have what was sent, so that its connections end in good order.
 ///
 /// Sockets are made in the network namespace of whichever thread makes or drives the call, so keep
 /// all threads that use an endpoint in the namespace in which it was opened.

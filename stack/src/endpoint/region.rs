@@ -1,7 +1,8 @@
 //! Memory regions and windows.
 
 use super::{Endpoint, ProtectionDomain};
-use crate::{Buffer, Grant, PostError, Result, Span};
+use crate::memory::Binding;
+use crate::{Buffer, Grant, PostError, Result, Span, Work};
 
 /// How much a copy moves at a time, so that a long one does not stall the connections.
 const COPY_STEP: usize = 256 * 1024;
@@ -58,6 +59,13 @@ impl MemoryRegion {
     /// False once its STag has been invalidated, by local work or by a peer.
     pub fn is_valid(&self) -> bool {
         self.endpoint.lock().resources.regions.is_valid(self.span.stag)
+    }
+
+    /// Whether a valid window opens part of it. It is for `placewire-verbs`, and no part of the
+    /// promised API.
+    #[doc(hidden)]
+    pub fn has_windows(&self) -> bool {
+        self.endpoint.lock().resources.regions.has_windows(self.key)
     }
 
     /// Copies out the bytes from `start` on. Up to 256 KiB are read in one step, during which no
@@ -166,5 +174,37 @@ impl MemoryWindow {
 impl Drop for MemoryWindow {
     fn drop(&mut self) {
         self.endpoint.lock().resources.regions.unbind(self.span.stag);
+    }
+}
+
+/// A window of the verbs. Posted work binds it, and changes only the low byte of its STag.
+#[derive(Debug)]
+pub struct PostedWindow {
+    endpoint: Endpoint,
+    first_stag: u32,
+}
+
+impl PostedWindow {
+    /// It opens nothing yet.
+    pub fn new(endpoint: &Endpoint) -> Self {
+        let first_stag = endpoint.lock().resources.regions.allocate_window();
+        Self { endpoint: endpoint.clone(), first_stag }
+    }
+
+    /// Its STag with this low byte.
+    pub fn stag(&self, low_byte: u8) -> u32 {
+        self.first_stag | u32::from(low_byte)
+    }
+
+    /// Work that makes it open `len` bytes from `start` on of the region with that STag.
+    pub fn bind(&self, low_byte: u8, region: u32, start: usize, len: usize, grant: Grant) -> Work {
+        let grant = grant.stag(self.stag(low_byte));
+        Work::bind(Binding { window: self.first_stag, region, start, len, grant })
+    }
+}
+
+impl Drop for PostedWindow {
+    fn drop(&mut self) {
+        self.endpoint.lock().resources.regions.free_window(self.first_stag);
     }
 }

@@ -16,4 +16,4 @@ pub use guard::Guard;
 pub(crate) use guard::Unmapped;
 pub use scatter::ScatterList;
 pub use span::Span;
-pub(crate) use table::{Denied, RegionTable, Scope};
+pub(crate) use table::{Binding, Denied, RegionTable, Scope};

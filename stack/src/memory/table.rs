@@ -57,6 +57,17 @@ impl Tag {
     }
 }
 
+/// What a window of the verbs is to open, once the work before it has gone out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Binding {
+    pub(crate) window: u32,
+    /// The STag of the region. With a `len` of 0 it does not count, and the window opens nothing.
+    pub(crate) region: u32,
+    pub(crate) start: usize,
+    pub(crate) len: usize,
+    pub(crate) grant: Grant,
+}
+
 pub(crate) struct RegionTable {
     regions: Slab<Region>,
     tags: FxHashMap<u32, Tag>,
@@ -64,6 +75,8 @@ pub(crate) struct RegionTable {
     streams: FxHashMap<u64, usize>,
     /// The queue pairs whose peers have only these rights, whatever an STag grants.
     restricted: FxHashMap<u64, Access>,
+    /// The latest STag of each window of the verbs, by the upper 24 bits, which all of them share.
+    windows: FxHashMap<u32, Option<u32>>,
     random: ChaCha12Rng,
     max_tags: usize,
 }
@@ -75,6 +88,7 @@ impl RegionTable {
             tags: FxHashMap::default(),
             streams: FxHashMap::default(),
             restricted: FxHashMap::default(),
+            windows: FxHashMap::default(),
             random: ChaCha12Rng::from_seed(seed),
             max_tags,
         }
@@ -114,11 +128,15 @@ impl RegionTable {
         };
     }
 
-    /// An STag that nobody can guess (RFC 5040 §8.1.1). Never 0, which some adapters refuse.
+    /// An STag that nobody can guess (RFC 5040 §8.1.1). Never 0, which some adapters refuse, nor
+    /// one that becomes 0 when a program counts its low byte up.
     pub(crate) fn unused_stag(&mut self) -> u32 {
         loop {
             let stag = self.random.next_u32();
-            if stag != 0 && !self.tags.contains_key(&stag) {
+            if stag > 0xff
+                && !self.tags.contains_key(&stag)
+                && !self.windows.contains_key(&(stag & !0xff))
+            {
                 return stag;
             }
         }
@@ -179,6 +197,13 @@ impl RegionTable {
         grant: Grant,
     ) -> Result<Span> {
         self.admit(len as u64, grant)?;
+        self.check_window(key, start, len, grant)?;
+        let span = self.add_tag(key, start, len as u64, grant);
+        self.regions[key].windows.insert(span.stag);
+        Ok(span)
+    }
+
+    fn check_window(&self, key: usize, start: usize, len: usize, grant: Grant) -> Result<()> {
         let region = &self.regions[key];
         let size = region.buffer.size();
         if start > size || len > size - start {
@@ -193,9 +218,60 @@ impl RegionTable {
         if writable(grant.access) && !writable(whole.grant.access) {
             return Err(Error::invalid("a writable window needs a region with local write access"));
         }
-        let span = self.add_tag(key, start, len as u64, grant);
-        self.regions[key].windows.insert(span.stag);
-        Ok(span)
+        Ok(())
+    }
+
+    pub(crate) fn has_windows(&self, key: usize) -> bool {
+        !self.regions[key].windows.is_empty()
+    }
+
+    /// Reserves the 256 STags from the result on.
+    pub(crate) fn allocate_window(&mut self) -> u32 {
+        loop {
+            let window = self.unused_stag() & !0xff;
+            if (window..=window | 0xff).all(|stag| !self.tags.contains_key(&stag)) {
+                self.windows.insert(window, None);
+                return window;
+            }
+        }
+    }
+
+    pub(crate) fn free_window(&mut self, window: u32) {
+        if let Some(Some(stag)) = self.windows.remove(&window) {
+            self.unbind(stag);
+        }
+    }
+
+    fn region_of(&self, binding: Binding) -> Result<usize> {
+        let region = self.tags.get(&binding.region).and_then(|tag| tag.region);
+        region.ok_or(Error::invalid("the window's region is no longer registered"))
+    }
+
+    pub(crate) fn check_binding(&self, binding: Binding) -> Result<()> {
+        let Binding { start, len, grant, .. } = binding;
+        if len == 0 {
+            Ok(())
+        } else {
+            self.check_window(self.region_of(binding)?, start, len, grant)
+        }
+    }
+
+    /// A window that serves one queue pair alone has to be invalidated first.
+    pub(crate) fn rebind(&mut self, binding: Binding) -> Result<()> {
+        let Binding { window, start, len, grant, .. } = binding;
+        let old = *self.windows.get(&window).ok_or(Error::invalid("the window was deallocated"))?;
+        if let Some(old) = old {
+            if grant.queue_pair.is_some() && self.is_valid(old) {
+                return Err(Error::invalid("the window is bound; invalidate it first"));
+            }
+            self.unbind(old);
+            self.windows.insert(window, None);
+        }
+        if len > 0 {
+            let span = self.bind(self.region_of(binding)?, start, len, grant)?;
+            self.windows.insert(window, Some(span.stag));
+        }
+        Ok(())
     }
 
     pub(crate) fn unbind(&mut self, stag: u32) {

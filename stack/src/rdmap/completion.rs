@@ -20,6 +20,9 @@ pub enum Operation {
     CompareSwap,
     /// [`Work::invalidate`](crate::Work::invalidate).
     Invalidate,
+    /// The binding of a window, which only `placewire-verbs` posts.
+    #[doc(hidden)]
+    Bind,
     /// A receive that a Send filled, or one that failed.
     Receive,
     /// A receive that immediate data used up. Its memory is untouched.
@@ -28,8 +31,8 @@ pub enum Operation {
 
 /// The end of one piece of work. Each queue's completions come in the order of posting.
 ///
-/// A Send or Write completes once the transport has taken its bytes, which says nothing of their
-/// arrival. The completion of a later Read, even an empty one, does.
+/// A Send or Write completes once it would arrive even if this process died. That does not say
+/// that the peer has placed it. The completion of a later Read, even an empty one, does.
 #[derive(Debug)]
 pub struct Completion {
     pub(super) id: u64,

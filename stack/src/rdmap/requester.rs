@@ -40,6 +40,14 @@ impl From<Code> for Refusal {
     }
 }
 
+/// Which of a Write's messages goes next.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Payload,
+    Immediate,
+    Confirmation,
+}
+
 pub(crate) struct Requester {
     scope: Scope,
     completions: usize,
@@ -62,8 +70,7 @@ pub(crate) struct Requester {
     response: Coverage,
     /// Counts the entries that have gone out, and the bytes that Reads have brought.
     progress: u64,
-    /// The next entry's Write has gone, and its immediate data has not.
-    immediate_due: bool,
+    part: Part,
     /// The entry that a fault is blamed on.
     culprit: Option<usize>,
     unsignalled: BufferStack,
@@ -86,7 +93,7 @@ impl Requester {
             sink_stag,
             response: Coverage::default(),
             progress: 0,
-            immediate_due: false,
+            part: Part::Payload,
             culprit: None,
             unsignalled: BufferStack::default(),
         }
@@ -193,7 +200,7 @@ impl Requester {
     }
 
     pub(super) fn is_between_entries(&self) -> bool {
-        !self.immediate_due
+        self.part == Part::Payload
     }
 
     /// Sends an unsignalled Send or Write of one segment, if nothing is queued before it, and so
@@ -243,7 +250,7 @@ impl Requester {
                 *mark = lower.request_ack();
                 self.last_mark = *mark;
                 // With nothing new to acknowledge, no event would come.
-                if matches!(work.action, Action::Invalidate(_)) {
+                if matches!(work.action, Action::Invalidate(_) | Action::Bind(_)) {
                     self.acknowledged = self.acknowledged.max(lower.acknowledged());
                 }
             }
@@ -275,27 +282,31 @@ impl Requester {
                 segmenter.send(lower, send_message(solicited, invalidate, len), gather)
             }
             Action::Write { remote, immediate: value } => {
-                let write = write_message(remote, len);
-                if !self.immediate_due && !segmenter.send(lower, write, gather)? {
+                if self.part == Part::Payload {
+                    if !segmenter.send(lower, write_message(remote, len), gather)? {
+                        return Ok(false);
+                    }
+                    self.part = Part::Immediate;
+                }
+                if self.part == Part::Immediate {
+                    let mut send =
+                        |value: u64| segmenter.send_body(lower, immediate, &value.to_be_bytes());
+                    if value.is_some_and(|value| !send(value)) {
+                        return Ok(false);
+                    }
+                    self.part = Part::Confirmation;
+                }
+                if work.confirmed && !request_read(lower, segmenter, self.sink_stag, NOWHERE, 0) {
                     return Ok(false);
                 }
-                self.immediate_due = value.is_some_and(|value| {
-                    !segmenter.send_body(lower, immediate, &value.to_be_bytes())
-                });
-                Ok(!self.immediate_due)
+                self.part = Part::Payload;
+                Ok(true)
             }
             Action::Immediate(value) => {
                 Ok(segmenter.send_body(lower, immediate, &value.to_be_bytes()))
             }
             Action::Read { remote } => {
-                let request = ReadRequest {
-                    sink_stag: self.sink_stag,
-                    sink_offset: 0,
-                    len: len as u32,
-                    source_stag: remote.stag,
-                    source_offset: remote.offset,
-                };
-                Ok(segmenter.send_body(lower, Opcode::ReadRequest, &request.to_bytes()))
+                Ok(request_read(lower, segmenter, self.sink_stag, remote, len))
             }
             Action::Atomic { remote: Span { stag, offset, .. }, atomic } => {
                 let request = AtomicRequest { id: *msn, stag, offset, atomic };
@@ -309,6 +320,7 @@ impl Requester {
                 resources.regions.invalidate(stag);
                 Ok(true)
             }
+            Action::Bind(binding) => resources.regions.rebind(binding).map(|()| true),
             Action::Unsupported(why) => Err(Error::invalid(why)),
         }
     }
@@ -323,10 +335,16 @@ impl Requester {
         last: bool,
     ) -> Result<(), Refusal> {
         self.complete_before_response(resources);
-        let oldest = self.entries.front_mut().filter(|_| self.issued > 0);
-        let Some(Entry { work: Work { action: Action::Read { .. }, local, .. }, .. }) = oldest
-        else {
-            return Err(Code::UNEXPECTED_OPCODE.into());
+        let local = match self.entries.front_mut().filter(|_| self.issued > 0) {
+            Some(Entry { work: Work { action: Action::Read { .. }, local, .. }, .. }) => local,
+            Some(Entry { work: Work { confirmed: true, .. }, .. })
+                if last && payload.is_empty() =>
+            {
+                self.progress += 1;
+                self.complete_answered(resources, None);
+                return Ok(());
+            }
+            _ => return Err(Code::UNEXPECTED_OPCODE.into()),
         };
         self.culprit = Some(0);
         if !payload.is_empty() {
@@ -427,16 +445,25 @@ impl Requester {
         self.entries.pop_front();
     }
 
-    /// Finds the Read or atomic that the peer's Terminate is about.
+    /// Finds the work that the peer's Terminate is about, among that which awaits a response.
     pub(super) fn blame(&mut self, terminate: Terminate) -> Terminate {
-        if let Some((
-            Some(Opcode::ReadRequest | Opcode::AtomicRequest),
-            Target::Untagged { msn, .. },
-        )) = terminate.culprit()
-        {
-            let mut issued = self.entries.iter().take(self.issued);
-            self.culprit =
-                issued.position(|entry| entry.work.awaits_response() && entry.msn == msn);
+        let mut begun = self.entries.iter().take(self.issued + 1);
+        match terminate.culprit() {
+            Some((
+                Some(Opcode::ReadRequest | Opcode::AtomicRequest),
+                Target::Untagged { msn, .. },
+            )) => {
+                let mut issued = begun.take(self.issued);
+                self.culprit =
+                    issued.position(|entry| entry.work.awaits_response() && entry.msn == msn);
+            }
+            // An unsignalled Write has left the queue, so the next that is confirmed tells for it.
+            Some((Some(Opcode::Write), Target::Tagged { stag, .. })) => {
+                let names = |work: &Work| matches!(work.action, Action::Write { remote, .. } if remote.stag == stag);
+                self.culprit = (begun.clone().position(|it| it.work.confirmed && names(&it.work)))
+                    .or_else(|| begun.position(|entry| entry.work.confirmed));
+            }
+            _ => {}
         }
         match self.culprit.map(|index| self.entries[index].work.action) {
             Some(Action::Atomic { remote, .. }) => {
@@ -482,6 +509,19 @@ fn send_message(solicited: bool, invalidate: Option<u32>, len: usize) -> Message
 #[inline]
 fn write_message(remote: Span, len: usize) -> Message {
     Message::tagged(Opcode::Write, remote.stag, remote.offset, len)
+}
+
+fn request_read(
+    lower: &mut impl LowerLayer,
+    segmenter: &mut Segmenter,
+    sink_stag: u32,
+    source: Span,
+    len: usize,
+) -> bool {
+    let (source_stag, source_offset) = (source.stag, source.offset);
+    let request =
+        ReadRequest { sink_stag, sink_offset: 0, len: len as u32, source_stag, source_offset };
+    segmenter.send_body(lower, Opcode::ReadRequest, &request.to_bytes())
 }
 
 fn no_read_depth() -> Error {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Operation;
 use crate::ddp::segmenter::SEGMENT_COST;
-use crate::memory::{Access, BufferStack, Buffers, RegionTable, ScatterList, Scope, Span};
+use crate::memory::{Access, Binding, BufferStack, Buffers, RegionTable, ScatterList, Scope, Span};
 use crate::wire::bodies::Atomic;
 use crate::{Error, Result};
 
@@ -22,6 +22,8 @@ pub struct Work {
     pub(super) signalled: bool,
     pub(super) solicited: bool,
     pub(super) fenced: bool,
+    /// An empty Read follows this Write, and its response completes it.
+    pub(super) confirmed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,13 +34,15 @@ pub(super) enum Action {
     Immediate(u64),
     Atomic { remote: Span, atomic: Atomic },
     Invalidate(u32),
+    Bind(Binding),
     Unsupported(&'static str),
 }
 
 impl Work {
     #[inline]
     fn new(action: Action, local: ScatterList) -> Self {
-        Self { id: 0, action, local, signalled: true, solicited: false, fenced: false }
+        let (solicited, fenced, confirmed) = (false, false, false);
+        Self { id: 0, action, local, signalled: true, solicited, fenced, confirmed }
     }
 
     /// Sends `local` into the peer's next posted receive.
@@ -90,6 +94,19 @@ impl Work {
     /// [`LocalProtection`](crate::ErrorKind::LocalProtection).
     pub fn invalidate(stag: u32) -> Self {
         Self::new(Action::Invalidate(stag), ScatterList::default())
+    }
+
+    pub(crate) fn bind(binding: Binding) -> Self {
+        Self::new(Action::Bind(binding), ScatterList::default())
+    }
+
+    /// Makes a Write complete only once it is placed, as on InfiniBand. It is for
+    /// `placewire-verbs`, and no part of the promised API.
+    #[doc(hidden)]
+    #[inline]
+    pub fn confirmed(mut self, confirmed: bool) -> Self {
+        self.confirmed = confirmed && matches!(self.action, Action::Write { .. });
+        self
     }
 
     /// Sets the number that the completion carries. The default is 0.
@@ -176,6 +193,11 @@ impl Work {
     /// Whether the peer has to answer before it completes.
     #[inline]
     pub(super) fn awaits_response(&self) -> bool {
+        self.confirmed || self.fetches()
+    }
+
+    #[inline]
+    fn fetches(&self) -> bool {
         matches!(self.action, Action::Read { .. } | Action::Atomic { .. })
     }
 
@@ -189,16 +211,18 @@ impl Work {
             Action::Atomic { atomic: Atomic::FetchAdd { .. }, .. } => Operation::FetchAdd,
             Action::Atomic { .. } => Operation::CompareSwap,
             Action::Invalidate(_) => Operation::Invalidate,
+            Action::Bind(_) => Operation::Bind,
         }
     }
 
     #[inline]
     pub(super) fn check(&mut self, regions: &mut RegionTable, scope: Scope) -> Result<()> {
-        let rights = if self.awaits_response() { Access::LOCAL_WRITE } else { Access::NONE };
+        let rights = if self.fetches() { Access::LOCAL_WRITE } else { Access::NONE };
         self.local.check(regions, scope, rights)?;
         let len = self.local.len() as u64;
         match self.action {
             Action::Unsupported(why) => Err(Error::invalid(why)),
+            Action::Bind(binding) => regions.check_binding(binding),
             Action::Write { remote, .. } | Action::Read { remote } if len > remote.len => Err(
                 Error::invalid(format!("{len} bytes do not fit a remote span of {}", remote.len)),
             ),

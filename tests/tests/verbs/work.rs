@@ -29,3 +29,23 @@ fn the_last_word_of_a_write_arrives_whole_and_last() {
     let _turn = alone();
     case("last_word");
 }
+
+#[test]
+fn a_write_that_is_refused_never_goes() {
+    case("refused_write");
+}
+
+#[test]
+fn a_window_is_bound_after_the_invalidation_that_was_posted_before() {
+    case("invalidate_then_bind");
+}
+
+#[test]
+fn a_send_that_waits_for_a_receive_holds_up_no_read() {
+    case("early_send");
+}
+
+#[test]
+fn a_send_waits_for_its_receive_after_its_sender_has_disconnected() {
+    case("late_receive");
+}

@@ -63,6 +63,86 @@ static void placed_immediate(void)
     CHECK(next_completion(&a).status == IBV_WC_REM_ACCESS_ERR);
 }
 
+/* The peer has not named us yet, so nothing leaves the queue. */
+static void refused_write(void)
+{
+    struct ibv_pd *pd = open_domain();
+    int posted = 0;
+    a = bare_end(pd, NULL), b = bare_end(pd, NULL);
+    make_ready(a.qp, b.qp->qp_num);
+    a.bytes[0] = 'a';
+    /* An odd one out, so that the last place in the queue is not a pair of places. */
+    struct ibv_send_wr unsignalled = at_b(IBV_WR_RDMA_WRITE, b.mr->rkey, 0), *bad;
+    CHECK(!ibv_post_send(a.qp, &unsignalled, &bad));
+    while (!post(&a, at_b(IBV_WR_RDMA_WRITE, b.mr->rkey, posted), 1))
+        CHECK(++posted < 100);
+    make_ready(b.qp, a.qp->qp_num);
+    for (int at = 0; at < posted; at++)
+        completed(&a, IBV_WC_RDMA_WRITE);
+    CHECK(access_b(IBV_WR_RDMA_READ) == IBV_WC_SUCCESS);
+    CHECK(posted >= 7 && b.bytes[posted - 1] == 'a' && b.bytes[posted] == 0);
+}
+
+static struct ibv_send_wr binding(struct ibv_mw *mw, uint32_t key, size_t offset)
+{
+    struct ibv_mw_bind_info range = {b.mr, (uintptr_t)b.bytes + offset, 8, IBV_ACCESS_REMOTE_WRITE};
+    return (struct ibv_send_wr){.opcode = IBV_WR_BIND_MW, .bind_mw = {mw, key, range}};
+}
+
+/* The fence keeps the invalidation back until all of the list has been posted. */
+static void invalidate_then_bind(void)
+{
+    connect_ends();
+    struct ibv_mw *mw = ibv_alloc_mw(b.qp->pd, IBV_MW_TYPE_2);
+    uint32_t old = ibv_inc_rkey(mw->rkey), new = ibv_inc_rkey(old);
+    CHECK(!post(&b, binding(mw, old, 0), 0));
+    completed(&b, IBV_WC_BIND_MW);
+
+    struct ibv_send_wr bind = binding(mw, new, 64);
+    bind.send_flags = IBV_SEND_SIGNALED;
+    struct ibv_send_wr invalidate = {
+        .opcode = IBV_WR_LOCAL_INV, .invalidate_rkey = old, .send_flags = IBV_SEND_FENCE, .next = &bind};
+    struct ibv_send_wr read = {
+        .opcode = IBV_WR_RDMA_READ, .wr.rdma = {(uintptr_t)a.bytes, a.mr->rkey}, .next = &invalidate};
+    CHECK(!post(&b, read, SIZE));
+    completed(&b, IBV_WC_RDMA_READ);
+    completed(&b, IBV_WC_BIND_MW);
+
+    a.bytes[0] = 'a';
+    CHECK(!post(&a, at_b(IBV_WR_RDMA_WRITE, new, 64), 1));
+    completed(&a, IBV_WC_RDMA_WRITE);
+    CHECK(access_b(IBV_WR_RDMA_READ) == IBV_WC_SUCCESS && b.bytes[64] == 'a');
+
+    CHECK(!post(&b, binding(mw, old, 0), 0));
+    CHECK(next_completion(&b).status == IBV_WC_MW_BIND_ERR);
+}
+
+static void early_send(void)
+{
+    meet_ends();
+    a.bytes[0] = 'a';
+    CHECK(!post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, 4096));
+    usleep(200000);
+    struct ibv_send_wr read = {.opcode = IBV_WR_RDMA_READ, .wr.rdma = {(uintptr_t)a.bytes, a.mr->rkey}};
+    CHECK(!post(&b, read, 8));
+    completed(&b, IBV_WC_RDMA_READ);
+    CHECK(b.bytes[0] == 'a');
+    receive(&b, 4096);
+    CHECK(completed(&b, IBV_WC_RECV).byte_len == 4096);
+}
+
+static void late_receive(void)
+{
+    connect_ends();
+    a.bytes[0] = 'a';
+    CHECK(!post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, 100));
+    completed(&a, IBV_WC_SEND);
+    CHECK(!rdma_disconnect(a.id));
+    usleep(1200000);
+    receive(&b, 100);
+    CHECK(completed(&b, IBV_WC_RECV).byte_len == 100 && b.bytes[0] == 'a');
+}
+
 enum { WORDS = 125, ROUNDS = 20000 };
 
 /* All bytes of a Write are alike, and the next is posted only once this has seen them. */
@@ -106,6 +186,10 @@ int main(int argc, char **argv)
     CASE(access_flags);
     CASE(access_flags_with_cm);
     CASE(placed_immediate);
+    CASE(refused_write);
+    CASE(invalidate_then_bind);
+    CASE(early_send);
+    CASE(late_receive);
     CASE(last_word);
     return 2;
 }
