@@ -20,6 +20,7 @@ const LIST_HEADER_LEN: usize = 16;
 /// More than the kernel lets a connection have.
 const MAX_SUBFLOWS: usize = 128;
 
+const TCPI_OPT_TIMESTAMPS: u8 = 1;
 const TCPI_OPT_SACK: u8 = 2;
 
 const TCP_SYN_SENT: u8 = 2;
@@ -37,6 +38,8 @@ pub struct TcpInfo {
     pub probes: u8,
     /// Both ends offered SACK.
     pub has_sack: bool,
+    /// Both ends offered timestamps.
+    pub has_timestamps: bool,
     /// The payload of a full segment.
     pub mss: u32,
     /// How long ago the peer last sent data or an acknowledgement.
@@ -60,6 +63,7 @@ impl TcpInfo {
             timeouts: bytes[2],
             probes: bytes[3],
             has_sack: bytes[5] & TCPI_OPT_SACK != 0,
+            has_timestamps: bytes[5] & TCPI_OPT_TIMESTAMPS != 0,
             mss: u32_at(bytes, 16),
             silence: Duration::from_millis(last_data_recv.min(last_ack_recv).into()),
             retransmissions: u32_at(bytes, 100),

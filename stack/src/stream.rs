@@ -24,6 +24,8 @@ pub(crate) enum StreamError {
     TimedOut,
     /// The path to the peer failed, and did not come back within the timeout.
     Unreachable(Unreachable),
+    /// An IPsec policy has come to cover a connection of our own TCP.
+    Ipsec,
     /// The peer did not keep to DDP over SCTP.
     Sctp(Breach),
     /// Any other failure of the system.
@@ -41,8 +43,8 @@ pub(crate) enum StreamStatus {
 /// What the layers above have to know of the two TCPs of a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TcpTraits {
-    /// The peer's offered SACK, as a host's does and an adapter's does not.
-    pub(crate) peer_sacks: bool,
+    /// They agreed on SACK or timestamps, which a host's offers and an adapter's does not.
+    pub(crate) peer_is_a_host: bool,
     /// Ours waits for ACKs, and has no way to hurry one that the peer delays.
     pub(crate) waits_out_delayed_acks: bool,
 }

@@ -182,7 +182,7 @@ pub fn binding(mw: &Mw, key: u32, info: &ibv_mw_bind_info, queue_pair: u64) -> R
     Ok(mw.window.bind(key as u8, whole.stag, start as usize, info.length as usize, grant))
 }
 
-/// Shows the program the key that its window has once the binding that was posted is done.
+/// Shows the key that a window of type 1 gets. For type 2 that is up to the program.
 pub fn note_key(mw: &Mw, key: u32) {
     set_fields!(mw, rkey = mw.window.stag(key as u8));
 }

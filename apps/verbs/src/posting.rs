@@ -120,10 +120,7 @@ unsafe fn work_for(qp: &Qp, queue_pair: &QueuePair, request: &ibv_send_wr) -> Re
                 (binding, Handle::<Mw>::from_public(binding.mw))
             };
             require(field!(mw.get()?, type_) == IBV_MW_TYPE_2)?;
-            let work =
-                memory::binding(mw.get()?, binding.rkey, &binding.bind_info, queue_pair.id())?;
-            memory::note_key(mw.get()?, binding.rkey);
-            work
+            memory::binding(mw.get()?, binding.rkey, &binding.bind_info, queue_pair.id())?
         }
         IBV_WR_SEND_WITH_IMM => {
             let note = "iWARP has no Send with immediate data; use IBV_WR_RDMA_WRITE_WITH_IMM";

@@ -36,6 +36,8 @@ pub struct Pair {
     pub capacity: ibv_qp_cap,
     pub signals_all: bool,
     pub has_sent: AtomicBool,
+    /// It has closed, and has yet to tell that it takes no more shared receives.
+    owes_last_receive: AtomicBool,
     /// `ibv_modify_qp` has named its peer.
     pub is_direct: AtomicBool,
     pub number: u32,
@@ -127,6 +129,7 @@ impl Qp {
             capacity,
             signals_all: init.sq_sig_all != 0,
             has_sent: AtomicBool::new(false),
+            owes_last_receive: AtomicBool::new(false),
             is_direct: AtomicBool::new(false),
             number,
             link: Mutex::default(),
@@ -232,14 +235,23 @@ impl Qp {
                 raise(event_for(error));
             }
         }
-        if self.srq.is_some() {
-            raise(IBV_EVENT_QP_LAST_WQE_REACHED);
-        }
+        self.owes_last_receive.store(self.srq.is_some(), Ordering::Relaxed);
+        self.report_last_receive();
         direct::end_meeting(registry, self);
         if let Some(id) = id
             && (was_asked || !cm::parting::put_off(registry, self))
         {
             id.on_closed(error.as_ref());
+        }
+    }
+
+    /// Sends that came before the peer's close still take receives, until the program closes too.
+    pub fn report_last_receive(&self) {
+        if !self.queue_pair().holds_a_send()
+            && self.owes_last_receive.swap(false, Ordering::Relaxed)
+        {
+            let event = (IBV_EVENT_QP_LAST_WQE_REACHED, Pointer(self.public().cast()));
+            self.pd.events.push(&self.owner, event);
         }
     }
 
@@ -261,12 +273,14 @@ impl Qp {
                 self.retire(registry);
                 *self.queue_pair.write().unwrap_or_else(PoisonError::into_inner) = fresh;
                 self.has_sent.store(false, Ordering::Relaxed);
+                self.owes_last_receive.store(false, Ordering::Relaxed);
                 self.is_direct.store(false, Ordering::Relaxed);
                 self.enrol(registry);
             }
             (_, IBV_QPS_ERR) => {
                 direct::show_flushes(self);
                 self.queue_pair().abort();
+                self.report_last_receive();
             }
             (IBV_QPS_INIT, IBV_QPS_RTR) if has(IBV_QP_AV) && has(IBV_QP_DEST_QPN) => {
                 // First, since the peer may be there at once.

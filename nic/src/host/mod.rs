@@ -8,6 +8,7 @@ pub(crate) mod configure;
 mod ethtool;
 mod follow;
 mod interface;
+mod ipsec;
 mod neighbour;
 mod netlink;
 #[cfg(feature = "xdp")]
@@ -18,6 +19,7 @@ mod watch;
 
 pub use follow::HostRoutes;
 pub use interface::{Interface, interface, interfaces};
+pub use ipsec::IpsecPolicies;
 #[cfg(feature = "xdp")]
 pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};

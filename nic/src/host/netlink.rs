@@ -129,8 +129,21 @@ impl Netlink {
 
     /// A socket for the notifications of `groups`, numbered from 1 to 32.
     pub fn subscribe(groups: &[u32]) -> io::Result<Self> {
-        let socket =
-            net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+        Self::join(None, groups)
+    }
+
+    /// The same for the IPsec tables.
+    pub fn subscribe_xfrm(groups: &[u32]) -> io::Result<Self> {
+        Self::join(Some(net::netlink::XFRM), groups)
+    }
+
+    fn join(protocol: Option<net::Protocol>, groups: &[u32]) -> io::Result<Self> {
+        let socket = net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            protocol,
+        )?;
         let mask = groups.iter().fold(0, |mask, group| mask | 1 << (group - 1));
         net::bind(&socket, &SocketAddrNetlink::new(0, mask))?;
         Ok(Self { socket, buffer: vec![0; BUFFER_LEN].into(), sequence: 0 })

@@ -68,7 +68,11 @@ impl Segmenter {
         while self.share > 0 {
             let target = self.target(message);
             let wanted = target.header_len() + message.len - self.sent;
-            let len = wanted.min(lower.segment_limit(wanted));
+            let len = match lower.segment_limit(wanted) {
+                limit if wanted <= limit => wanted,
+                // Programs spin on a message's last word, so it has to be placed in one piece.
+                limit => limit.min(wanted - size_of::<u64>()),
+            };
             let header = Header { opcode: message.opcode, last: len == wanted, target };
             if !self.send_segment(lower, header, len, &mut fill)? {
                 break;

@@ -118,6 +118,13 @@ impl QueuePair {
         self.endpoint.lock().resources.regions.restrict(self.id, Some(rights));
     }
 
+    /// Whether a Send waits for a receive. It is for `placewire-verbs`, and no part of the promised
+    /// API.
+    #[doc(hidden)]
+    pub fn holds_a_send(&self) -> bool {
+        self.endpoint.lock().connection(self.key).is_held()
+    }
+
     /// Connects to a listener, and blocks until it answers or the timeout passes.
     ///
     /// # Errors

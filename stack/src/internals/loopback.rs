@@ -137,7 +137,7 @@ impl ByteStream for &mut MemoryStream {
     }
 
     fn tcp_traits(&self) -> TcpTraits {
-        TcpTraits { peer_sacks: true, ..TcpTraits::default() }
+        TcpTraits { peer_is_a_host: true, ..TcpTraits::default() }
     }
 
     fn backlog(&self) -> usize {

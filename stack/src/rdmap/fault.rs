@@ -56,6 +56,9 @@ impl StreamError {
                 "timed out with no answer; check the address and any firewall".into(),
             ),
             Self::Unreachable(why) => (ErrorKind::Unreachable, why.to_string()),
+            Self::Ipsec => {
+                (ErrorKind::ConnectionLost, "a new IPsec policy covers it; connect again".into())
+            }
             Self::Sctp(breach) => (ErrorKind::Protocol, breach.to_string()),
             Self::Other(kind) => (ErrorKind::of(kind), kind.to_string()),
         };

@@ -179,8 +179,8 @@ impl Flow {
         self.status == StreamStatus::Open
     }
 
-    pub(super) fn peer_sacks(&self) -> bool {
-        self.peer_offer.sack
+    pub(super) fn peer_is_a_host(&self) -> bool {
+        self.peer_offer.sack || self.timestamps.in_use()
     }
 
     /// Whether both FINs have been acknowledged.
@@ -207,7 +207,7 @@ impl Flow {
         self.free_at.is_some_and(|at| at <= now || !self.is_open() || self.socket.is_closed())
     }
 
-    fn fail(&mut self, error: StreamError) {
+    pub(super) fn fail(&mut self, error: StreamError) {
         (self.status, self.opening, self.has_news) = (StreamStatus::Failed(error), None, true);
     }
 

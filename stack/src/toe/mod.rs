@@ -52,7 +52,7 @@ use self::socket::Poller;
 pub(crate) use self::stream::Stream;
 use self::table::Table;
 pub(crate) use self::takeover::EarlyInput;
-use crate::stream::MAX_RECORD;
+use crate::stream::{MAX_RECORD, StreamError};
 
 const MIN_BUFFER: usize = 2 * MAX_RECORD;
 const MAX_BUFFER: usize = 1 << 28;
@@ -366,6 +366,26 @@ impl Toe {
         table.flows[flow.0].send_reset(shared);
         table.remove(flow.0);
         table.steering.tidy(self.port.as_mut());
+    }
+
+    /// Resets the open flows that `is_chosen` names by their local and remote addresses.
+    pub(crate) fn reset_flows(
+        &mut self,
+        now: Time,
+        error: StreamError,
+        is_chosen: impl Fn(SocketAddr, SocketAddr) -> bool,
+    ) {
+        let Inner { table, shared, .. } = &mut self.inner;
+        for index in 0..table.flows.capacity() {
+            if let Some(flow) = table.flows.get_mut(index)
+                && !flow.is_replaceable()
+                && is_chosen(flow.ends.local(), flow.ends.remote())
+            {
+                flow.send_reset(shared);
+                flow.fail(error);
+                table.attend(now, index, shared);
+            }
+        }
     }
 
     /// When to poll next if no frame comes. It may be in the past, or sooner than is needed.

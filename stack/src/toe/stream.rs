@@ -96,7 +96,7 @@ impl ByteStream for Stream<'_> {
     }
 
     fn tcp_traits(&self) -> TcpTraits {
-        TcpTraits { peer_sacks: self.flow.peer_sacks(), waits_out_delayed_acks: false }
+        TcpTraits { peer_is_a_host: self.flow.peer_is_a_host(), waits_out_delayed_acks: false }
     }
 
     fn backlog(&self) -> usize {

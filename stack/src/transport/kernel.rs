@@ -338,8 +338,9 @@ impl ByteStream for KernelStream {
     }
 
     fn tcp_traits(&self) -> TcpTraits {
-        let peer_sacks = TcpInfo::of(self.socket.as_fd()).is_ok_and(|tcp| tcp.has_sack);
-        TcpTraits { peer_sacks, waits_out_delayed_acks: self.acks.are_reported }
+        let peer_is_a_host =
+            TcpInfo::of(self.socket.as_fd()).is_ok_and(|tcp| tcp.has_sack || tcp.has_timestamps);
+        TcpTraits { peer_is_a_host, waits_out_delayed_acks: self.acks.are_reported }
     }
 
     fn backlog(&self) -> usize {

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use placewire_nic::host::Interface;
+use placewire_nic::host::{Interface, IpsecPolicies};
 use placewire_nic::tcp_info::TcpInfo;
 use placewire_nic::{Capture, Recorder, Time};
 use rand_chacha::ChaCha12Rng;
@@ -107,6 +107,8 @@ pub(crate) struct Network {
     pub(super) poller: Poller,
     pub(super) bypasses: Vec<Bypass>,
     pub(super) failed_attachments: Vec<(u32, Error)>,
+    /// Followed from the first takeover on.
+    pub(super) ipsec: Option<IpsecPolicies>,
     pub(super) acceptors: Slab<Acceptor>,
     pub(super) allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     pub(super) accept_again_at: Time,
@@ -138,6 +140,7 @@ impl Network {
             poller: Poller::new().map_err(|error| Error::system("open an endpoint", error))?,
             bypasses: Vec::new(),
             failed_attachments: Vec::new(),
+            ipsec: None,
             acceptors: Slab::new(),
             accept_again_at: Time::NEVER,
             signals: VecDeque::with_capacity(128),
@@ -385,6 +388,7 @@ impl Network {
                 }
                 Source::Acceptor(key) => self.accept_from_kernel(key, now),
                 Source::Routes(index) => self.bypasses[index].toe.follow_routes(now),
+                Source::Ipsec => self.follow_ipsec(now),
                 Source::Questions => self.signals.push_back(Signal::Question),
                 Source::Sctp(key) => self.sctp.note_readable(key),
                 Source::Port | Source::Alarm => {}

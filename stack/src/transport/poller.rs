@@ -25,6 +25,7 @@ pub(super) enum Source {
     Port,
     Alarm,
     Questions,
+    Ipsec,
 }
 
 impl Source {
@@ -36,6 +37,7 @@ impl Source {
             Self::Port => (3, 0),
             Self::Alarm => (4, 0),
             Self::Sctp(key) => (5, key),
+            Self::Ipsec => (6, 0),
             Self::Questions => (7, 0),
         };
         (key as u64) << 3 | kind
@@ -49,6 +51,7 @@ impl Source {
             2 => Self::Routes(key),
             3 => Self::Port,
             5 => Self::Sctp(key),
+            6 => Self::Ipsec,
             7 => Self::Questions,
             _ => Self::Alarm,
         }

@@ -5,20 +5,23 @@
 //! fails, it is still a working connection of the kernel's.
 
 use std::io::{self, Read};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use placewire_nic::Time;
+use placewire_nic::host::IpsecPolicies;
 use placewire_nic::takeover::{Muted, SocketState};
 use socket2::SockFilter;
 
 use super::bypass::Bypass;
 use super::kernel::Socket;
 use super::network::Carrier;
+use super::poller::Source;
 use super::select::passed_over;
 use super::{Channel, Network};
-use crate::stream::{ByteStream, StreamStatus};
+use crate::stream::{ByteStream, StreamError, StreamStatus};
 use crate::toe::{EarlyInput, FlowId, KernelSocket};
 
 const DROP_ALL: [SockFilter; 1] = [SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0)];
@@ -70,6 +73,34 @@ impl Network {
         self.transcribe(key, channel, opener);
     }
 
+    /// Our TCP can only send plain text, so it gives up what a new policy covers.
+    pub(super) fn follow_ipsec(&mut self, now: Time) {
+        let Some(policies) = &mut self.ipsec else { return };
+        let followed = policies.follow();
+        if !matches!(followed, Ok(false)) {
+            let is_covered = |local, remote| followed.is_err() || policies.cover(local, remote);
+            for bypass in &mut self.bypasses {
+                bypass.toe.reset_flows(now, StreamError::Ipsec, is_covered);
+            }
+        }
+    }
+
+    /// An optional policy lets a handshake pass in plain text while it waits for its keys.
+    fn check_ipsec(&mut self, local: SocketAddr, remote: SocketAddr) -> io::Result<()> {
+        if self.ipsec.is_none()
+            && let Some(policies) = IpsecPolicies::open()?
+        {
+            self.poller.add(policies.as_fd(), Source::Ipsec)?;
+            self.ipsec = Some(policies);
+        }
+        match &self.ipsec {
+            Some(it) if it.cover(local, remote) => {
+                Err(io::Error::other("an IPsec policy covers it"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn take_over(
         &mut self,
         now: Time,
@@ -77,6 +108,8 @@ impl Network {
         key: usize,
         &Channel { local, remote, .. }: &Channel,
     ) -> io::Result<FlowId> {
+        self.follow_ipsec(now);
+        self.check_ipsec(local, remote)?;
         let Bypass { toe, witness, name, .. } = &mut self.bypasses[index];
         let witness = witness.as_mut().ok_or(io::ErrorKind::Unsupported)?;
         let (socket, token) = (&self.streams[key].socket, self.streams[key].token);

@@ -14,8 +14,10 @@ const IN_A_ROW: usize = 20;
 
 fn ping_siw(node: &Node, guest: &Guest, address: IpAddr, port: u16) {
     let server = start_server(guest, "rping -s -P -V -S 65535 -a", (address, port));
-    for size in [24, 64, 1500, 65_535].into_iter().cycle().take(IN_A_ROW) {
-        let words = format!("ping {server} --transport xdp --timeout 60 --count 3 --size {size}");
+    for (run, size) in [24, 64, 1500, 65_535].into_iter().cycle().take(IN_A_ROW).enumerate() {
+        let transport = if run < IN_A_ROW / 2 { "xdp" } else { "auto" };
+        let words =
+            format!("ping {server} --transport {transport} --timeout 60 --count 3 --size {size}");
         let output = node.command(placewire()).words(&words).succeed();
         assert!(output.stdout.contains("3 pings came back intact"), "{output}");
         assert!(output.stderr.contains("over xdp"), "{output}");
@@ -32,12 +34,17 @@ fn run_clients(guest: &Guest, address: IpAddr, port: u16, runs: usize) {
 }
 
 fn serve_siw(node: &Node, guest: &Guest, address: IpAddr) {
-    let words = format!("ping --listen {address} --transport xdp --timeout 60");
-    let listener = node.command(placewire()).words(&words).spawn();
-    assert!(listener.wait_for_line("listening on").contains("over xdp"));
-    run_clients(guest, address, 7174, IN_A_ROW);
-    let output = listener.stop(Signal::INT).success();
-    assert!(!output.stderr.contains("dropped"), "{output}");
+    for transport in ["xdp", "auto"] {
+        let words = format!("ping --listen {address} --transport {transport} --timeout 60");
+        let listener = node.command(placewire()).words(&words).spawn();
+        assert!(listener.wait_for_line("listening on").contains("over xdp"));
+        run_clients(guest, address, 7174, IN_A_ROW / 2);
+        let output = listener.stop(Signal::INT).success();
+        assert!(
+            !output.stderr.contains("dropped") && !output.stderr.contains("kernel"),
+            "{output}"
+        );
+    }
 }
 
 /// Serves one client and then pings `server`, on the interface of this process's host.

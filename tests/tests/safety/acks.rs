@@ -46,7 +46,7 @@ fn linux_is_not_left_to_delay_its_acks(transport: Transport) {
     let mut peer = Peer::connect(&net.b, listener.address());
     peer.send_startup(&Startup::request().enhanced(1, 1));
     end.accept(&listener);
-    peer.recv_startup();
+    let _ = peer.recv_startup();
     peer.send(Segment::write(1, 0, b""));
     let socket = peer.socket().try_clone().unwrap();
     let reader = thread::spawn(move || {

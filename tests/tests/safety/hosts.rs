@@ -216,6 +216,31 @@ fn an_ipsec_policy_with_no_keys() {
 }
 
 #[test]
+fn an_ipsec_policy_that_waits_for_its_keys() {
+    let case = Case::new();
+    case.net
+        .a
+        .ip("xfrm policy add dst 198.51.100.0/24 dir out tmpl proto esp mode transport level use");
+    case.works("192.0.2.1", SERVER);
+}
+
+#[test]
+fn an_ipsec_policy_that_comes_after_the_takeover_ends_what_it_covers() {
+    let net = Routed::new(Link::default());
+    let (a, b) = (Side::new(&net.a, Transport::Auto), Side::new(&net.b, Transport::Auto));
+    let [(covered, _far), (spared, _far_too)] = [(); 2].map(|()| a.connect(&b, net.b.v4));
+    let port = covered.info().unwrap().local.port();
+    net.a.ip(&format!(
+        "xfrm policy add dst 198.51.100.2 proto tcp sport {port} dir out tmpl proto esp"
+    ));
+    let error = covered.wait_closed(PATIENCE).unwrap().unwrap_err();
+    assert!(error.to_string().contains("IPsec"), "{error}");
+    let region = b.share(Buffer::zeroed(LEN));
+    spared.write_and_read_back(region.span(), 1);
+    assert_eq!(spared.transport(), Transport::Xdp);
+}
+
+#[test]
 fn an_ipsec_policy_that_takes_nothing_in_plain_text() {
     let case = Case::new();
     case.net.b.ip("xfrm policy add src 192.0.2.1 dir in tmpl proto esp mode transport");

@@ -1,7 +1,8 @@
 //! Paths that drop or leave unfinished what a kernel's TCP copes with.
 
+use lab::peer::{Carrier, Peer, Segment, Startup};
 use lab::{Bridge, Capture, Link, Pair};
-use placewire::{Buffer, Transport};
+use placewire::{Buffer, Transport, Work};
 
 use crate::common::*;
 
@@ -22,6 +23,31 @@ fn a_path_that_drops_large_packets_in_silence_is_survived_and_measured() {
 }
 
 /// The kernel leaves a checksum to the device, and no virtual one fills it in.
+#[test]
+fn no_segment_ends_inside_the_last_word_of_a_message() {
+    let net = Pair::new(Link::default());
+    let side = Side::new(&net.a, Transport::Xdp);
+    let (listener, end) = (side.listen(net.a.v4), side.end());
+    let mut peer = Peer::connect(&net.b, listener.address());
+    peer.send_startup(&Startup::request().enhanced(1, 1));
+    end.accept(&listener);
+    let _ = peer.recv_startup();
+    peer.send(Segment::write(1, 0, b""));
+    let mut cut = 0;
+    for len in 1400..1460 {
+        end.run(Work::send(Buffer::zeroed(len)));
+        let first = peer.recv().payload.len();
+        if first < len {
+            assert!(
+                len - first >= 8 && peer.recv().payload.len() == len - first,
+                "{first} of {len}"
+            );
+            cut += 1;
+        }
+    }
+    assert!((8..52).contains(&cut), "{cut}");
+}
+
 #[test]
 fn an_unfinished_checksum_is_taken_behind_macvlan() {
     let net = Pair::new(Link::default());

@@ -68,6 +68,7 @@ fn a_detached_segment_keeps_its_pages_or_fails() {
 fn unmappings_that_pass_no_library_call_are_seen() {
     case("bare_calls");
     case("freed");
+    case_on_any_kernel("freed_and_allocated");
 }
 
 #[test]

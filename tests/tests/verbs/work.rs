@@ -48,4 +48,5 @@ fn a_send_that_waits_for_a_receive_holds_up_no_read() {
 #[test]
 fn a_send_waits_for_its_receive_after_its_sender_has_disconnected() {
     case("late_receive");
+    case("late_shared_receive");
 }

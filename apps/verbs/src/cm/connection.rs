@@ -220,6 +220,7 @@ pub extern "C" fn rdma_disconnect(id: Handle<Id>) -> c_int {
         state.has_disconnected = true;
         if let Some(qp) = state.qp.upgrade() {
             qp.queue_pair().disconnect();
+            qp.report_last_receive();
         }
         drop((state, registry));
         if phase == Phase::Connected { id.finish() } else { Ok(()) }

@@ -22,11 +22,18 @@ pub fn before_munmap(start: usize, len: usize) {
     lose(Change::Unmapped, start, len, Moment::now());
 }
 
-/// POSIX lets even a call that fails remove what was there.
-pub fn before_mmap(start: usize, len: usize, flags: c_int) {
+/// POSIX lets even a call that fails remove what was there. And a new mapping shows that what was
+/// registered there has gone, even if nothing told us.
+pub fn around_mmap(start: usize, len: usize, flags: c_int, call: impl FnOnce() -> isize) -> isize {
+    let before = Moment::now();
     if flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == libc::MAP_FIXED {
         before_munmap(start, len);
     }
+    let result = call();
+    if result != -1 {
+        lose(Change::Unmapped, result as usize, len, before);
+    }
+    result
 }
 
 pub fn before_madvise(start: usize, len: usize, advice: c_int) {
@@ -114,13 +121,11 @@ interpose! {
     }
 
     fn mmap[next](start: usize, len: usize, rights: c_int, flags: c_int, file: c_int, offset: i64) -> isize {
-        before_mmap(start, len, flags);
-        next(start, len, rights, flags, file, offset)
+        around_mmap(start, len, flags, || next(start, len, rights, flags, file, offset))
     }
 
     fn mmap64[next](start: usize, len: usize, rights: c_int, flags: c_int, file: c_int, offset: i64) -> isize {
-        before_mmap(start, len, flags);
-        next(start, len, rights, flags, file, offset)
+        around_mmap(start, len, flags, || next(start, len, rights, flags, file, offset))
     }
 
     fn madvise[next](start: usize, len: usize, advice: c_int) -> c_int {

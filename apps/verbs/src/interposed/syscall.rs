@@ -10,7 +10,7 @@ interpose! {
         let call = || next(number, a, b, c, d, e, f);
         match number {
             libc::SYS_munmap => before_munmap(a, b),
-            libc::SYS_mmap => before_mmap(a, b, d as c_int),
+            libc::SYS_mmap => return around_mmap(a, b, d as c_int, || call() as isize) as c_long,
             libc::SYS_madvise => before_madvise(a, b, c as c_int),
             libc::SYS_shmat => before_shmat(a as c_int, b, c as c_int),
             libc::SYS_shmdt => before_shmdt(a),

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Barrier, Once, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
 use std::{io, mem};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -22,6 +23,10 @@ pub use super::userfault::Change;
 use super::userfault::Userfault;
 use crate::per_process::PerProcess;
 use crate::report::say_once;
+
+const QUICK_ATTEMPTS: u32 = 2000;
+const SLOW_ATTEMPTS: u32 = 20_000;
+const ATTEMPT_PAUSE: Duration = Duration::from_micros(100);
 
 static WATCH: PerProcess<Watch> = PerProcess::new();
 static REGISTRATIONS: AtomicU64 = AtomicU64::new(0);
@@ -50,8 +55,8 @@ impl Region {
     }
 }
 
-fn mark(regions: &mut Slab<Region>, change: Change, range: &Range<usize>, at: Moment) {
-    for (_, region) in regions.iter_mut().filter(|(_, region)| region.suffers(change, range, at)) {
+fn mark(regions: &Slab<Region>, change: Change, range: &Range<usize>, at: Moment) {
+    for (_, region) in regions.iter().filter(|(_, region)| region.suffers(change, range, at)) {
         region.pages.lose(range);
     }
 }
@@ -90,6 +95,19 @@ impl Watch {
         self.regions.write().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Runs `act` while no copy does. A signal handler that has interrupted a copy and frees memory
+    /// would wait for itself, so after some seconds that copy counts as abandoned.
+    fn between_copies(&self, act: impl FnOnce(&Slab<Region>)) {
+        for attempt in 0..QUICK_ATTEMPTS + SLOW_ATTEMPTS {
+            match self.regions.try_write() {
+                Ok(regions) => return act(&regions),
+                Err(_) if attempt < QUICK_ATTEMPTS => std::hint::spin_loop(),
+                Err(_) => std::thread::sleep(ATTEMPT_PAUSE),
+            }
+        }
+        act(&self.read());
+    }
+
     fn userfault(&'static self) -> Option<&'static Userfault> {
         let start = || -> io::Result<_> {
             let userfault = &*Box::leak(Box::new(Userfault::open()?));
@@ -99,9 +117,14 @@ impl Watch {
             Ok(userfault)
         };
         let warn = |error: &_| {
+            // Nothing would tell us what `free` unmaps, so `malloc` must map nothing in its place.
+            // SAFETY: any values are sound.
+            unsafe {
+                (libc::mallopt(libc::M_MMAP_MAX, 0), libc::mallopt(libc::M_TRIM_THRESHOLD, -1))
+            };
             say_once(format!(
-                "warning: cannot use userfaultfd: {error}; deregister memory before freeing it, \
-                 or a peer may reach what is allocated there next"
+                "warning: cannot use userfaultfd: {error}; so that registered memory stays apart \
+                 from later mappings, malloc keeps the memory that is freed"
             ));
         };
         *self.userfault.get_or_init(|| start().inspect_err(warn).ok())
@@ -112,10 +135,11 @@ impl Watch {
         let mut source = [PollFd::new(userfault, PollFlags::IN)];
         while poll(&mut source, None).is_err() || source[0].revents() == PollFlags::IN {
             // Reading lets the program go on, so the copies have to stop first.
-            let mut regions = self.write();
-            while let Some((change, range)) = userfault.next() {
-                mark(&mut regions, change, &range, Moment::now());
-            }
+            self.between_copies(|regions| {
+                while let Some((change, range)) = userfault.next() {
+                    mark(regions, change, &range, Moment::now());
+                }
+            });
         }
     }
 
@@ -181,7 +205,7 @@ impl Drop for Watched {
 pub fn lose(change: Change, range: Range<usize>, at: Moment) {
     let Some(watch) = WATCH.get() else { return };
     if watch.read().iter().any(|(_, region)| region.suffers(change, &range, at)) {
-        mark(&mut watch.write(), change, &range, at);
+        watch.between_copies(|regions| mark(regions, change, &range, at));
     }
 }
 

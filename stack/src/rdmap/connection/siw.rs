@@ -51,12 +51,12 @@ impl Precautions {
         fin_at: None,
     };
 
-    /// siw runs on Linux's TCP, which offers SACK, and an adapter's own TCP does not. And it has
+    /// siw runs on Linux's TCP, and an adapter has its own. And it has
     /// neither markers nor the Send form of ready-to-receive, which tells it from placewire.
     pub(super) fn against(agreement: &Agreement, lower: &impl LowerLayer) -> Self {
         let (framing, tcp) = (lower.framing(), lower.tcp_traits());
         let is_other = agreement.rtr.send || framing.sends_markers || framing.receives_markers;
-        let is_siw = tcp.peer_sacks && !is_other;
+        let is_siw = tcp.peer_is_a_host && !is_other;
         Self { is_siw, hurries_acks: is_siw && tcp.waits_out_delayed_acks, ..Self::NONE }
     }
 

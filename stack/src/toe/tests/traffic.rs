@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use placewire_nic::sim::Interface;
 
-use super::rig::{CLIENT, Records, Rig, SERVER, ms, pattern, us};
+use super::rig::{CLIENT, Records, Rig, SERVER, Scripted, ms, pattern, us};
 use crate::stream::{ByteStream, MAX_RECORD, StreamStatus};
 use crate::toe::Settings;
 use crate::toe::header::Header;

@@ -272,6 +272,22 @@ static void freed(void)
     }
 }
 
+/* Whatever the program allocates or maps next is out of the old region's reach. */
+static void freed_and_allocated(void)
+{
+    CHECK(mallopt(M_MMAP_THRESHOLD, SIZE));
+    for (int is_malloc = 1; is_malloc >= 0; is_malloc--) {
+        static char *blocks[2];
+        if (is_malloc)
+            blocks[0] = malloc(8 * SIZE), blocks[1] = malloc(8 * SIZE);
+        char *middle = (char *)(((uintptr_t)blocks[is_malloc] + 4 * SIZE) & -PAGE);
+        struct ibv_mr *mr = region(middle, PAGE);
+        free(blocks[is_malloc]);
+        CHECK(is_malloc ? !!malloc(8 * SIZE) : mmap(middle, PAGE, RW, PRIVATE, -1, 0) == middle);
+        expect_lost(mr, middle);
+    }
+}
+
 static void *churn(void *unused)
 {
     for (int round = 0; round < 500; round++) {
@@ -427,6 +443,7 @@ int main(int argc, char **argv)
     CASE(attached_over);
     CASE(bare_calls);
     CASE(freed);
+    CASE(freed_and_allocated);
     CASE(reused_addresses);
     CASE(mid_write);
     CASE(own_handlers);

@@ -143,6 +143,26 @@ static void late_receive(void)
     CHECK(completed(&b, IBV_WC_RECV).byte_len == 100 && b.bytes[0] == 'a');
 }
 
+static void late_shared_receive(void)
+{
+    struct ibv_pd *pd = open_domain();
+    struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {8, 1, 0}});
+    a = bare_end(pd, NULL), b = bare_end(pd, srq);
+    make_ready(a.qp, b.qp->qp_num);
+    make_ready(b.qp, a.qp->qp_num);
+    for (int count = 0; count < 2; count++) {
+        CHECK(!post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, 8));
+        completed(&a, IBV_WC_SEND);
+    }
+    CHECK(!ibv_destroy_qp(a.qp));
+    CHECK(!is_readable(pd->context->async_fd, 1200));
+    struct ibv_sge sge = {(uintptr_t)b.bytes, 8, b.mr->lkey};
+    CHECK(!ibv_post_srq_recv(srq, &(struct ibv_recv_wr){.sg_list = &sge, .num_sge = 1}, &(struct ibv_recv_wr *){0}));
+    completed(&b, IBV_WC_RECV);
+    CHECK(!ibv_modify_qp(b.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    expect_async(pd->context, IBV_EVENT_QP_LAST_WQE_REACHED, b.qp);
+}
+
 enum { WORDS = 125, ROUNDS = 20000 };
 
 /* All bytes of a Write are alike, and the next is posted only once this has seen them. */
@@ -190,6 +210,7 @@ int main(int argc, char **argv)
     CASE(invalidate_then_bind);
     CASE(early_send);
     CASE(late_receive);
+    CASE(late_shared_receive);
     CASE(last_word);
     return 2;
 }
