@@ -70,8 +70,8 @@ lint: test-tools
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --package placewire --no-default-features -- -D warnings
 	cargo clippy --locked --package placewire --no-default-features --features tokio -- -D warnings
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	cargo clippy --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
+	cargo clippy --manifest-path tests/fuzz/Cargo.toml --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib --features placewire/tokio
 
 build-tools:

@@ -10,7 +10,9 @@ fn main() {
 
 #[cfg(feature = "xdp")]
 fn compile_xdp_program() {
-    use std::{env, path::Path, process::Command};
+    use std::env;
+    use std::path::Path;
+    use std::process::Command;
 
     const SOURCE: &str = "src/xdp/steer.bpf.c";
     for file in [SOURCE, "src/xdp/frame.bpf.h", "src/xdp/takeover.bpf.h"] {

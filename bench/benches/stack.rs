@@ -12,8 +12,8 @@ use placewire::{
     Access, Buffer, CompletionQueue, Endpoint, Operation, ProtectionDomain, QueuePair, Span, State,
     Work,
 };
-use placewire_nic::Time;
 use placewire_nic::sim::{Host, Interface, Network};
+use placewire_sys::Time;
 
 /// How many messages each iteration moves.
 const BATCH: usize = 32;

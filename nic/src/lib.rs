@@ -2,28 +2,13 @@
 //!
 //! This crate is an internal part of placewire, and its API may change in any release.
 
-#[cfg(any(feature = "xdp", feature = "dpdk"))]
-mod background;
-mod capture;
 #[cfg(feature = "dpdk")]
 pub mod dpdk;
-mod fork;
 pub mod host;
-pub mod inspect;
 mod port;
-mod routes;
-pub mod sctp;
 pub mod sim;
-pub mod socket;
-pub mod takeover;
-pub mod tcp_info;
-pub mod thread;
-mod time;
 #[cfg(feature = "xdp")]
 pub mod xdp;
 
-pub use capture::{Capture, Recorder};
-pub use fork::Private;
-pub use port::{Mac, Port, PortCounters};
-pub use routes::{NextHop, Routes, Unreachable};
-pub use time::Time;
+pub use host::{NextHop, Routes, Unreachable};
+pub use port::{Capture, Checksum, Frame, Mac, Offloads, Port, PortCounters, Recorder, takeover};

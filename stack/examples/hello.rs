@@ -1,7 +1,8 @@
 //! Both ends of an RDMA Write, in one program: `cargo run --example hello`
 
-use placewire::{Access, Buffer, Endpoint, Span, Work};
 use std::time::Duration;
+
+use placewire::{Access, Buffer, Endpoint, Span, Work};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let endpoint = Endpoint::new()?;

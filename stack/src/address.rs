@@ -26,9 +26,8 @@ pub fn resolve(text: &str, default_port: u16) -> Result<SocketAddr> {
     let host = host.trim();
     match (host.parse::<IpAddr>().map(|ip| ip.to_canonical()), scope) {
         (Ok(IpAddr::V6(ip)), Some(scope)) => {
-            let index = scope
-                .parse()
-                .or_else(|_| crate::transport::interface_named(scope).map(|i| i.index))?;
+            let index =
+                scope.parse().or_else(|_| crate::net::interface_named(scope).map(|i| i.index))?;
             Ok(SocketAddrV6::new(ip, port, 0, index).into())
         }
         (_, Some(_)) => Err(wrong("only an IPv6 address takes %INTERFACE")),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use crate::lower::{Framing, Greeting};
+use crate::iwarp::lower::{Framing, Greeting};
 use crate::{ReadDepths, ReadyToReceive, TransportChoice};
 
 /// What a connection negotiated and has moved, at the moment of asking.

@@ -26,9 +26,7 @@
 #![warn(missing_debug_implementations, unnameable_types)]
 #![warn(clippy::exhaustive_enums, clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
-mod ack_delay;
 mod address;
-mod ddp;
 mod endpoint;
 mod engine;
 mod error;
@@ -37,21 +35,15 @@ mod info;
 #[doc(hidden)]
 #[allow(missing_debug_implementations)]
 pub mod internals;
-mod json;
+mod iwarp;
 pub mod limits;
-mod lower;
 mod memory;
-mod mpa;
-mod rdmap;
-mod records;
-mod sctp;
+mod net;
+mod queues;
 mod stream;
-mod toe;
-mod transport;
+mod tcp;
 #[doc(hidden)]
 pub mod verbs;
-mod warnings;
-mod wire;
 
 pub use address::{Subnet, resolve};
 pub use endpoint::{
@@ -61,12 +53,11 @@ pub use endpoint::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use info::{ConnectionInfo, Counters, PathInfo};
+pub use iwarp::rdmap::{ReadDepths, ReadyToReceive, State};
+pub use iwarp::wire::terminate::Terminate;
 pub use memory::{Access, Buffer, Buffers, Grant, ScatterList, Span};
-pub use rdmap::{
-    Completion, Event, Notify, Operation, PostError, ReadDepths, ReadyToReceive, State, Work,
-};
-pub use transport::{Dpdk, InterfaceReport, Transport, TransportChoice, survey};
-pub use wire::terminate::Terminate;
+pub use net::{Dpdk, InterfaceReport, Transport, TransportChoice, survey};
+pub use queues::{Completion, Event, Notify, Operation, PostError, Work};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

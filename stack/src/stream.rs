@@ -1,10 +1,10 @@
-//! The byte stream that MPA runs over: our TOE's, or the kernel's.
+//! The byte stream that MPA runs over: our TCP's, or the kernel's.
 
 use std::io;
 
 use placewire_nic::Unreachable;
 
-use crate::wire::chunk::Breach;
+use crate::iwarp::wire::chunk::Breach;
 
 /// The longest record: an FPDU with the largest segment and its markers (RFC 5044 §4.5).
 pub(crate) const MAX_RECORD: usize = 65_536;

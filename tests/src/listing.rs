@@ -1,13 +1,13 @@
-//! The listings in `api/`, which record what is promised.
+//! The listings in `tests/api/`, which record what is promised.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-/// Panics with a diff, and the command that accepts it, unless `api/NAME` holds `actual`.
+/// Panics with a diff, and the command that accepts it, unless `tests/api/NAME` holds `actual`.
 #[track_caller]
 pub fn assert_listing(name: &str, actual: &str) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let promised = root.join("api").join(name);
     if fs::read_to_string(&promised).is_ok_and(|promised| promised == actual) {
         return;
@@ -18,7 +18,7 @@ pub fn assert_listing(name: &str, actual: &str) {
     fs::write(&fresh, actual).unwrap();
     let diff = Command::new("diff").arg("-uN").args([&promised, &fresh]).output().unwrap().stdout;
     panic!(
-        "the code differs from api/{name}:\n\n{}\nAdding is fine; a line that changes or goes may \
+        "the code differs from tests/api/{name}:\n\n{}\nAdding is fine; a line that changes or goes may \
          break a promise. To accept it, run:\n\n    cp '{}' '{}'\n",
         String::from_utf8_lossy(&diff),
         fresh.display(),

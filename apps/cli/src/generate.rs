@@ -1,8 +1,7 @@
 //! `placewire generate`: the manual pages and shell completions, for `make install`.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use clap::Command;
 use clap_complete::{Shell, generate};

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::iter;
 use std::time::Duration;
 
-use placewire_nic::inspect::{self, Reply, Silence};
+use placewire_sys::inspect::{self, Reply, Silence};
 use serde_json::{Map, Value};
 
 use crate::failure::{Failure, Result};

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::{io, ptr};
 
-use placewire_nic::Private;
+use placewire_sys::Private;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::call::{Failure, INVALID, Result};

@@ -1,6 +1,20 @@
 //! The symbols. The build script lists all that the system's two libraries have, with their
 //! versions. Those that are imported here are real, and each other one is a refusal.
 
+use refusals::*;
+
+// The device has no files in sysfs and no index in the kernel, which programs take in their stride.
+use self::{
+    absent as ibv_get_device_index, absent as ibv_read_ibdev_sysfs_file,
+    absent as ibv_read_sysfs_file,
+};
+// The answers are NULL, for a queue pair that is not extended, and 0, for no promise of order.
+use self::{nothing as ibv_qp_to_qp_ex, nothing as ibv_query_qp_data_in_order};
+// Memory is not pinned, so `fork` needs no care. Vendors' libraries log when they load.
+use self::{
+    nothing as __verbs_log, nothing as ibv_dofork_range, nothing as ibv_dontfork_range,
+    nothing as ibv_fork_init,
+};
 use crate::asynchronous::{ibv_ack_async_event, ibv_get_async_event};
 use crate::cm::channel::{
     rdma_ack_cm_event, rdma_create_event_channel, rdma_destroy_event_channel, rdma_get_cm_event,
@@ -41,20 +55,6 @@ use crate::names::{
 use crate::open_mpi::fi_getinfo;
 use crate::queue_pair::{ibv_create_qp, ibv_destroy_qp, ibv_modify_qp, ibv_query_qp};
 use crate::shared_receives::{ibv_create_srq, ibv_destroy_srq, ibv_modify_srq, ibv_query_srq};
-
-// Memory is not pinned, so `fork` needs no care. Vendors' libraries log when they load.
-use self::{
-    nothing as __verbs_log, nothing as ibv_dofork_range, nothing as ibv_dontfork_range,
-    nothing as ibv_fork_init,
-};
-// The answers are NULL, for a queue pair that is not extended, and 0, for no promise of order.
-use self::{nothing as ibv_qp_to_qp_ex, nothing as ibv_query_qp_data_in_order};
-// The device has no files in sysfs and no index in the kernel, which programs take in their stride.
-use self::{
-    absent as ibv_get_device_index, absent as ibv_read_ibdev_sysfs_file,
-    absent as ibv_read_sysfs_file,
-};
-use refusals::*;
 
 extern "C" fn nothing() -> usize {
     0

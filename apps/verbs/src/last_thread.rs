@@ -24,7 +24,7 @@ pub fn watch_main_thread() {
 
 extern "C" fn on_main_thread_exit(_: *mut c_void) {
     or_errno("pthread_exit", || {
-        placewire_nic::thread::spawn("placewire-exit", watch)?;
+        placewire_sys::thread::spawn("placewire-exit", watch)?;
         Ok(())
     });
 }

@@ -69,7 +69,8 @@ macro_rules! set_fields {
     }};
 }
 
-pub(crate) use {field, set_fields};
+pub(crate) use field;
+pub(crate) use set_fields;
 
 /// A pointer from C that is null, or was published and has not been destroyed.
 #[repr(transparent)]

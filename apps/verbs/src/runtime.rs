@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use placewire::{Endpoint, Event, EventQueue};
-use placewire_nic::thread;
+use placewire_sys::thread;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 

@@ -5,11 +5,10 @@ use std::fmt;
 use lab::Link;
 
 use super::{count_for, json, number_at};
-use crate::Result;
 use crate::plan::Measurement;
-use crate::report;
 use crate::rig::{self, Rig};
 use crate::sample::Sample;
+use crate::{Result, report};
 
 const METHOD: &str = "**iperf3** runs one stream of kernel TCP, with and without `--zerocopy`, and \
     its receiver's figure counts. A message is one `write`, which the kernel may merge with others.";

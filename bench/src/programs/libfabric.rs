@@ -3,11 +3,10 @@
 use lab::Link;
 
 use super::{cell, count_for};
-use crate::Result;
 use crate::plan::Measurement;
-use crate::report;
 use crate::rig::{self, CUBIC};
 use crate::sample::Sample;
+use crate::{Result, report};
 
 const METHOD: &str = "**libfabric** is `fi_pingpong -p tcp -e msg`, with offloads on. Its latency is \
     half a round trip, and is a mean, since it reports no median.";

@@ -2,11 +2,10 @@
 
 use lab::Link;
 
-use crate::Result;
 use crate::plan::Measurement;
-use crate::report;
 use crate::rig::{self, CUBIC};
 use crate::sample::Sample;
+use crate::{Result, report};
 
 const METHOD: &str = "**Spinning kernel TCP** is `sockperf ping-pong --tcp --nonblocked`, with \
     offloads on and Nagle's algorithm off. Neither end ever sleeps. Its latency is half a round trip.";

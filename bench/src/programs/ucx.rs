@@ -5,11 +5,10 @@ use std::fmt;
 use lab::{Command, INTERFACE, Link};
 
 use super::{cell, count_for};
-use crate::Result;
 use crate::plan::Measurement;
-use crate::report;
 use crate::rig::{self, CUBIC, Rig};
 use crate::sample::Sample;
+use crate::{Result, report};
 
 const METHOD: &str = "**UCX** is `ucx_perftest` (`ucp_put_lat`, `tag_lat` and `ucp_put_bw`) with \
     `UCX_TLS=tcp`, polling, and offloads on. For throughput it is also tried with Nagle's algorithm \

@@ -5,13 +5,14 @@ use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 use std::{io, slice, thread};
 
+use placewire_sys::fork;
+
 use super::driver::{Driver, Sizes};
 use super::eal::Claim;
 use super::error::Cause;
 use super::memif::Gate;
 use super::packet::{self, ETHERNET_HEADER};
 use super::shim::{self, BURST, Frame, check};
-use crate::fork;
 
 /// An adapter may take several seconds to agree on a speed.
 const LINK_PATIENCE: Duration = Duration::from_secs(10);

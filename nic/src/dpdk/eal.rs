@@ -5,11 +5,11 @@ use std::ffi::{CString, c_int};
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use placewire_sys::thread;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::error::Cause;
 use super::shim::{self, Description, check};
-use crate::background;
 
 struct Eal {
     arguments: Vec<String>,
@@ -86,7 +86,7 @@ fn start(given: &[String]) -> io::Result<()> {
     let cpu = (0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap_or(0);
     let arguments: Vec<CString> =
         with_defaults(given, cpu).into_iter().map(CString::new).collect::<Result<_, _>>()?;
-    let thread = background::spawn("placewire-eal", move || {
+    let thread = thread::spawn("placewire-eal", move || {
         // DPDK keeps pointers into its arguments for good.
         let pointers = arguments.into_iter().map(CString::into_raw).chain([std::ptr::null_mut()]);
         let pointers = pointers.collect::<Vec<_>>().leak();

@@ -27,7 +27,7 @@ use self::packet::Packet;
 use self::shim::BURST;
 use self::steering::Steering;
 use self::tap::Tap;
-use crate::{Mac, Port, PortCounters};
+use crate::{Checksum, Frame, Mac, Offloads, Port, PortCounters};
 
 const DEFAULT_MTU: usize = 1500;
 
@@ -53,6 +53,7 @@ pub struct DpdkPort {
     mac: Mac,
     /// Frames of the kernel are queued, which the caller does not know to flush.
     is_forwarding: bool,
+    lent: Vec<Vec<u8>>,
     counters: PortCounters,
 }
 
@@ -81,6 +82,7 @@ impl DpdkPort {
             driver,
             mac,
             is_forwarding: false,
+            lent: Vec::new(),
             counters: PortCounters::default(),
         })
     }
@@ -117,12 +119,25 @@ impl Port for DpdkPort {
         self.device.max_frame
     }
 
-    fn peer_may_skip_checksums(&self) -> bool {
-        self.driver.is_virtual
+    fn frame(&self, index: usize) -> Frame<'_> {
+        Frame {
+            bytes: &self.lent[index],
+            checksum: if self.device.offloads_checksums {
+                Checksum::Verified
+            } else if self.driver.is_virtual {
+                Checksum::MayBeUnfinished
+            } else {
+                Checksum::Unverified
+            },
+        }
     }
 
-    fn offloads_checksums(&self) -> bool {
-        self.device.offloads_checksums
+    fn release(&mut self) {
+        self.lent.clear();
+    }
+
+    fn offloads(&self) -> Offloads {
+        Offloads { checksums: self.device.offloads_checksums }
     }
 
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
@@ -139,7 +154,8 @@ impl Port for DpdkPort {
     }
 
     #[inline]
-    fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {
+    fn receive(&mut self) -> usize {
+        self.release();
         let (mut frames, verifies) = (0, self.device.offloads_checksums);
         self.device.receive(|frame, checksum_is_good| {
             let ours = Packet::in_frame(frame).filter(|packet| {
@@ -154,7 +170,7 @@ impl Port for DpdkPort {
                         && packet.has_bad_tcp_checksum(self.driver.is_virtual) => {}
                 Some(_) => {
                     frames += 1;
-                    on_frame(frame);
+                    self.lent.push(frame.to_vec());
                 }
             }
         });

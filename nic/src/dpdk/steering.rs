@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use placewire_sys::background::Background;
 use rustc_hash::FxHashSet;
 
-use crate::background::Background;
 use crate::host;
 
 /// The tap's addresses, on their way from the thread that watches them.

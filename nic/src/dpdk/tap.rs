@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::{fs, io};
 
+use placewire_sys::background::Background;
+use placewire_sys::fork::Private;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::error::Cause;
 use crate::Mac;
-use crate::background::Background;
-use crate::fork::Private;
 use crate::host::{self, configure};
 
 /// The kernel puts the first free number in place of `%d`.

@@ -7,11 +7,13 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use placewire_sys::Time;
+
 use super::interface::{self, Interface, index_in};
 use super::neighbour::{self, Prompter, State};
 use super::netlink::Netlink;
 use super::route;
-use crate::{NextHop, Routes, Time, Unreachable};
+use crate::{NextHop, Routes, Unreachable};
 
 /// The most paths, and the most neighbours, that are remembered.
 const CACHE_LIMIT: usize = 16_384;

@@ -11,6 +11,7 @@ mod interface;
 mod ipsec;
 mod neighbour;
 mod netlink;
+mod next_hop;
 #[cfg(feature = "xdp")]
 mod qdisc;
 mod route;
@@ -20,6 +21,7 @@ mod watch;
 pub use follow::HostRoutes;
 pub use interface::{Interface, interface, interfaces};
 pub use ipsec::IpsecPolicies;
+pub use next_hop::{NextHop, Routes, Unreachable};
 #[cfg(feature = "xdp")]
 pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};

@@ -3,10 +3,9 @@
 //! Attributes are decoded only when asked for, so one that a newer kernel adds or extends cannot
 //! spoil the message round it.
 
-use std::io;
-use std::iter;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{io, iter};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::netlink::SocketAddrNetlink;

@@ -5,12 +5,12 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 
+use placewire_sys::background::Background;
 use rustix::event::Timespec;
 
 use super::interface::{self, index_in};
 use super::netlink::Netlink;
 use crate::Mac;
-use crate::background::Background;
 
 const RETRY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 

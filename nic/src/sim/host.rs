@@ -1,13 +1,14 @@
 //! A simulated host's port and routes.
 
-use std::io;
-use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
+use std::{io, mem};
+
+use placewire_sys::Time;
 
 use super::packet::ETHERNET_LEN;
 use super::{Host, Network};
-use crate::{Mac, NextHop, Port, PortCounters, Routes, Time, Unreachable};
+use crate::{Checksum, Frame, Mac, NextHop, Port, PortCounters, Routes, Unreachable};
 
 /// How many frames one call receives.
 const BATCH: usize = 64;
@@ -37,10 +38,6 @@ impl Port for SimPort {
         ETHERNET_LEN + self.network.state().node(self.host).interface.mtu
     }
 
-    fn peer_may_skip_checksums(&self) -> bool {
-        false
-    }
-
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
         self.network.state().node(self.host).steered.insert((local, remote));
         Ok(())
@@ -50,8 +47,7 @@ impl Port for SimPort {
         self.network.state().node(self.host).steered.remove(&(local, remote));
     }
 
-    fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {
-        // The lock is not held over `on_frame`, which may ask the routes.
+    fn receive(&mut self) -> usize {
         let mut state = self.network.state();
         state.spare.append(&mut self.batch);
         let now = state.now;
@@ -59,9 +55,15 @@ impl Port for SimPort {
         let count = if now < node.paused_until { 0 } else { node.received.len().min(BATCH) };
         self.batch.extend(node.received.drain(..count));
         node.counters.received += count as u64;
-        drop(state);
-        self.batch.iter_mut().for_each(|frame| on_frame(frame));
         count
+    }
+
+    fn frame(&self, index: usize) -> Frame<'_> {
+        Frame { bytes: &self.batch[index], checksum: Checksum::Unverified }
+    }
+
+    fn release(&mut self) {
+        self.network.state().spare.append(&mut self.batch);
     }
 
     fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {

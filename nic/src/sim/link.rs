@@ -3,10 +3,9 @@
 use std::mem;
 use std::time::Duration;
 
+use placewire_sys::Time;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::RngCore;
-
-use crate::Time;
 
 /// Chances are for each frame, from 0 to 1.
 #[derive(Clone, Copy, Debug)]

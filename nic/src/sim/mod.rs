@@ -15,10 +15,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use placewire_sys::Time;
+
 pub use self::host::{SimPort, SimRoutes};
 pub use self::link::Link;
 use self::state::State;
-use crate::{Mac, Time, Unreachable};
+use crate::{Mac, Unreachable};
 
 /// A host's interface.
 #[derive(Clone, Copy, Debug)]

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet, VecDeque};
 use std::net::SocketAddr;
 
+use placewire_sys::Time;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
 
 use super::link::Wire;
 use super::packet::{self, ETHERNET_LEN};
 use super::{Host, Interface, Tap};
-use crate::{PortCounters, Time, Unreachable};
+use crate::{PortCounters, Unreachable};
 
 #[derive(Default)]
 pub(super) struct Node {

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
+use placewire_sys::Time;
+
 use super::{Host, Interface, Link, Network};
-use crate::{Port, Time};
+use crate::Port;
 
 /// 1,000 bytes of TCP to port 1, numbered in the last two.
 fn frame(to: Host, number: u16) -> [u8; 1000] {
@@ -29,7 +31,10 @@ fn arrivals(seed: u64, uplink: Link, downlink: Link) -> Vec<(Time, u16)> {
     while network.next_event_time() != Time::NEVER {
         network.advance_to(network.next_event_time());
         let now = network.now();
-        receiver.receive(&mut |it| arrivals.push((now, u16::from_be_bytes([it[998], it[999]]))));
+        for index in 0..receiver.receive() {
+            let it = receiver.frame(index).bytes;
+            arrivals.push((now, u16::from_be_bytes([it[998], it[999]])));
+        }
     }
     arrivals
 }

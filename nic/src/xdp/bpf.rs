@@ -2,11 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int};
-use std::io;
 use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::ptr;
+use std::{io, ptr};
 
 use libbpf_sys as bpf;
 

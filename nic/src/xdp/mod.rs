@@ -21,6 +21,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use assess::{assess, assess_takeover, side_effects};
 pub use error::XdpError;
+use placewire_sys::background::Background;
+use placewire_sys::fork::{self, Private};
 
 use self::error::Cause;
 use self::open::Attachment;
@@ -28,11 +30,9 @@ use self::program::{Hook, OwnAddresses, Program};
 use self::queue::{Batch, Queue};
 use self::takeover::XdpWitness;
 use self::transmit::Transmitter;
-use crate::background::Background;
-use crate::fork::{self, Private};
 use crate::host::{self, Interface};
 use crate::takeover::Witness;
-use crate::{Mac, Port, PortCounters};
+use crate::{Checksum, Frame, Mac, Port, PortCounters};
 
 /// How to open an [`XdpPort`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +63,7 @@ pub struct XdpPort {
     transmitter: Transmitter,
     queues: Vec<Private<Queue>>,
     batch: Batch,
+    lent: Vec<Vec<u8>>,
     _watcher: Background,
     /// Kept current by the watcher.
     mac: Arc<AtomicU64>,
@@ -111,6 +112,7 @@ impl XdpPort {
             transmitter,
             queues,
             batch: Batch::new(),
+            lent: Vec::new(),
             _watcher: watcher,
             mac,
             hook,
@@ -156,8 +158,19 @@ impl Port for XdpPort {
         self.max_frame
     }
 
-    fn peer_may_skip_checksums(&self) -> bool {
-        self.may_see_unfinished_checksums
+    fn frame(&self, index: usize) -> Frame<'_> {
+        Frame {
+            bytes: &self.lent[index],
+            checksum: if self.may_see_unfinished_checksums {
+                Checksum::MayBeUnfinished
+            } else {
+                Checksum::Unverified
+            },
+        }
+    }
+
+    fn release(&mut self) {
+        self.lent.clear();
     }
 
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
@@ -175,10 +188,12 @@ impl Port for XdpPort {
     }
 
     #[inline]
-    fn receive(&mut self, on_frame: &mut dyn FnMut(&mut [u8])) -> usize {
+    fn receive(&mut self) -> usize {
+        self.release();
         if self.is_inherited() {
             return 0;
         }
+        let on_frame = &mut |frame: &mut [u8]| self.lent.push(frame.to_vec());
         let frames: usize =
             self.queues.iter_mut().map(|queue| queue.receive(&mut self.batch, on_frame)).sum();
         self.counters.received += frames as u64;

@@ -4,6 +4,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use placewire_sys::fork::Private;
+
 use super::bpf::Object;
 use super::error::Cause;
 use super::program::{Hook, Program, Variant};
@@ -11,7 +13,6 @@ use super::queue::{Binding, CHUNK_DATA, Outbox, Plan, Queue, prefer_busy_polling
 use super::shared::CHUNK;
 use super::transmit::Transmitter;
 use super::{XdpSettings, assess};
-use crate::fork::Private;
 use crate::host::{self, Interface};
 
 /// An owner that was just killed keeps its program until its memory has been freed.

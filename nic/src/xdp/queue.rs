@@ -5,13 +5,13 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use placewire_sys::socket::set_option;
 use rustix::io::Errno;
 use rustix::net::xdp::{self, SocketAddrXdp, SocketAddrXdpFlags, XdpDesc, XdpDescOptions};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 
 use super::error::Cause;
 use super::shared::{CHUNK, Chunks, Ring};
-use crate::socket::set_option;
 
 /// The start of each received chunk, which the kernel keeps for itself.
 const HEADROOM: usize = 256;

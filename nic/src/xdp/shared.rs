@@ -1,18 +1,16 @@
 //! What a socket shares with the kernel: the chunks that hold frames, and the rings that name them.
 #![allow(unsafe_code)]
 
-use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
-use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::{io, slice};
 
+use placewire_sys::fork;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::net::sockopt;
 use rustix::net::xdp::{XdpRingFlags, XdpRingOffset, XdpUmemReg, XdpUmemRegFlags};
-
-use crate::fork;
 
 pub(super) const CHUNK: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;

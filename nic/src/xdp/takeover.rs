@@ -9,13 +9,15 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use placewire_sys::fork::{self, Private};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-use rustix::net::{self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage};
-use rustix::net::{SendFlags, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags,
+    SocketType,
+};
 
 use super::bpf::{self, Key, Map, Object};
 use super::program::{MOST_STEERED, too_many_steered};
-use crate::fork::{self, Private};
 use crate::host::TrafficControl;
 use crate::takeover::{Handshake, Muted, Witness};
 

@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use placewire_sys::fork::Private;
 use rustix::io::Errno;
 use rustix::net::xdp::{
     self, SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithSharedUmem, XdpDesc, XdpDescOptions,
@@ -18,7 +19,6 @@ use rustix::net::{self, SendFlags, sockopt};
 use super::error::Cause;
 use super::queue::{Outbox, Queue, new_socket};
 use super::shared::{CHUNK, Ring};
-use crate::fork::Private;
 
 /// A device that has sent nothing for this long is treated as down.
 const STALL_LIMIT: Duration = Duration::from_secs(1);

@@ -11,7 +11,7 @@ use super::{
     CompletionQueue, ConnectionRequest, Endpoint, EventQueue, Handshake, Listener, QueuePair,
 };
 use crate::engine::Engine;
-use crate::rdmap::Topic;
+use crate::queues::Topic;
 use crate::{Completion, ConnectionInfo, Event, Result};
 
 impl CompletionQueue {

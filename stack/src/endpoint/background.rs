@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use crossbeam::utils::{Backoff, CachePadded};
+use placewire_sys::wake::{EventFd, TimerFd};
 
 use super::shared::Shared;
-use crate::transport::{Alarm, Bell};
 
 /// This many polls between two looks mean that the program drives the engine itself. Fewer do
 /// not: one that spins on its memory polls once for each message.
@@ -32,15 +32,15 @@ pub(super) struct Handover {
     summoned: AtomicBool,
     dozing: AtomicBool,
     stopped: AtomicBool,
-    bell: Bell,
-    alarm: Alarm,
+    eventfd: EventFd,
+    alarm: TimerFd,
 }
 
 impl Handover {
     pub(super) fn new() -> io::Result<Self> {
         let (polls, watching, summoned, dozing, stopped) = Default::default();
-        let (bell, alarm) = (Bell::new()?, Alarm::new()?);
-        Ok(Self { polls, watching, summoned, dozing, stopped, bell, alarm })
+        let (eventfd, alarm) = (EventFd::new()?, TimerFd::new()?);
+        Ok(Self { polls, watching, summoned, dozing, stopped, eventfd, alarm })
     }
 
     #[inline]
@@ -67,7 +67,7 @@ impl Handover {
     #[inline]
     fn dismiss(&self) {
         if self.is_watching() && self.watching.swap(false, Relaxed) {
-            self.bell.ring();
+            self.eventfd.signal();
         }
     }
 
@@ -83,11 +83,11 @@ impl Handover {
         }
     }
 
-    /// Returns when the program no longer polls, or the bell rings.
+    /// Returns when the program no longer polls, or the eventfd rings.
     fn doze(&self) {
         self.alarm.set(DOZE);
         self.dozing.store(true, Relaxed);
-        self.bell.wait(Some(self.alarm.as_fd()), Duration::MAX);
+        self.eventfd.wait(Some(self.alarm.as_fd()), Duration::MAX);
         self.dozing.store(false, Relaxed);
         self.polls.store(0, Relaxed);
     }
@@ -97,13 +97,13 @@ impl Handover {
         self.polls.store(0, Relaxed);
         if !self.is_watching() {
             self.summoned.store(true, SeqCst);
-            self.bell.ring();
+            self.eventfd.signal();
         }
     }
 
     pub(super) fn stop(&self) {
         self.stopped.store(true, SeqCst);
-        self.bell.ring();
+        self.eventfd.signal();
     }
 }
 
@@ -116,7 +116,7 @@ pub(super) fn run(shared: &Shared) {
         let summoned = handover.summoned.swap(false, SeqCst);
         if handover.look_finds_polling() && !summoned {
             if nap < LOOK_INTERVAL {
-                handover.bell.wait(None, nap);
+                handover.eventfd.wait(None, nap);
                 nap *= 2;
             } else {
                 handover.doze();
@@ -126,7 +126,7 @@ pub(super) fn run(shared: &Shared) {
         nap = SHORTEST_NAP;
         let Some(mut engine) = shared.try_lock() else {
             if backoff.is_completed() {
-                handover.bell.wait(None, SHORTEST_NAP);
+                handover.eventfd.wait(None, SHORTEST_NAP);
             }
             backoff.snooze();
             continue;
@@ -137,7 +137,7 @@ pub(super) fn run(shared: &Shared) {
             // Set under the lock, so that letting go of it sets the alarm.
             handover.watching.store(true, Relaxed);
             drop(engine);
-            handover.bell.wait(Some(shared.descriptor.as_fd()), Duration::MAX);
+            handover.eventfd.wait(Some(shared.descriptor.as_fd()), Duration::MAX);
             handover.watching.store(false, Relaxed);
         }
     }
@@ -155,8 +155,8 @@ mod tests {
             handover.look_for_the_dozer();
         }
         // It ends early if the alarm goes off.
-        handover.bell.wait(Some(handover.alarm.as_fd()), 100 * DOZE);
-        handover.alarm.silence()
+        handover.eventfd.wait(Some(handover.alarm.as_fd()), 100 * DOZE);
+        handover.alarm.clear()
     }
 
     #[test]

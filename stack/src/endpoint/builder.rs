@@ -8,14 +8,12 @@ use rand_chacha::rand_core::{RngCore, SeedableRng};
 
 use super::Endpoint;
 use crate::engine::{Clock, Engine, Settings};
+use crate::iwarp::mpa::MpaSettings;
+use crate::iwarp::rdmap::Timeouts;
 use crate::memory::RegionTable;
-use crate::mpa::MpaSettings;
-use crate::rdmap::Timeouts;
-use crate::transport::{
-    Network, NetworkSettings, assess_mptcp, assess_sctp, interface_named, record_to,
-};
-use crate::warnings::Warnings;
-use crate::{Dpdk, Error, Result, Subnet, Transport, toe};
+use crate::net::warnings::Warnings;
+use crate::net::{Network, NetworkSettings, assess_mptcp, assess_sctp, interface_named, record_to};
+use crate::{Dpdk, Error, Result, Subnet, Transport, tcp};
 
 const TCP_BUFFERS: std::ops::RangeInclusive<usize> = 64 << 10..=16 << 20;
 
@@ -260,7 +258,7 @@ impl EndpointBuilder {
             assess_sctp()?;
         }
         settings.enhanced = self.mpa_revision == 2;
-        let mut tcp = toe::Settings { timeout: settings.timeouts.peer, ..toe::Settings::default() };
+        let mut tcp = tcp::Settings { timeout: settings.timeouts.peer, ..tcp::Settings::default() };
         tcp.outlasts_timeout = !settings.timeouts.limits_stalls;
         tcp.buffer_size = self.tcp_buffer.unwrap_or(tcp.buffer_size);
         // The engine keeps the limit itself, and can then tell of it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Endpoint, MemoryRegion, QueuePair, QueuePairOptions, check_depth};
 use crate::limits::MAX_QUEUE_DEPTH;
-use crate::rdmap::{Receive, ReceiveQueue};
+use crate::queues::{Receive, ReceiveQueue};
 use crate::{Buffer, Grant, PostError, Result, ScatterList};
 
 /// A group of regions and queue pairs. An STag is useless outside its domain, so give peers that

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::ReadDepths;
 use crate::engine::Settings;
-use crate::rdmap::{LAST_CALL, Offer};
+use crate::iwarp::rdmap::{LAST_CALL, Offer};
 
 /// The terms on which to connect, accept or reject.
 ///

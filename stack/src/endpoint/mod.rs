@@ -51,6 +51,13 @@ struct Owner {
 }
 
 impl Endpoint {
+    /// Has the background thread drive the endpoint from now on, since the caller is about to
+    /// block. It is for `placewire-verbs`, and no part of the promised API.
+    #[doc(hidden)]
+    pub fn hand_over(&self) {
+        self.shared().handover.summon();
+    }
+
     /// Opens an endpoint with the default settings. Nothing is attached to an interface until
     /// something connects or listens.
     ///
@@ -156,7 +163,7 @@ impl Endpoint {
         let shared = Arc::new(Shared::new(engine)?);
         let spawn = || {
             let shared = Arc::clone(&shared);
-            placewire_nic::thread::spawn("placewire", move || background::run(&shared))
+            placewire_sys::thread::spawn("placewire", move || background::run(&shared))
         };
         let background = wants_thread.then(spawn).transpose();
         let background =

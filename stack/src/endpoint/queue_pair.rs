@@ -9,7 +9,7 @@ use super::{
 };
 use crate::engine::{Engine, PairPlan};
 use crate::limits::MAX_QUEUE_DEPTH;
-use crate::rdmap::Receive;
+use crate::queues::Receive;
 use crate::{
     Access, Buffers, ConnectionInfo, Error, ErrorKind, PostError, Result, ScatterList, State, Work,
 };

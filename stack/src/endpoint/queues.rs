@@ -5,29 +5,30 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use placewire_sys::wake::EventFd;
+
 use super::{Endpoint, check_depth};
 use crate::engine::Engine;
 use crate::limits::MAX_COMPLETIONS;
-use crate::rdmap::Mailbox;
-use crate::transport::Bell;
+use crate::queues::Mailbox;
 use crate::{Completion, Error, Event, Notify, Result};
 
-fn new_bell() -> Result<Arc<Bell>> {
-    Bell::new().map(Arc::new).map_err(|error| Error::system("make a queue", error))
+fn new_eventfd() -> Result<Arc<EventFd>> {
+    EventFd::new().map(Arc::new).map_err(|error| Error::system("make a queue", error))
 }
 
 /// True if the mailbox is empty.
 fn arm<T>(
     endpoint: &Endpoint,
-    bell: &Arc<Bell>,
+    eventfd: &Arc<EventFd>,
     notify: Notify,
     mailbox: impl FnOnce(&mut Engine) -> Option<&mut Mailbox<T>>,
 ) -> bool {
     let mut engine = endpoint.lock();
-    bell.silence();
+    eventfd.clear();
     endpoint.shared().handover.summon();
     mailbox(&mut engine).is_none_or(|mailbox| {
-        mailbox.arm(notify, Arc::clone(bell).into());
+        mailbox.arm(notify, Arc::clone(eventfd).into());
         mailbox.items.is_empty()
     })
 }
@@ -41,7 +42,7 @@ pub struct CompletionQueue(pub(super) Arc<Completions>);
 pub(super) struct Completions {
     pub(super) endpoint: Endpoint,
     pub(super) key: usize,
-    bell: Arc<Bell>,
+    eventfd: Arc<EventFd>,
 }
 
 impl CompletionQueue {
@@ -50,9 +51,9 @@ impl CompletionQueue {
         if depth == 0 {
             return Err(Error::invalid("a completion queue needs a depth of at least 1"));
         }
-        let bell = new_bell()?;
+        let eventfd = new_eventfd()?;
         let key = endpoint.lock().resources.completions.insert(Mailbox::new(depth));
-        Ok(Self(Arc::new(Completions { endpoint: endpoint.clone(), key, bell })))
+        Ok(Self(Arc::new(Completions { endpoint: endpoint.clone(), key, eventfd })))
     }
 
     /// The oldest completion, without waiting. If there is none, it first drives the connections.
@@ -88,14 +89,14 @@ impl CompletionQueue {
     /// names arrives. Returns whether the queue is empty; if it is not, poll before sleeping.
     /// An arming for [`Notify::Next`] that has not fired is not narrowed by a later one.
     pub fn arm(&self, notify: Notify) -> bool {
-        arm(&self.0.endpoint, &self.0.bell, notify, |engine| Some(self.mailbox(engine)))
+        arm(&self.0.endpoint, &self.0.eventfd, notify, |engine| Some(self.mailbox(engine)))
     }
 
     /// Like [`CompletionQueue::arm`], but wakes `waker`, once, in place of the descriptor. A
     /// queue has one arming, so the latest call of either kind says what is woken.
     ///
     /// `waker` is woken and dropped under the endpoint's lock. If it uses or drops one of the
-    /// endpoint's handles then, it deadlocks. So it is for ringing a bell, and not for a task.
+    /// endpoint's handles then, it deadlocks. So it is for ringing a eventfd, and not for a task.
     pub fn arm_waker(&self, notify: Notify, waker: Waker) -> bool {
         let mut engine = self.0.endpoint.lock();
         self.0.endpoint.shared().handover.summon();
@@ -112,7 +113,7 @@ impl CompletionQueue {
 
 impl AsFd for CompletionQueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.bell.as_fd()
+        self.0.eventfd.as_fd()
     }
 }
 
@@ -128,19 +129,19 @@ impl Drop for Completions {
 /// To wait for it beside other descriptors, [`arm`](EventQueue::arm) it and watch [`AsFd`].
 pub struct EventQueue {
     pub(super) endpoint: Endpoint,
-    bell: Arc<Bell>,
+    eventfd: Arc<EventFd>,
 }
 
 impl EventQueue {
     pub(super) fn new(endpoint: &Endpoint) -> Result<Self> {
-        let bell = new_bell()?;
+        let eventfd = new_eventfd()?;
         let mut engine = endpoint.lock();
         if engine.resources.events.is_some() {
             return Err(Error::invalid("an endpoint has only one event queue"));
         }
         engine.resources.events = Some(Mailbox::new(0));
         engine.announce_listeners();
-        Ok(Self { endpoint: endpoint.clone(), bell })
+        Ok(Self { endpoint: endpoint.clone(), eventfd })
     }
 
     /// The oldest event, without waiting. If there is none, it first drives the connections.
@@ -156,7 +157,7 @@ impl EventQueue {
     /// Clears the descriptor, and makes it readable again when a new event arrives. Returns
     /// whether the queue is empty; if it is not, poll before sleeping.
     pub fn arm(&self) -> bool {
-        arm(&self.endpoint, &self.bell, Notify::Next, |engine| engine.resources.events.as_mut())
+        arm(&self.endpoint, &self.eventfd, Notify::Next, |engine| engine.resources.events.as_mut())
     }
 
     pub(super) fn take(engine: &mut Engine) -> Option<Event> {
@@ -166,7 +167,7 @@ impl EventQueue {
 
 impl AsFd for EventQueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.eventfd.as_fd()
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
-use placewire_nic::Time;
+use placewire_sys::Time;
+use placewire_sys::wake::EventFd;
 
 use super::background::{Handover, LOOK_INTERVAL};
 use crate::engine::Engine;
-use crate::transport::Bell;
 use crate::{Error, Result};
 
 struct Locked {
@@ -26,7 +26,7 @@ pub(super) struct Shared {
     /// Threads that wait for the lock. It is not fair, so a spinning poller makes way for them.
     contenders: AtomicU32,
     changed: Condvar,
-    leader_bell: Bell,
+    leader_wakeup: EventFd,
     pub(super) descriptor: Arc<OwnedFd>,
     pub(super) handover: Handover,
 }
@@ -37,7 +37,7 @@ pub(super) struct Guard<'a> {
     locked: MutexGuard<'a, Locked>,
     /// After `locked`, so that it is dropped after it.
     #[cfg(feature = "tokio")]
-    wakeups: Option<crate::rdmap::Wakeups>,
+    wakeups: Option<crate::queues::Wakeups>,
 }
 
 impl Shared {
@@ -53,7 +53,7 @@ impl Shared {
             }),
             contenders: AtomicU32::new(0),
             changed: Condvar::new(),
-            leader_bell: Bell::new().map_err(failed)?,
+            leader_wakeup: EventFd::new().map_err(failed)?,
             handover: Handover::new().map_err(failed)?,
         })
     }
@@ -139,7 +139,7 @@ impl Shared {
         locked.has_leader = true;
         locked.engine.set_alarm();
         drop(locked);
-        self.leader_bell.wait(Some(self.descriptor.as_fd()), timeout);
+        self.leader_wakeup.wait(Some(self.descriptor.as_fd()), timeout);
         let mut locked = self.lock_bare();
         locked.has_leader = false;
         locked
@@ -169,7 +169,7 @@ impl Shared {
         }
         if std::mem::take(&mut locked.engine.stirred) {
             if locked.has_leader {
-                self.leader_bell.ring();
+                self.leader_wakeup.signal();
             }
             if locked.followers > 0 {
                 self.changed.notify_all();

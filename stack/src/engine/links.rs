@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use placewire_nic::Time;
+use placewire_sys::Time;
 
 use super::Engine;
-use crate::lower::{Greeting, LowerLayer};
-use crate::mpa::Mpa;
-use crate::rdmap::{Linger, Step};
+use crate::iwarp::lower::{Greeting, LowerLayer};
+use crate::iwarp::mpa::Mpa;
+use crate::iwarp::rdmap::{Linger, Step};
+use crate::iwarp::wire::startup::Side;
+use crate::net::{Channel, Network};
 use crate::stream::StreamStatus;
-use crate::transport::{Channel, Network};
-use crate::wire::startup::Side;
 use crate::{ConnectionInfo, State};
 
 /// How often a closed link looks for the peer's last acknowledgement, while nobody waits for it.

@@ -3,15 +3,16 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::net::SocketAddr;
 
-use placewire_nic::Time;
+use placewire_sys::Time;
 
 use super::links::Role;
 use super::{Engine, LinkId};
-use crate::lower::LowerLayer;
-use crate::rdmap::{Linger, Offer, Topic, reject};
+use crate::iwarp::lower::LowerLayer;
+use crate::iwarp::rdmap::{Linger, Offer, reject};
+use crate::iwarp::wire::startup::Side;
+use crate::net::Channel;
+use crate::queues::Topic;
 use crate::stream::StreamStatus;
-use crate::transport::Channel;
-use crate::wire::startup::Side;
 use crate::{ConnectionInfo, Error, ErrorKind, Event, Result};
 
 /// What a listener's connections speak.

@@ -1,5 +1,6 @@
 //! The engine: joins connections to transports, and runs them to completion on one thread.
 
+mod json;
 mod links;
 mod listeners;
 mod pairs;
@@ -10,8 +11,8 @@ mod stat;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use placewire_nic::Time;
-use placewire_nic::inspect::Answerer;
+use placewire_sys::Time;
+use placewire_sys::inspect::Answerer;
 use slab::Slab;
 
 use self::links::Link;
@@ -21,10 +22,11 @@ pub(crate) use self::listeners::Service;
 use self::pairs::Pair;
 pub(crate) use self::pairs::PairPlan;
 use self::spin::Spin;
+use crate::iwarp::mpa::MpaSettings;
+use crate::iwarp::rdmap::Timeouts;
 use crate::memory::RegionTable;
-use crate::mpa::MpaSettings;
-use crate::rdmap::{Resources, Timeouts};
-use crate::transport::{Network, Signal};
+use crate::net::{Network, Signal};
+use crate::queues::Resources;
 use crate::{Counters, Error, ErrorKind, Result};
 
 /// How many postings in a row each go to the wire at once. Those that follow with no poll in

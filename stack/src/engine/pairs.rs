@@ -3,15 +3,14 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use placewire_nic::Time;
+use placewire_sys::Time;
 
 use super::Engine;
 use super::links::Role;
+use crate::iwarp::rdmap::{Connection, Offer, Requester, SEND_SHARE, Step};
+use crate::iwarp::wire::startup::Side;
 use crate::memory::Scope;
-use crate::rdmap::{
-    Connection, Offer, Receive, ReceiveQueue, ReceiveSource, Requester, SEND_SHARE, Step,
-};
-use crate::wire::startup::Side;
+use crate::queues::{Receive, ReceiveQueue, ReceiveSource};
 use crate::{ConnectionInfo, Error, ErrorKind, PostError, Result, State, Work};
 
 /// The keys and sizes that a new queue pair gets.

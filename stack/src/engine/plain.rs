@@ -5,9 +5,9 @@ use std::task::Poll;
 
 use super::links::Role;
 use super::{Engine, LinkId};
-use crate::rdmap::Linger;
+use crate::iwarp::rdmap::Linger;
+use crate::iwarp::wire::startup::Side;
 use crate::stream::{ByteStream, StreamStatus};
-use crate::wire::startup::Side;
 use crate::{ConnectionInfo, Result};
 
 impl Engine {

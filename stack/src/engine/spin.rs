@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use placewire_nic::Time;
+use placewire_sys::Time;
 
 /// Rounds this close together, so many times in a row, show that the program spins.
 const CLOSE: Duration = Duration::from_micros(2);

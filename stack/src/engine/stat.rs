@@ -3,12 +3,12 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use placewire_nic::Time;
-use placewire_nic::inspect::Answerer;
+use placewire_sys::Time;
+use placewire_sys::inspect::Answerer;
 
 use super::Engine;
 use super::links::Role;
-use crate::json::Object;
+use crate::engine::json::Object;
 use crate::{ConnectionInfo, Error, PathInfo, State};
 
 /// Any user can connect, and must not get to spend the time of the thread that moves the data.

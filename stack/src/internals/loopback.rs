@@ -3,17 +3,15 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use placewire_nic::Time;
+use placewire_sys::Time;
 
-use crate::lower::LowerLayer;
+use crate::iwarp::lower::LowerLayer;
+use crate::iwarp::mpa::{Mpa, MpaSettings};
+use crate::iwarp::rdmap::{Connection, Linger, Offer, Requester, Step, Timeouts};
+use crate::iwarp::wire::startup::Side;
 use crate::memory::{RegionTable, Scope};
-use crate::mpa::{Mpa, MpaSettings};
-use crate::rdmap::{
-    Connection, Linger, Mailbox, Offer, Receive, ReceiveQueue, ReceiveSource, Requester, Resources,
-    Step, Timeouts,
-};
+use crate::queues::{Mailbox, Receive, ReceiveQueue, ReceiveSource, Resources};
 use crate::stream::{ByteStream, StreamStatus, TcpTraits};
-use crate::wire::startup::Side;
 use crate::{
     Access, Buffer, Completion, Error, ErrorKind, ReadDepths, Result, ScatterList, Span, State,
     Work,

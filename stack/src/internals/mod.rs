@@ -7,10 +7,10 @@ mod simulation;
 pub use self::loopback::{Loopback, LoopbackSettings};
 #[cfg(feature = "internals")]
 pub use self::simulation::{SimulatedHost, deadline, queued, simulated_endpoint};
-pub use crate::sctp::fuzz::feed as fuzz_sctp;
-pub use crate::toe::fuzz::feed as fuzz_tcp;
+pub use crate::iwarp::sctp::fuzz::feed as fuzz_sctp;
+pub use crate::tcp::fuzz::feed as fuzz_tcp;
 
 /// The CRC field of an FPDU that holds these bytes.
 pub fn crc(covered: &[u8]) -> [u8; 4] {
-    crate::wire::fpdu::crc(covered)
+    crate::iwarp::wire::fpdu::crc(covered)
 }

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use placewire_nic::{Port, Routes, Time};
+use placewire_nic::{Port, Routes};
+use placewire_sys::Time;
 
 use crate::engine::Clock;
 use crate::{Endpoint, EndpointBuilder, Result};

@@ -3,6 +3,7 @@
 mod access;
 mod buffer;
 mod guard;
+pub(crate) mod records;
 pub(crate) mod ring;
 mod scatter;
 mod span;

@@ -4,11 +4,10 @@
 //! many flows do not run into `vm.max_map_count`. A forked child gets a copy, never a share.
 #![allow(unsafe_code)]
 
-use std::io;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 use std::ptr::{self, NonNull};
-use std::slice;
+use std::{io, slice};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 

@@ -1,6 +1,6 @@
 //! The name of a range of registered memory.
 
-use crate::wire::{put, u32_at, u64_at};
+use crate::iwarp::wire::{put, u32_at, u64_at};
 use crate::{Error, Result};
 
 /// Names a range of registered memory, on this host or on the peer.

@@ -7,7 +7,8 @@ use std::net::Ipv6Addr;
 
 use lab::{Link, Pair, wait_until};
 use placewire_nic::host::HostRoutes;
-use placewire_nic::{NextHop, Port, Routes, Time, Unreachable};
+use placewire_nic::{NextHop, Port, Routes, Unreachable};
+use placewire_sys::Time;
 
 use crate::rig::*;
 
@@ -50,7 +51,7 @@ fn the_xdp_port_moves_frames_without_allocating() {
     let exchange = || {
         for frame in frames.iter().cycle().take(1000) {
             send(&mut a, frame);
-            wait_until("the frame", || b.receive(&mut |got| assert!(got == frame)) == 1);
+            wait_until("the frame", || b.receive() == 1 && b.frame(0).bytes == frame);
         }
     };
     assert_eq!(largest_allocation(exchange), 0);

@@ -10,7 +10,8 @@ use std::time::Instant;
 use lab::{Host, Link, Pair, Process, Signal, alone, play, role, wait_for, wait_until};
 use placewire_nic::dpdk::{DpdkPort, DpdkSettings};
 use placewire_nic::host::{self, HostRoutes};
-use placewire_nic::{Mac, NextHop, Port, Routes, Time};
+use placewire_nic::{Mac, NextHop, Port, Routes};
+use placewire_sys::Time;
 use rustix::thread::sched_getaffinity;
 
 use crate::frames::{Segment, ethernet, icmp};

@@ -53,7 +53,9 @@ pub fn send(port: &mut dyn Port, frame: &[u8]) {
 
 pub fn drain(port: &mut dyn Port) -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
-    while port.receive(&mut |frame| frames.push(frame.to_vec())) > 0 {}
+    while let count @ 1.. = port.receive() {
+        frames.extend((0..count).map(|index| port.frame(index).bytes.to_vec()));
+    }
     frames
 }
 

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use lab::{Host, Link, Pair, Routed, wait_until};
 use placewire_nic::host::{self, HostRoutes, Route};
-use placewire_nic::{Mac, NextHop, Routes, Time, Unreachable};
+use placewire_nic::{Mac, NextHop, Routes, Unreachable};
+use placewire_sys::Time;
 
 use crate::rig::{interface, interface_named, is_ready};
 

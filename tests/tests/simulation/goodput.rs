@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use placewire::{Access, Buffer, CompletionQueue, Endpoint, MemoryRegion, QueuePair, Work};
-use placewire_nic::Time;
 use placewire_nic::sim::Interface;
+use placewire_sys::Time;
 
 use crate::world::{Machine, World};
 

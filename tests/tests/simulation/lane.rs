@@ -6,7 +6,7 @@ use placewire::{
     Access, Buffer, Completion, ErrorKind, Grant, MemoryRegion, MemoryWindow, Operation,
     ProtectionDomain, QueuePair, ScatterList, Span, Work,
 };
-use placewire_nic::Time;
+use placewire_sys::Time;
 
 use crate::dice::Dice;
 use crate::model::{Atomic, assert_bytes, assert_region};

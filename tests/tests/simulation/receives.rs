@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use placewire::{
     Access, Buffer, Completion, ErrorKind, MemoryRegion, PostError, ProtectionDomain, ScatterList,
 };
-use placewire_nic::Time;
+use placewire_sys::Time;
 
 use crate::dice::Dice;
 use crate::model::assert_bytes;

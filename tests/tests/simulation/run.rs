@@ -10,8 +10,8 @@ use placewire::{
     Listener, MemoryRegion, Operation, ProtectionDomain, QueuePair, QueuePairOptions,
     SharedReceiveQueue, Span, State, Work,
 };
-use placewire_nic::Time;
 use placewire_nic::sim::Tap;
+use placewire_sys::Time;
 
 use crate::dice::Dice;
 use crate::lane::{Lane, Peer};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use placewire::internals::{SimulatedHost, deadline, simulated_endpoint};
 use placewire::{Endpoint, EndpointBuilder};
-use placewire_nic::Time;
 use placewire_nic::sim::{Host, Interface, Network};
+use placewire_sys::Time;
 
 /// An engine that asks for this many turns at one instant would spin on a real clock.
 const MOST_TURNS_AT_ONCE: u32 = 10_000;

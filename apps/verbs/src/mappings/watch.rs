@@ -111,7 +111,7 @@ impl Watch {
     fn userfault(&'static self) -> Option<&'static Userfault> {
         let start = || -> io::Result<_> {
             let userfault = &*Box::leak(Box::new(Userfault::open()?));
-            placewire_nic::thread::spawn("placewire-maps", move || self.listen(userfault))?;
+            placewire_sys::thread::spawn("placewire-maps", move || self.listen(userfault))?;
             // A thread allocates as it starts.
             self.ready.wait();
             Ok(userfault)

@@ -1,0 +1,97 @@
+//! The upper seam: a reliable, ordered carrier of DDP segments (RFC 5041 §3).
+
+use crate::iwarp::wire::startup::{EnhancedWord, StartupError};
+use crate::iwarp::wire::terminate::Code;
+use crate::stream::{StreamStatus, TcpTraits};
+
+/// What one end says to start a connection, or to answer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Greeting {
+    pub(crate) enhanced: Option<EnhancedWord>,
+    pub(crate) private_data: Vec<u8>,
+    pub(crate) reject: bool,
+}
+
+/// How the lower layer carries segments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Framing {
+    pub(crate) revision: u8,
+    pub(crate) crc: bool,
+    pub(crate) sends_markers: bool,
+    pub(crate) receives_markers: bool,
+}
+
+/// What DDP did with a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Taken,
+    /// Stop here, and offer the same segment next time.
+    Held,
+}
+
+/// Why [`LowerLayer::receive`] stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Input {
+    /// No whole segment is left for now.
+    Drained,
+    /// This connection has had its share, and there may be more.
+    Paused,
+    Held,
+    /// The peer has closed its direction, after a whole segment.
+    Closed,
+    /// The peer has closed its direction in the middle of a segment.
+    Truncated,
+    /// A segment arrived damaged, and none can follow.
+    Corrupt(Code),
+}
+
+pub(crate) trait LowerLayer {
+    fn status(&self) -> StreamStatus;
+
+    /// Sends this end's greeting, once. It fits any open carrier, so false means a failed one.
+    fn greet(&mut self, greeting: &Greeting) -> bool;
+
+    /// The peer's greeting, once, when it is whole.
+    fn take_greeting(&mut self) -> Result<Option<Greeting>, StartupError>;
+
+    /// What is agreed so far.
+    fn framing(&self) -> Framing;
+
+    /// How long the next segment should be at most, given that the rest of its message would
+    /// make one of `wanted` bytes. Never under 128 (RFC 5044 §3).
+    fn segment_limit(&self, wanted: usize) -> usize;
+
+    /// Sends a segment of `len` bytes that `fill` writes. False if there is no room for it, and
+    /// then `fill` has not run. If `fill` fails nothing is sent.
+    fn send<E>(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<bool, E>;
+
+    /// Offers the intact segments that have arrived, in order.
+    fn receive(&mut self, on_segment: impl FnMut(&[u8]) -> Verdict) -> Input;
+
+    /// Drops what has arrived, unread.
+    fn discard(&mut self) -> Input;
+
+    /// Whether the peer has closed its direction, perhaps behind unread segments.
+    fn peer_closed(&self) -> bool;
+
+    /// Closes our direction after what is queued.
+    fn shutdown(&mut self);
+
+    /// A mark after all that is queued, for [`LowerLayer::acknowledged`] to reach.
+    fn request_ack(&mut self) -> u64;
+
+    /// The mark before which no segment depends on this process any more.
+    fn acknowledged(&mut self) -> u64;
+
+    fn tcp_traits(&self) -> TcpTraits;
+
+    /// How many queued bytes the carrier has yet to get rid of.
+    fn backlog(&self) -> usize;
+
+    /// Whether the peer has acknowledged all that was queued.
+    fn is_drained(&self) -> bool;
+}

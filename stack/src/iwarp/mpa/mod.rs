@@ -1,0 +1,219 @@
+//! MPA (RFC 5044): the lower layer that frames segments on a byte stream.
+
+mod deframer;
+mod framer;
+#[cfg(test)]
+mod tests;
+
+use self::deframer::Deframer;
+use self::framer::Framer;
+use crate::iwarp::lower::{Framing, Greeting, Input, LowerLayer, Verdict};
+use crate::iwarp::wire::fpdu::{MIN_MULPDU, longest_segment};
+use crate::iwarp::wire::startup::{EnhancedWord, HEADER_LEN, Side, StartupError, StartupHeader};
+use crate::stream::{ByteStream, StreamStatus, TcpTraits};
+
+/// How many bytes one connection may take in before the others get a turn.
+const RECEIVE_SHARE: usize = 256 * 1024;
+
+/// What this end asks for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MpaSettings {
+    pub(crate) crc: bool,
+    pub(crate) markers: bool,
+}
+
+/// One connection's MPA state. [`Mpa::over`] joins it to its stream for the length of a call.
+pub(crate) struct Mpa {
+    side: Side,
+    framing: Framing,
+    /// The peer's start-up frame so far.
+    greeting: Vec<u8>,
+    framer: Framer,
+    deframer: Deframer,
+}
+
+impl Mpa {
+    pub(crate) fn new(side: Side, settings: MpaSettings) -> Self {
+        let MpaSettings { crc, markers } = settings;
+        Self {
+            side,
+            framing: Framing { revision: 1, crc, sends_markers: false, receives_markers: markers },
+            greeting: Vec::new(),
+            framer: Framer::default(),
+            deframer: Deframer::default(),
+        }
+    }
+
+    pub(crate) fn over<S: ByteStream>(&mut self, stream: S) -> MpaLayer<'_, S> {
+        MpaLayer { mpa: self, stream }
+    }
+
+    fn read_greeting(&mut self, header: StartupHeader) -> Result<Greeting, StartupError> {
+        // The CRC is on if either end asks; markers go to the end that asks (RFC 5044 §7.1.1).
+        self.framing.crc |= header.crc;
+        self.framing.sends_markers = header.markers;
+        self.framing.revision = header.revision;
+        let frame = std::mem::take(&mut self.greeting);
+        let body = &frame[HEADER_LEN..];
+        let (enhanced, private_data) = match body.split_first_chunk() {
+            Some((word, rest)) if header.enhanced => (Some(EnhancedWord::parse(word)), rest),
+            // Linux siw leaves the word out of some rejections, which must still read as such.
+            None if header.enhanced && !header.reject => return Err(StartupError::NoEnhancedWord),
+            _ => (None, body),
+        };
+        Ok(Greeting { enhanced, private_data: private_data.to_vec(), reject: header.reject })
+    }
+}
+
+pub(crate) struct MpaLayer<'a, S> {
+    mpa: &'a mut Mpa,
+    stream: S,
+}
+
+impl<S: ByteStream> MpaLayer<'_, S> {
+    /// Reads the stream with `take`, which says how much it used and whether to stop.
+    #[inline]
+    fn read(&mut self, mut take: impl FnMut(&mut Mpa, &[u8]) -> (usize, Option<Input>)) -> Input {
+        let mut taken = 0;
+        while taken < RECEIVE_SHARE {
+            let bytes = self.stream.received();
+            let drained = bytes.is_empty();
+            let (used, stop) = take(self.mpa, bytes);
+            self.stream.consume(used);
+            taken += used;
+            match stop {
+                Some(input) => return input,
+                None if !drained => {}
+                None if !self.stream.peer_closed() => return Input::Drained,
+                None if self.mpa.deframer.is_between_frames() => return Input::Closed,
+                None => return Input::Truncated,
+            }
+        }
+        Input::Paused
+    }
+}
+
+impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
+    fn status(&self) -> StreamStatus {
+        self.stream.status()
+    }
+
+    fn greet(&mut self, greeting: &Greeting) -> bool {
+        let framing = &mut self.mpa.framing;
+        if greeting.enhanced.is_some() {
+            framing.revision = 2;
+        }
+        let word_len = greeting.enhanced.map_or(0, |_| EnhancedWord::LEN);
+        let header = StartupHeader {
+            markers: framing.receives_markers,
+            crc: framing.crc,
+            reject: greeting.reject,
+            enhanced: greeting.enhanced.is_some(),
+            revision: framing.revision,
+            private_len: word_len + greeting.private_data.len(),
+        };
+        let len = HEADER_LEN + header.private_len;
+        let Some(frame) = self.stream.reserve(len) else { return false };
+        header.emit(self.mpa.side, frame);
+        if let Some(word) = greeting.enhanced {
+            word.emit(&mut frame[HEADER_LEN..]);
+        }
+        frame[HEADER_LEN + word_len..len].copy_from_slice(&greeting.private_data);
+        self.stream.commit(len);
+        true
+    }
+
+    fn take_greeting(&mut self) -> Result<Option<Greeting>, StartupError> {
+        loop {
+            let header = StartupHeader::parse(&self.mpa.greeting, self.mpa.side.other());
+            if header == Err(StartupError::Revision(0)) && self.mpa.side == Side::Responder {
+                // The Consortium's adapters learn our revision from a Reply (RFC 5044 §C.2.1).
+                self.greet(&Greeting { enhanced: None, private_data: Vec::new(), reject: true });
+            }
+            let header = header?;
+            let len = HEADER_LEN + header.map_or(0, |header| header.private_len);
+            let missing = len - self.mpa.greeting.len();
+            if let Some(header) = header.filter(|_| missing == 0) {
+                return self.mpa.read_greeting(header).map(Some);
+            }
+            // FPDUs may follow at once, and stay in the stream.
+            let bytes = self.stream.received();
+            let used = bytes.len().min(missing);
+            if used == 0 {
+                return Ok(None);
+            }
+            self.mpa.greeting.extend_from_slice(&bytes[..used]);
+            self.stream.consume(used);
+        }
+    }
+
+    fn framing(&self) -> Framing {
+        self.mpa.framing
+    }
+
+    #[inline]
+    fn segment_limit(&self, wanted: usize) -> usize {
+        let markers = self.mpa.framing.sends_markers;
+        let whole = longest_segment(self.stream.segment_size(), markers).max(MIN_MULPDU);
+        if wanted <= whole {
+            return whole;
+        }
+        // A message that has to be cut anyway first fills the TCP segment that is open.
+        let rest = longest_segment(self.stream.segment_room(), markers);
+        if rest >= MIN_MULPDU { rest.min(whole) } else { whole }
+    }
+
+    #[inline]
+    fn send<E>(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let Mpa { framer, framing, .. } = self.mpa;
+        let wire_len = framer.wire_len(*framing, len);
+        let Some(fpdu) = self.stream.reserve(wire_len) else { return Ok(false) };
+        framer.frame(*framing, &mut fpdu[..wire_len], len, fill)?;
+        self.stream.commit(wire_len);
+        Ok(true)
+    }
+
+    #[inline]
+    fn receive(&mut self, mut on_segment: impl FnMut(&[u8]) -> Verdict) -> Input {
+        self.read(|mpa, bytes| mpa.deframer.deframe(mpa.framing, bytes, &mut on_segment))
+    }
+
+    fn discard(&mut self) -> Input {
+        self.mpa.deframer = Deframer::default();
+        self.read(|_, bytes| (bytes.len(), None))
+    }
+
+    fn peer_closed(&self) -> bool {
+        self.stream.peer_closed()
+    }
+
+    fn shutdown(&mut self) {
+        self.stream.shutdown();
+    }
+
+    #[inline]
+    fn request_ack(&mut self) -> u64 {
+        self.stream.request_ack()
+    }
+
+    #[inline]
+    fn acknowledged(&mut self) -> u64 {
+        self.stream.acknowledged()
+    }
+
+    fn tcp_traits(&self) -> TcpTraits {
+        self.stream.tcp_traits()
+    }
+
+    fn backlog(&self) -> usize {
+        self.stream.backlog()
+    }
+
+    fn is_drained(&self) -> bool {
+        self.stream.is_drained()
+    }
+}

@@ -1,0 +1,211 @@
+//! The life of a queue pair: its state, and the posting of work.
+
+mod closing;
+mod running;
+mod siw;
+mod start_up;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use placewire_sys::Time;
+
+pub(crate) use self::running::LAST_CALL;
+use self::siw::Precautions;
+use self::start_up::Dial;
+use super::Requester;
+use super::inbound::Inbound;
+use super::session::Session;
+use super::watchdog::Watchdog;
+use crate::iwarp::lower::{Greeting, LowerLayer};
+use crate::queues::{Receive, ReceiveSource, Resources, Work};
+use crate::{Buffers, ConnectionInfo, Error, PostError, ReadDepths, Result, Terminate};
+
+/// Where a queue pair is in its life. It only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// New. Work may be posted, and waits.
+    Idle,
+    /// Waiting for the peer to accept.
+    Connecting,
+    /// Carrying work.
+    Connected,
+    /// One end has disconnected, and what was posted before that is going out.
+    Closing,
+    /// Over. All work has been flushed, and so is any that is posted.
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timeouts {
+    /// For starting, and for a close that makes no progress.
+    pub(crate) peer: Duration,
+    /// Whether that also limits work that makes no progress.
+    pub(crate) limits_stalls: bool,
+    /// For a Send to wait for a receive.
+    pub(crate) receive: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let (peer, receive) = (Duration::from_secs(10), Duration::from_secs(5));
+        Self { peer, limits_stalls: true, receive }
+    }
+}
+
+/// What a connection needs after it was driven.
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// Nothing, until its lower layer changes or its deadline comes.
+    Wait,
+    /// Another turn, after the others.
+    Again,
+    /// A new lower layer, to start again on.
+    Redial,
+    /// Its lower layer closed, after this Terminate if there is one.
+    Ended(Option<Terminate>),
+    /// Its lower layer reset, since the peer would not take part in a close.
+    Abandoned,
+}
+
+pub(crate) struct Connection {
+    state: State,
+    session: Session,
+    timeouts: Timeouts,
+    peer: SocketAddr,
+    dial: Option<Box<Dial>>,
+    peer_greeting: Option<Greeting>,
+    depths: Option<ReadDepths>,
+    /// When starting or closing has taken too long.
+    give_up_at: Time,
+    /// When the Send that is held back has waited too long, or its last call ends.
+    hold_until: Time,
+    /// How long the news that the peer has left waits for that Send, and until when.
+    last_call: Duration,
+    last_call_until: Option<Time>,
+    /// The program has disconnected, and so wants no Send after the end.
+    has_disconnected: bool,
+    /// It counts among its domain's streams, since it may still deliver.
+    is_stream: bool,
+    siw: Precautions,
+    watchdog: Watchdog,
+    /// How far our work had come when a close last earned more time.
+    closing_mark: (u64, usize),
+    sent_fin: bool,
+    error: Option<Error>,
+}
+
+impl Connection {
+    pub(crate) fn new(
+        resources: &mut Resources,
+        requester: Requester,
+        (receive_completions, source): (usize, ReceiveSource),
+        timeouts: Timeouts,
+    ) -> Self {
+        let scope = requester.scope();
+        resources.regions.add_stream(scope.domain);
+        Self {
+            state: State::Idle,
+            session: Session::new(requester, Inbound::new(scope, receive_completions, source)),
+            timeouts,
+            peer: (Ipv4Addr::UNSPECIFIED, 0).into(),
+            dial: None,
+            peer_greeting: None,
+            depths: None,
+            give_up_at: Time::NEVER,
+            hold_until: Time::NEVER,
+            last_call: LAST_CALL,
+            last_call_until: None,
+            has_disconnected: false,
+            is_stream: true,
+            siw: Precautions::NONE,
+            watchdog: Watchdog::new(),
+            closing_mark: (0, 0),
+            sent_fin: false,
+            error: None,
+        }
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.session.requester.scope().queue_pair
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.state
+    }
+
+    pub(crate) fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Time {
+        self.give_up_at.min(self.hold_until).min(self.siw.deadline()).min(self.watchdog.look_at)
+    }
+
+    #[inline]
+    pub(crate) fn is_held(&self) -> bool {
+        self.session.is_held
+    }
+
+    pub(crate) fn shared_queue(&self) -> Option<usize> {
+        self.session.inbound.shared_queue()
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_receive(&mut self, resources: &mut Resources) {
+        self.session.inbound.prefetch_next(resources);
+    }
+
+    pub(crate) fn reclaim(&mut self) -> Buffers {
+        self.session.requester.reclaim()
+    }
+
+    /// Fills in RDMAP's part.
+    pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
+        if let Some(greeting) = &self.peer_greeting {
+            info.note_greeting(greeting);
+        }
+        info.read_depths = self.depths;
+        info.ready_to_receive = self.session.ready_to_receive;
+        info.bytes_sent = self.session.segmenter.payload_bytes;
+        info.bytes_received = self.session.payload_bytes_received;
+        info.receives_used = self.session.inbound.receives_used;
+    }
+
+    #[inline]
+    pub(crate) fn admit(&self, resources: &mut Resources, work: &mut Work) -> Result<()> {
+        self.session.requester.admit(resources, work)
+    }
+
+    /// Sends short, unsignalled work that [`Connection::admit`] has passed. False if it has to be
+    /// posted.
+    #[inline]
+    pub(crate) fn send_at_once(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        work: &mut Work,
+    ) -> bool {
+        self.state == State::Connected && self.session.send_at_once(lower, resources, work)
+    }
+
+    /// Queues work that [`Connection::admit`] has passed.
+    #[inline]
+    pub(crate) fn post(&mut self, resources: &mut Resources, work: Work) {
+        self.session.requester.push(work);
+        self.flush_if_closed(resources);
+    }
+
+    #[inline]
+    pub(crate) fn post_receive(
+        &mut self,
+        resources: &mut Resources,
+        receive: Receive,
+    ) -> Result<(), PostError> {
+        self.session.inbound.post(resources, receive)?;
+        self.flush_if_closed(resources);
+        Ok(())
+    }
+}

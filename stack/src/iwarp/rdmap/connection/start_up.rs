@@ -1,0 +1,178 @@
+//! Starting: the initiator's dialling and the responder's answer (RFC 5044 §7.1, RFC 6581).
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use placewire_sys::Time;
+
+use super::siw::Precautions;
+use super::{Connection, State, Step};
+use crate::iwarp::lower::{Greeting, LowerLayer};
+use crate::iwarp::rdmap::Offer;
+use crate::iwarp::rdmap::fault::Fault;
+use crate::iwarp::rdmap::negotiation::Agreement;
+use crate::iwarp::wire::startup::Side;
+use crate::queues::{Event, Resources};
+use crate::stream::{StreamError, StreamStatus};
+use crate::{Error, ErrorKind, Result, Terminate};
+
+/// The pauses after refusals double between these lengths.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+/// An initiator's start-up.
+pub(super) struct Dial {
+    offer: Offer,
+    request: Greeting,
+    sent: bool,
+    retry_until: Time,
+    /// It was refused, and tries again when its time is up.
+    resting: bool,
+    pause: Duration,
+}
+
+impl Connection {
+    pub(crate) fn require_idle(&self) -> Result<()> {
+        if self.state != State::Idle {
+            return Err(Error::invalid("a queue pair connects only once; make a new one"));
+        }
+        Ok(())
+    }
+
+    /// Starts as the initiator. `request` is the one that `offer` makes.
+    pub(crate) fn connect(&mut self, peer: SocketAddr, offer: Offer, request: Greeting, now: Time) {
+        (self.state, self.peer) = (State::Connecting, peer);
+        let (retry_until, pause) = (now, FIRST_PAUSE);
+        let dial = Dial { offer, request, sent: false, retry_until, resting: false, pause };
+        self.dial = Some(Box::new(dial));
+        self.give_up_at = now + self.timeouts.peer;
+    }
+
+    /// Makes an initiator try again after each refusal that comes before `until`.
+    pub(crate) fn retry_refused(&mut self, until: Time) {
+        if let Some(dial) = &mut self.dial {
+            dial.retry_until = until;
+        }
+    }
+
+    /// Starts as the responder. If it fails, nothing has changed.
+    pub(crate) fn accept(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        (peer, request): (SocketAddr, &Greeting),
+        offer: &Offer,
+    ) -> Result<()> {
+        self.require_idle()?;
+        let (reply, agreement) = offer.answer(request)?;
+        if !lower.greet(&reply) {
+            return Err(StreamError::Reset.explain(peer, true));
+        }
+        (self.peer, self.peer_greeting) = (peer, Some(request.clone()));
+        self.siw = Precautions::against(&agreement, lower);
+        self.start(resources, Side::Responder, agreement);
+        Ok(())
+    }
+
+    /// `None` once the connection has started.
+    pub(super) fn drive_start_up(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        now: Time,
+    ) -> Option<Step> {
+        let (peer, status) = (self.peer, lower.status());
+        let dial = self.dial.as_mut()?;
+        if dial.resting {
+            if now < self.give_up_at {
+                return Some(Step::Wait);
+            }
+            (dial.resting, self.give_up_at) = (false, now + self.timeouts.peer);
+            return Some(Step::Redial);
+        }
+        if status == StreamStatus::Failed(StreamError::Refused) && now < dial.retry_until {
+            (dial.resting, self.give_up_at) = (true, now + dial.pause);
+            dial.pause = (dial.pause * 2).min(LONGEST_PAUSE);
+            return Some(Step::Wait);
+        }
+        if status == StreamStatus::Open && !dial.sent {
+            dial.sent = lower.greet(&dial.request);
+        }
+        let unfit = |cause: String| {
+            Error::new(
+                ErrorKind::Protocol,
+                format!("{peer} is not an iWARP listener that will take us: {cause}"),
+            )
+        };
+        let hung_up = lower.peer_closed() || status == StreamStatus::Failed(StreamError::Reset);
+        let error = match (lower.take_greeting(), status) {
+            (Ok(Some(reply)), _) => return self.take_reply(lower, resources, reply, now),
+            (Err(error), _) => unfit(error.to_string()),
+            (Ok(None), _) if hung_up && dial.offer.enhanced => return Some(self.fall_back()),
+            (Ok(None), _) if hung_up => unfit("it closed the connection without an answer".into()),
+            (Ok(None), StreamStatus::Failed(error)) => error.explain(peer, dial.sent),
+            (Ok(None), _) if now < self.give_up_at => return Some(Step::Wait),
+            (Ok(None), StreamStatus::Connecting) => StreamError::TimedOut.explain(peer, false),
+            (Ok(None), StreamStatus::Open) => {
+                let text = format!(
+                    "timed out: {peer} took the connection but sent no iWARP reply; is it an iWARP listener?"
+                );
+                Error::new(ErrorKind::TimedOut, text)
+            }
+        };
+        Some(self.ended(resources, Some(error)))
+    }
+
+    fn take_reply(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        reply: Greeting,
+        now: Time,
+    ) -> Option<Step> {
+        let offer = &self.dial.as_ref()?.offer;
+        let framing = lower.framing();
+        // Such a responder took our enhanced word for private data (RFC 6581 §10).
+        if offer.enhanced && reply.enhanced.is_none() && (!reply.reject || framing.revision == 1) {
+            return Some(self.fall_back());
+        }
+        let concluded = offer.conclude(&reply);
+        let error = if reply.reject {
+            let text = format!("{} rejected the connection", self.peer);
+            Some(Error::rejected(text, reply.private_data.clone()))
+        } else if reply.enhanced.is_some() && !offer.enhanced {
+            let text = format!("{} sent an enhanced MPA Reply to a plain Request", self.peer);
+            Some(Error::new(ErrorKind::Protocol, text))
+        } else {
+            None
+        };
+        self.peer_greeting = Some(reply);
+        match (error, concluded) {
+            (Some(error), _) => Some(self.ended(resources, Some(error))),
+            (None, Err(code)) => {
+                Some(self.terminate(resources, Fault::Found(Terminate::new(code))))
+            }
+            (None, Ok(agreement)) => {
+                self.siw = Precautions::against(&agreement, lower);
+                self.siw.start_nudging(now);
+                self.start(resources, Side::Initiator, agreement);
+                None
+            }
+        }
+    }
+
+    /// Tries again at revision 1 (RFC 6581 §10).
+    fn fall_back(&mut self) -> Step {
+        if let Some(dial) = &mut self.dial {
+            (dial.offer.enhanced, dial.request.enhanced, dial.sent) = (false, None, false);
+        }
+        Step::Redial
+    }
+
+    fn start(&mut self, resources: &mut Resources, side: Side, agreement: Agreement) {
+        (self.state, self.dial, self.give_up_at) = (State::Connected, None, Time::NEVER);
+        self.depths = Some(agreement.depths);
+        self.session.start(side, agreement);
+        resources.announce(Event::Connected(self.id()));
+    }
+}

@@ -1,0 +1,161 @@
+//! Delivers Sends and Immediate Data into posted receives (RFC 5040 §5.3, RFC 7306 §6).
+
+use super::requester::Refusal;
+use crate::iwarp::ddp::coverage::Coverage;
+use crate::iwarp::ddp::placement::check_untagged;
+use crate::iwarp::wire::segment::Opcode;
+use crate::iwarp::wire::terminate::Code;
+use crate::memory::{Denied, Scope};
+use crate::queues::{Operation, Receive, ReceiveSource, Resources};
+use crate::{Error, PostError};
+
+/// One segment of a Send.
+pub(super) struct SendSegment<'a> {
+    pub(super) opcode: Opcode,
+    pub(super) invalidate: u32,
+    pub(super) offset: usize,
+    pub(super) payload: &'a [u8],
+    pub(super) last: bool,
+}
+
+pub(super) struct Inbound {
+    scope: Scope,
+    completions: usize,
+    source: ReceiveSource,
+    /// The receive that the current message has claimed.
+    claimed: Option<Receive>,
+    /// The bytes that the current message has placed.
+    placed: Coverage,
+    /// The claimed receive is the one that a fault is blamed on.
+    at_fault: bool,
+    pub(super) receives_used: u64,
+}
+
+impl Inbound {
+    pub(super) fn new(scope: Scope, completions: usize, source: ReceiveSource) -> Self {
+        Self {
+            scope,
+            completions,
+            source,
+            claimed: None,
+            placed: Coverage::default(),
+            at_fault: false,
+            receives_used: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn post(
+        &mut self,
+        resources: &mut Resources,
+        receive: Receive,
+    ) -> Result<(), PostError> {
+        let error = match (&mut self.source, resources.admit_work(self.completions)) {
+            (ReceiveSource::Own(queue), Ok(())) => {
+                return queue.post(&mut resources.regions, self.scope, receive);
+            }
+            (ReceiveSource::Own(_), Err(full)) => full,
+            (ReceiveSource::Shared(_), _) => {
+                Error::invalid("this queue pair takes its receives from a shared queue")
+            }
+        };
+        Err(PostError::new(error, receive.memory))
+    }
+
+    pub(super) fn shared_queue(&self) -> Option<usize> {
+        match self.source {
+            ReceiveSource::Own(_) => None,
+            ReceiveSource::Shared(key) => Some(key),
+        }
+    }
+
+    #[inline]
+    pub(super) fn prefetch_next(&mut self, resources: &mut Resources) {
+        self.source.prefetch_next(resources, self.scope);
+    }
+
+    /// Finds a receive for the current message. False if none is posted.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, resources: &mut Resources) -> bool {
+        if self.claimed.is_none() {
+            self.claimed = self.source.take(resources);
+            self.receives_used += u64::from(self.claimed.is_some());
+        }
+        self.claimed.is_some()
+    }
+
+    /// Places a segment in the claimed receive.
+    #[inline(always)]
+    pub(super) fn place(
+        &mut self,
+        resources: &mut Resources,
+        segment: SendSegment<'_>,
+    ) -> Result<(), Refusal> {
+        let SendSegment { opcode, invalidate, offset, payload, last } = segment;
+        let memory = &mut self.claimed.as_mut().ok_or(Code::NO_BUFFER)?.memory;
+        let regions = &mut resources.regions;
+        self.at_fault = true;
+        check_untagged(offset, payload.len(), memory.len())?;
+        // The last segment goes out last (RFC 5041 §4.1), so what is missing now never comes.
+        if last && self.placed.prefix() < offset {
+            return Err(Code::MALFORMED.into());
+        }
+        if last {
+            self.placed.clear();
+        } else {
+            self.placed.add(offset..offset + payload.len());
+        }
+        if opcode.invalidates() {
+            regions.check_remote_invalidate(self.scope, invalidate).map_err(
+                |denied| match denied {
+                    Denied::Unknown => Code::INVALIDATE_UNKNOWN,
+                    _ => Code::INVALIDATE_FORBIDDEN,
+                },
+            )?;
+        }
+        memory.scatter(regions, self.scope, offset, payload).map_err(Refusal::Local)?;
+        self.at_fault = false;
+        if let Some(receive) = self.claimed.take_if(|_| last) {
+            let mut completion = receive.into_completion(self.scope.queue_pair, Operation::Receive);
+            completion.len = (offset + payload.len()) as u32;
+            completion.solicited = opcode.is_solicited();
+            if opcode.invalidates() {
+                regions.invalidate(invalidate);
+                completion.invalidated = Some(invalidate);
+            }
+            resources.complete(self.completions, completion);
+        }
+        Ok(())
+    }
+
+    /// Uses up the claimed receive for Immediate Data that follows a Write of `written` bytes.
+    pub(super) fn deliver_immediate(
+        &mut self,
+        resources: &mut Resources,
+        opcode: Opcode,
+        value: u64,
+        written: u32,
+    ) {
+        let Some(receive) = self.claimed.take() else { return };
+        let mut completion =
+            receive.into_completion(self.scope.queue_pair, Operation::ReceiveImmediate);
+        (completion.len, completion.value) = (written, Some(value));
+        completion.solicited = opcode.is_solicited();
+        resources.complete(self.completions, completion);
+    }
+
+    /// Completes all that is left, in order: the culprit with `cause`, the rest with `flushed`.
+    pub(super) fn flush(
+        &mut self,
+        resources: &mut Resources,
+        cause: Option<&Error>,
+        flushed: &Error,
+    ) {
+        while let Some(receive) = self.claimed.take().or_else(|| self.source.take_own()) {
+            let at_fault = std::mem::take(&mut self.at_fault);
+            let mut completion = receive.into_completion(self.scope.queue_pair, Operation::Receive);
+            completion.error = Some(cause.filter(|_| at_fault).unwrap_or(flushed).clone());
+            resources.complete(self.completions, completion);
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! RDMAP (RFC 5040, RFC 7306): operations, their order and their completion.
+
+mod connection;
+mod fault;
+mod inbound;
+mod linger;
+mod negotiation;
+mod requester;
+mod responder;
+mod session;
+#[cfg(test)]
+mod tests;
+mod watchdog;
+
+pub use connection::State;
+pub(crate) use connection::{Connection, LAST_CALL, Step, Timeouts};
+pub(crate) use linger::Linger;
+pub(crate) use negotiation::{Offer, reject};
+pub use negotiation::{ReadDepths, ReadyToReceive};
+pub(crate) use requester::Requester;
+pub(crate) use session::SEND_SHARE;

@@ -1,0 +1,150 @@
+//! Agreeing on read depths and on the first message (RFC 6581 §9).
+
+use crate::iwarp::lower::Greeting;
+use crate::iwarp::wire::startup::{EnhancedWord, RtrKinds};
+use crate::iwarp::wire::terminate::Code;
+use crate::limits::{MAX_ENHANCED_PRIVATE_DATA, MAX_PRIVATE_DATA, MAX_READ_DEPTH};
+use crate::{Error, ErrorKind, Result};
+
+const ALL_KINDS: RtrKinds = RtrKinds { send: true, write: true, read: true };
+
+/// How many Reads and atomics may be in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadDepths {
+    /// IRD: how many this end holds from its peer.
+    pub incoming: u16,
+    /// ORD: how many this end has outstanding.
+    pub outgoing: u16,
+}
+
+/// The empty message by which an initiator lets the responder send (RFC 6581 §9.2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReadyToReceive {
+    /// An empty Send.
+    Send,
+    /// An empty Write.
+    Write,
+    /// An empty Read.
+    Read,
+}
+
+/// What this end brings to a start-up.
+#[derive(Clone, Debug)]
+pub(crate) struct Offer {
+    pub(crate) private_data: Vec<u8>,
+    pub(crate) depths: ReadDepths,
+    /// An initiator's choices. A responder answers in kind.
+    pub(crate) enhanced: bool,
+    pub(crate) peer_to_peer: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Agreement {
+    pub(super) depths: ReadDepths,
+    /// The kinds that the initiator may start with. None outside peer-to-peer mode.
+    pub(super) rtr: RtrKinds,
+}
+
+impl Offer {
+    pub(crate) fn request(&self) -> Result<Greeting> {
+        self.check(self.enhanced)?;
+        let rtr = if self.peer_to_peer { ALL_KINDS } else { RtrKinds::default() };
+        let enhanced = self.enhanced.then_some(EnhancedWord {
+            peer_to_peer: self.peer_to_peer,
+            rtr,
+            ird: Some(self.depths.incoming),
+            ord: Some(self.depths.outgoing),
+        });
+        Ok(Greeting { enhanced, private_data: self.private_data.clone(), reject: false })
+    }
+
+    /// The responder's side.
+    pub(super) fn answer(&self, request: &Greeting) -> Result<(Greeting, Agreement)> {
+        self.check(request.enhanced.is_some())?;
+        let mut agreement = Agreement { depths: self.depths, rtr: RtrKinds::default() };
+        let enhanced = request.enhanced.map(|word| {
+            let Agreement { depths, rtr } = &mut agreement;
+            depths.outgoing = depths.outgoing.min(word.ird.unwrap_or(u16::MAX));
+            if word.peer_to_peer {
+                let none_offered = word.rtr == RtrKinds::default();
+                *rtr = RtrKinds { write: word.rtr.write || none_offered, ..word.rtr };
+            }
+            if *rtr == (RtrKinds { read: true, ..RtrKinds::default() }) {
+                depths.incoming = depths.incoming.max(1);
+            }
+            EnhancedWord {
+                peer_to_peer: word.peer_to_peer,
+                rtr: *rtr,
+                ird: word.ord.map(|_| depths.incoming),
+                ord: word.ird.map(|_| depths.outgoing),
+            }
+        });
+        let reply = Greeting { enhanced, private_data: self.private_data.clone(), reject: false };
+        Ok((reply, agreement))
+    }
+
+    /// The initiator's side, given an accepting Reply.
+    pub(super) fn conclude(&self, reply: &Greeting) -> Result<Agreement, Code> {
+        let mut depths = self.depths;
+        let Some(word) = reply.enhanced else {
+            return Ok(Agreement { depths, rtr: RtrKinds::default() });
+        };
+        depths.outgoing = depths.outgoing.min(word.ird.unwrap_or(u16::MAX));
+        depths.incoming = depths.incoming.max(word.ord.unwrap_or(0));
+        if depths.incoming > MAX_READ_DEPTH {
+            return Err(Code::INSUFFICIENT_IRD);
+        }
+        let agreement = Agreement { depths, rtr: word.rtr };
+        let has_rtr = agreement.first_message().is_some();
+        if word.peer_to_peer != self.peer_to_peer || has_rtr != self.peer_to_peer {
+            return Err(Code::NO_MATCHING_RTR);
+        }
+        Ok(agreement)
+    }
+
+    fn check(&self, enhanced: bool) -> Result<()> {
+        let depth = self.depths.incoming.max(self.depths.outgoing);
+        if depth > MAX_READ_DEPTH {
+            let text = format!("a read depth of {depth} is above the limit of {MAX_READ_DEPTH}");
+            return Err(Error::new(ErrorKind::LimitReached, text));
+        }
+        check_private_data(&self.private_data, enhanced)
+    }
+}
+
+impl Agreement {
+    /// A Write is best, since it uses up nothing at the peer.
+    pub(super) fn first_message(&self) -> Option<ReadyToReceive> {
+        match self.rtr {
+            RtrKinds { write: true, .. } => Some(ReadyToReceive::Write),
+            RtrKinds { send: true, .. } => Some(ReadyToReceive::Send),
+            RtrKinds { read: true, .. } => Some(ReadyToReceive::Read),
+            _ => None,
+        }
+    }
+}
+
+/// The Reply that turns `request` down, and tells the depths that this end has in mind.
+pub(crate) fn reject(request: &Greeting, offer: &Offer) -> Result<Greeting> {
+    offer.check(request.enhanced.is_some())?;
+    let enhanced = request.enhanced.map(|word| EnhancedWord {
+        ird: word.ord.map(|_| offer.depths.incoming),
+        ord: word.ird.map(|_| offer.depths.outgoing),
+        ..word
+    });
+    Ok(Greeting { enhanced, private_data: offer.private_data.clone(), reject: true })
+}
+
+fn check_private_data(data: &[u8], enhanced: bool) -> Result<()> {
+    let (limit, revision) =
+        if enhanced { (MAX_ENHANCED_PRIVATE_DATA, 2) } else { (MAX_PRIVATE_DATA, 1) };
+    if data.len() > limit {
+        let len = data.len();
+        let text = format!(
+            "{len} bytes of private data are above the limit of {limit} at MPA revision {revision}"
+        );
+        return Err(Error::new(ErrorKind::LimitReached, text));
+    }
+    Ok(())
+}

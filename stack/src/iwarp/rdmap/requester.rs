@@ -1,0 +1,528 @@
+//! The send queue: work goes out, and completes, in the order posted (RFC 5040 §5.5).
+
+use std::collections::VecDeque;
+
+use super::ReadyToReceive;
+use super::fault::Fault;
+use crate::iwarp::ddp::coverage::Coverage;
+use crate::iwarp::ddp::segmenter::{Message, Segmenter};
+use crate::iwarp::lower::LowerLayer;
+use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
+use crate::iwarp::wire::segment::{Opcode, Queue, Target};
+use crate::iwarp::wire::terminate::Code;
+use crate::memory::{BufferStack, Scope, Span};
+use crate::queues::{Action, Completion, Resources, Work, enqueue, queue_for};
+use crate::{Error, ErrorKind, Terminate};
+
+/// The target of our own empty messages. Some adapters refuse STag 0 even there.
+pub(super) const NOWHERE: Span = Span { stag: 1, offset: 0, len: 0 };
+
+struct Entry {
+    work: Work,
+    /// Ours, not the program's: it never completes.
+    hidden: bool,
+    /// The MSN of its Read or Atomic Request, which also serves as the atomic's id.
+    msn: u32,
+    /// It completes once the lower layer has acknowledged this mark.
+    mark: u64,
+}
+
+/// Why a response was not taken.
+pub(super) enum Refusal {
+    Peer(Code),
+    Local(Error),
+}
+
+impl From<Code> for Refusal {
+    fn from(code: Code) -> Self {
+        Self::Peer(code)
+    }
+}
+
+/// Which of a Write's messages goes next.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Payload,
+    Immediate,
+    Confirmation,
+}
+
+pub(crate) struct Requester {
+    scope: Scope,
+    completions: usize,
+    depth: usize,
+    /// The first `issued` have gone out. Whatever is done leaves at once, so if any has gone out
+    /// the first awaits a response or an acknowledgement.
+    entries: VecDeque<Entry>,
+    issued: usize,
+    hidden: usize,
+    /// The lower layer's latest acknowledgement, and the furthest that an entry has needed.
+    acknowledged: u64,
+    last_mark: u64,
+    /// How many at the back were posted after the connection began to close.
+    too_late: Option<usize>,
+    /// Reads and atomics that await a response, and how many may.
+    outstanding: u16,
+    ord: Option<u16>,
+    /// Names the memory of whichever Read is oldest. It is in no table, so a Write cannot use it.
+    sink_stag: u32,
+    response: Coverage,
+    /// Counts the entries that have gone out, and the bytes that Reads have brought.
+    progress: u64,
+    part: Part,
+    /// The entry that a fault is blamed on.
+    culprit: Option<usize>,
+    unsignalled: BufferStack,
+}
+
+impl Requester {
+    pub(crate) fn new(scope: Scope, completions: usize, depth: usize, sink_stag: u32) -> Self {
+        Self {
+            scope,
+            completions,
+            depth,
+            entries: queue_for(depth),
+            issued: 0,
+            hidden: 0,
+            acknowledged: 0,
+            last_mark: 0,
+            too_late: None,
+            outstanding: 0,
+            ord: None,
+            sink_stag,
+            response: Coverage::default(),
+            progress: 0,
+            part: Part::Payload,
+            culprit: None,
+            unsignalled: BufferStack::default(),
+        }
+    }
+
+    pub(super) fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, work: Work) {
+        if let Some(count) = &mut self.too_late {
+            *count += 1;
+        }
+        enqueue(&mut self.entries, Entry { work, hidden: false, msn: 0, mark: 0 });
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, resources: &mut Resources, work: &mut Work) -> Result<(), Error> {
+        if self.entries.len() - self.hidden >= self.depth {
+            let text = "the send queue is full; poll for completions, or make it deeper";
+            return Err(Error::fixed(ErrorKind::QueueFull, text));
+        }
+        resources.admit_work(self.completions)?;
+        if work.awaits_response() && self.ord == Some(0) {
+            return Err(no_read_depth());
+        }
+        work.check(&mut resources.regions, self.scope)
+    }
+
+    pub(super) fn start(&mut self, ord: u16) {
+        self.ord = Some(ord);
+    }
+
+    /// Puts an empty message of our own before all that has not gone out.
+    pub(super) fn insert_empty(&mut self, kind: ReadyToReceive) {
+        let work = match kind {
+            ReadyToReceive::Send => Work::send(()),
+            ReadyToReceive::Write => Work::write((), NOWHERE),
+            ReadyToReceive::Read => Work::read((), NOWHERE),
+        };
+        self.entries.insert(self.issued, Entry { work, hidden: true, msn: 0, mark: 0 });
+        self.hidden += 1;
+    }
+
+    /// Work posted from here on waits only to be flushed (RFC 5041 §6.2.1).
+    pub(super) fn close(&mut self) {
+        self.too_late.get_or_insert(0);
+    }
+
+    #[inline]
+    fn next(&self) -> Option<&Entry> {
+        let open = self.entries.len() - self.too_late.unwrap_or(0);
+        (self.issued < open).then(|| &self.entries[self.issued])
+    }
+
+    /// Whether the next entry may go out now.
+    #[inline]
+    pub(super) fn is_ready(&self) -> bool {
+        self.next().is_some_and(|Entry { work, .. }| {
+            // With an ORD of 0, one may try: a ready-to-receive Read goes, and any other fails.
+            let full = self.outstanding >= self.ord.unwrap_or(0).max(1);
+            !(work.awaits_response() && full || work.fenced && self.outstanding > 0)
+        })
+    }
+
+    /// Whether all that was posted in time has completed.
+    pub(super) fn is_idle(&self) -> bool {
+        self.issued == 0 && self.next().is_none()
+    }
+
+    #[inline]
+    pub(super) fn awaits_responses(&self) -> bool {
+        self.outstanding > 0
+    }
+
+    /// The mark that signalled work waits for the peer to acknowledge, if any does.
+    #[inline]
+    pub(super) fn awaited_mark(&self) -> Option<u64> {
+        (self.acknowledged < self.last_mark).then_some(self.last_mark)
+    }
+
+    /// Completes what the peer has acknowledged. Until then it could die with this process.
+    #[inline]
+    pub(super) fn take_acks(&mut self, lower: &mut impl LowerLayer, resources: &mut Resources) {
+        if self.awaited_mark().is_some() {
+            self.acknowledged = self.acknowledged.max(lower.acknowledged());
+            self.complete_finished(resources);
+        }
+    }
+
+    /// Whether the entry that is going out, or goes next, is a Send.
+    pub(super) fn is_at_a_send(&self) -> bool {
+        self.next().is_some_and(|entry| matches!(entry.work.action, Action::Send { .. }))
+    }
+
+    /// Grows as work goes out or is acknowledged and Reads come in, and not when a peer repeats itself.
+    pub(super) fn progress(&self) -> u64 {
+        self.progress + self.acknowledged + self.response.prefix() as u64
+    }
+
+    pub(super) fn is_receiving_a_response(&self) -> bool {
+        !self.response.is_empty()
+    }
+
+    pub(super) fn is_between_entries(&self) -> bool {
+        self.part == Part::Payload
+    }
+
+    /// Sends an unsignalled Send or Write of one segment, if nothing is queued before it, and so
+    /// spares it the way through the queue. False, with nothing done, if it has to go that way.
+    #[inline(always)]
+    pub(super) fn send_at_once(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        segmenter: &mut Segmenter,
+        resources: &mut Resources,
+        work: &mut Work,
+    ) -> bool {
+        let len = work.local.len();
+        let message = match work.action {
+            _ if work.signalled || !self.entries.is_empty() => return false,
+            Action::Send { invalidate } => send_message(work.solicited, invalidate, len),
+            Action::Write { remote, immediate: None } => write_message(remote, len),
+            _ => return false,
+        };
+        let gather =
+            |at, out: &mut [u8]| work.local.gather(&mut resources.regions, self.scope, at, out);
+        let went = segmenter.send_whole(lower, message, gather);
+        if went {
+            self.progress += 1;
+            work.local.give_back(&mut self.unsignalled);
+        }
+        went
+    }
+
+    /// Sends more of the next entry. True once all of it has gone.
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        segmenter: &mut Segmenter,
+        resources: &mut Resources,
+    ) -> Result<bool, Fault> {
+        let went = self.issue(lower, segmenter, resources).map_err(|error| {
+            self.culprit = Some(self.issued);
+            Fault::Local(Code::LOCAL_FAULT, error)
+        })?;
+        if went {
+            let Entry { work, hidden, mark, .. } = &mut self.entries[self.issued];
+            if work.awaits_response() {
+                self.outstanding += 1;
+            } else if work.signalled && !*hidden {
+                *mark = lower.request_ack();
+                self.last_mark = *mark;
+                // With nothing new to acknowledge, no event would come.
+                if matches!(work.action, Action::Invalidate(_) | Action::Bind(_)) {
+                    self.acknowledged = self.acknowledged.max(lower.acknowledged());
+                }
+            }
+            self.issued += 1;
+            self.progress += 1;
+            self.complete_finished(resources);
+        }
+        Ok(went)
+    }
+
+    #[inline]
+    fn issue(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        segmenter: &mut Segmenter,
+        resources: &mut Resources,
+    ) -> Result<bool, Error> {
+        let Entry { work, hidden, msn, .. } = &mut self.entries[self.issued];
+        if work.awaits_response() && self.ord == Some(0) && !*hidden {
+            return Err(no_read_depth());
+        }
+        *msn = segmenter.next_msn(Queue::Request);
+        let (len, solicited) = (work.local.len(), work.solicited);
+        let regions = &mut resources.regions;
+        let gather = |at: usize, out: &mut [u8]| work.local.gather(regions, self.scope, at, out);
+        let immediate = if solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };
+        match work.action {
+            Action::Send { invalidate } => {
+                segmenter.send(lower, send_message(solicited, invalidate, len), gather)
+            }
+            Action::Write { remote, immediate: value } => {
+                if self.part == Part::Payload {
+                    if !segmenter.send(lower, write_message(remote, len), gather)? {
+                        return Ok(false);
+                    }
+                    self.part = Part::Immediate;
+                }
+                if self.part == Part::Immediate {
+                    let mut send =
+                        |value: u64| segmenter.send_body(lower, immediate, &value.to_be_bytes());
+                    if value.is_some_and(|value| !send(value)) {
+                        return Ok(false);
+                    }
+                    self.part = Part::Confirmation;
+                }
+                if work.confirmed && !request_read(lower, segmenter, self.sink_stag, NOWHERE, 0) {
+                    return Ok(false);
+                }
+                self.part = Part::Payload;
+                Ok(true)
+            }
+            Action::Immediate(value) => {
+                Ok(segmenter.send_body(lower, immediate, &value.to_be_bytes()))
+            }
+            Action::Read { remote } => {
+                Ok(request_read(lower, segmenter, self.sink_stag, remote, len))
+            }
+            Action::Atomic { remote: Span { stag, offset, .. }, atomic } => {
+                let request = AtomicRequest { id: *msn, stag, offset, atomic };
+                Ok(segmenter.send_body(lower, Opcode::AtomicRequest, &request.to_bytes()))
+            }
+            Action::Invalidate(stag) => {
+                resources.regions.check_invalidate(self.scope, stag).map_err(|denied| {
+                    let text = format!("cannot invalidate: local STag {stag:#x} {denied}");
+                    Error::new(ErrorKind::LocalProtection, text)
+                })?;
+                resources.regions.invalidate(stag);
+                Ok(true)
+            }
+            Action::Bind(binding) => resources.regions.rebind(binding).map(|()| true),
+            Action::Unsupported(why) => Err(Error::invalid(why)),
+        }
+    }
+
+    /// Places a segment of a Read Response, which must match the oldest Read (RFC 5040 §5.2.2).
+    #[inline]
+    pub(super) fn take_read_response(
+        &mut self,
+        resources: &mut Resources,
+        (stag, offset): (u32, u64),
+        payload: &[u8],
+        last: bool,
+    ) -> Result<(), Refusal> {
+        self.complete_before_response(resources);
+        let local = match self.entries.front_mut().filter(|_| self.issued > 0) {
+            Some(Entry { work: Work { action: Action::Read { .. }, local, .. }, .. }) => local,
+            Some(Entry { work: Work { confirmed: true, .. }, .. })
+                if last && payload.is_empty() =>
+            {
+                self.progress += 1;
+                self.complete_answered(resources, None);
+                return Ok(());
+            }
+            _ => return Err(Code::UNEXPECTED_OPCODE.into()),
+        };
+        self.culprit = Some(0);
+        if !payload.is_empty() {
+            if stag != self.sink_stag {
+                return Err(Code::SINK_STAG.into());
+            }
+            let end = offset.checked_add(payload.len() as u64).ok_or(Code::SINK_WRAP)?;
+            if end > local.len() as u64 {
+                return Err(Code::SINK_BOUNDS.into());
+            }
+            self.response.add(offset as usize..end as usize);
+        }
+        if last && self.response.prefix() < local.len() {
+            return Err(Code::MALFORMED.into());
+        }
+        local
+            .scatter(&mut resources.regions, self.scope, offset as usize, payload)
+            .map_err(Refusal::Local)?;
+        self.culprit = None;
+        if last {
+            self.progress += local.len() as u64 + 1;
+            self.response.clear();
+            self.complete_answered(resources, None);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_atomic_response(
+        &mut self,
+        resources: &mut Resources,
+        response: AtomicResponse,
+    ) -> Result<(), Refusal> {
+        self.complete_before_response(resources);
+        let oldest =
+            self.entries.front_mut().filter(|entry| self.issued > 0 && entry.msn == response.id);
+        let Some(Entry { work: Work { action: Action::Atomic { .. }, local, .. }, .. }) = oldest
+        else {
+            return Err(Code::UNEXPECTED_OPCODE.into());
+        };
+        self.culprit = Some(0);
+        local
+            .scatter(&mut resources.regions, self.scope, 0, &response.old.to_ne_bytes())
+            .map_err(Refusal::Local)?;
+        self.culprit = None;
+        self.complete_answered(resources, Some(response.old));
+        Ok(())
+    }
+
+    /// A response shows that the peer has all that went before its request.
+    #[inline]
+    fn complete_before_response(&mut self, resources: &mut Resources) {
+        while self.outstanding > 0 && !self.entries[0].work.awaits_response() {
+            self.acknowledged = self.acknowledged.max(self.entries[0].mark);
+            self.complete_finished(resources);
+        }
+    }
+
+    fn complete_answered(&mut self, resources: &mut Resources, value: Option<u64>) {
+        self.outstanding -= 1;
+        self.issued -= 1;
+        self.complete_first(resources, value, None);
+        self.complete_finished(resources);
+    }
+
+    #[inline]
+    fn complete_finished(&mut self, resources: &mut Resources) {
+        let is_done = |entry: &Entry, acknowledged| {
+            !entry.work.awaits_response() && entry.mark <= acknowledged
+        };
+        while self.issued > 0 && is_done(&self.entries[0], self.acknowledged) {
+            self.issued -= 1;
+            self.culprit = self.culprit.and_then(|index| index.checked_sub(1));
+            self.complete_first(resources, None, None);
+        }
+    }
+
+    #[inline]
+    fn complete_first(
+        &mut self,
+        resources: &mut Resources,
+        value: Option<u64>,
+        error: Option<&Error>,
+    ) {
+        let Some(Entry { work, hidden, .. }) = self.entries.front_mut() else { return };
+        work.local.give_back(&mut self.unsignalled);
+        if *hidden {
+            self.hidden -= 1;
+        } else if work.signalled || error.is_some() {
+            let buffers = self.unsignalled.take();
+            let mut completion =
+                Completion::new(work.id, self.scope.queue_pair, work.operation(), buffers);
+            if error.is_none() {
+                completion.len = if value.is_some() { 8 } else { work.local.len() as u32 };
+            }
+            (completion.value, completion.error) = (value, error.cloned());
+            resources.complete(self.completions, completion);
+        }
+        self.entries.pop_front();
+    }
+
+    /// Finds the work that the peer's Terminate is about, among that which awaits a response.
+    pub(super) fn blame(&mut self, terminate: Terminate) -> Terminate {
+        let mut begun = self.entries.iter().take(self.issued + 1);
+        match terminate.culprit() {
+            Some((
+                Some(Opcode::ReadRequest | Opcode::AtomicRequest),
+                Target::Untagged { msn, .. },
+            )) => {
+                let mut issued = begun.take(self.issued);
+                self.culprit =
+                    issued.position(|entry| entry.work.awaits_response() && entry.msn == msn);
+            }
+            // An unsignalled Write has left the queue, so the next that is confirmed tells for it.
+            Some((Some(Opcode::Write), Target::Tagged { stag, .. })) => {
+                let names = |work: &Work| matches!(work.action, Action::Write { remote, .. } if remote.stag == stag);
+                self.culprit = (begun.clone().position(|it| it.work.confirmed && names(&it.work)))
+                    .or_else(|| begun.position(|entry| entry.work.confirmed));
+            }
+            _ => {}
+        }
+        match self.culprit.map(|index| self.entries[index].work.action) {
+            Some(Action::Atomic { remote, .. }) => {
+                terminate.with_atomic(remote.stag, remote.offset)
+            }
+            _ => terminate,
+        }
+    }
+
+    /// Completes all that is left, in order: the culprit with `cause`, the rest with `flushed`.
+    pub(super) fn flush(
+        &mut self,
+        resources: &mut Resources,
+        cause: Option<&Error>,
+        flushed: &Error,
+    ) {
+        let culprit = self.culprit.take();
+        for index in 0..self.entries.len() {
+            let error = cause.filter(|_| culprit == Some(index)).unwrap_or(flushed);
+            self.complete_first(resources, None, Some(error));
+        }
+        (self.issued, self.outstanding, self.ord, self.too_late) = (0, 0, None, None);
+        self.last_mark = 0;
+    }
+
+    /// The buffers of unsignalled work that has succeeded.
+    pub(super) fn reclaim(&mut self) -> crate::Buffers {
+        self.unsignalled.take()
+    }
+}
+
+#[inline]
+fn send_message(solicited: bool, invalidate: Option<u32>, len: usize) -> Message {
+    let opcode = match (solicited, invalidate.is_some()) {
+        (false, false) => Opcode::Send,
+        (false, true) => Opcode::SendInvalidate,
+        (true, false) => Opcode::SendSolicited,
+        (true, true) => Opcode::SendSolicitedInvalidate,
+    };
+    Message::untagged(opcode, invalidate.unwrap_or(0), len)
+}
+
+#[inline]
+fn write_message(remote: Span, len: usize) -> Message {
+    Message::tagged(Opcode::Write, remote.stag, remote.offset, len)
+}
+
+fn request_read(
+    lower: &mut impl LowerLayer,
+    segmenter: &mut Segmenter,
+    sink_stag: u32,
+    source: Span,
+    len: usize,
+) -> bool {
+    let (source_stag, source_offset) = (source.stag, source.offset);
+    let request =
+        ReadRequest { sink_stag, sink_offset: 0, len: len as u32, source_stag, source_offset };
+    segmenter.send_body(lower, Opcode::ReadRequest, &request.to_bytes())
+}
+
+fn no_read_depth() -> Error {
+    Error::invalid("the connection allows no Reads or atomics from this end: its ORD is 0")
+}

@@ -1,0 +1,109 @@
+//! Opening a channel to a peer.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use placewire_sys::Time;
+
+use super::kernel::{Socket, new_socket};
+use super::network::bound_address;
+use super::select::{KernelPlan, Selection};
+use super::{Channel, Network, Transport};
+use crate::address::canonical;
+use crate::tcp::transcript::Sender;
+use crate::{Error, Result};
+
+/// Gives out local addresses in a simulation, which has no kernel to do so.
+pub(super) struct SimulatedSource {
+    address: IpAddr,
+    last_port: u16,
+}
+
+impl SimulatedSource {
+    #[cfg(feature = "internals")]
+    pub(super) fn new(address: IpAddr) -> Self {
+        Self { address, last_port: 0 }
+    }
+
+    fn next_address(&mut self) -> SocketAddr {
+        self.last_port = self.last_port.wrapping_add(1) | 0x8000;
+        (self.address, self.last_port).into()
+    }
+}
+
+impl Network {
+    pub(crate) fn connect(
+        &mut self,
+        now: Time,
+        remote: SocketAddr,
+        source: Option<SocketAddr>,
+        token: u64,
+    ) -> Result<Channel> {
+        let remote = self.complete(remote)?;
+        if remote.ip().is_unspecified() || remote.ip().is_multicast() || remote.port() == 0 {
+            return Err(Error::invalid(format!(
+                "cannot connect to {remote}: give the peer's own address and port"
+            )));
+        }
+        let failed = |error: io::Error| Error::system(format_args!("connect to {remote}"), error);
+        if let Some(simulated) = &mut self.simulated {
+            let local = simulated.next_address();
+            let flow = self.bypasses[0].tcp.connect(now, local, remote, token).map_err(failed)?;
+            return Ok(self.bypass_channel(0, flow));
+        }
+        let source = source.map(canonical);
+        let wanted = source.map(|source| source.ip()).filter(|ip| !ip.is_unspecified());
+        if self.settings.transport == Transport::Sctp {
+            return self.connect_sctp(remote, wanted, token);
+        }
+        let (selection, source_ip) = self.select_outgoing(remote, wanted)?;
+        let socket = new_socket(remote, self.settings.transport).map_err(failed)?;
+        let port = source.map_or(0, |source| source.port());
+        if let Some(ip) = source_ip.or(source.map(|source| source.ip()).filter(|_| port != 0)) {
+            // A link-local source shares the peer's scope.
+            let mut local = remote;
+            local.set_ip(ip);
+            local.set_port(port);
+            if let (SocketAddr::V6(local), Selection::Bypass(index)) = (&mut local, &selection) {
+                local.set_scope_id(self.bypasses[*index].interface);
+            }
+            socket.bind(&local.into()).map_err(failed)?;
+        }
+        match selection {
+            Selection::Kernel(plan) => {
+                self.connect_kernel(socket, remote, token, &plan).map_err(failed)
+            }
+            Selection::Bypass(index) => {
+                // The socket only keeps the port from anyone else.
+                let local = bound_address(&socket).map_err(failed)?;
+                let tcp = &mut self.bypasses[index].tcp;
+                let flow = tcp.connect(now, local, remote, token).map_err(failed)?;
+                tcp.hold(flow, Arc::new(socket));
+                Ok(self.bypass_channel(index, flow))
+            }
+        }
+    }
+
+    fn connect_kernel(
+        &mut self,
+        socket: Socket,
+        remote: SocketAddr,
+        token: u64,
+        plan: &KernelPlan,
+    ) -> io::Result<Channel> {
+        // All of a multipath connection's paths would be held to that interface.
+        if let Some(interface) = &self.settings.interface
+            && self.settings.transport != Transport::Mptcp
+            && !placewire_nic::host::route(remote, None, None).is_ok_and(|route| route.is_local)
+        {
+            socket.bind_device(Some(interface.name.as_bytes()))?;
+        }
+        match socket.connect(&remote.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let local = bound_address(&socket)?;
+        self.add_stream(socket, ((local, remote), Sender::Us), plan, token)
+    }
+}

@@ -1,0 +1,239 @@
+//! Listening: on a kernel socket always, and on a bypass too where one was asked for.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use placewire_sys::Time;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::SockRef;
+
+use super::kernel::{Socket, new_socket};
+use super::mptcp::open_to_joins;
+use super::network::bound_address;
+use super::poller::Source;
+use super::select::{KernelPlan, Selection};
+use super::{Channel, Network, Signal, Transport, TransportChoice};
+use crate::address::canonical;
+use crate::tcp::FlowId;
+use crate::tcp::transcript::Sender;
+use crate::{Error, Result};
+
+/// How soon to accept again after the process ran out of descriptors or memory.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How many connections one round accepts, so that the backlog is checked in between.
+const ACCEPT_BATCH: usize = 64;
+
+pub(super) struct Acceptor {
+    /// Reserves the port, and takes the connections that never reach a bypass.
+    socket: Option<Arc<Socket>>,
+    local: SocketAddr,
+    bypass: Option<usize>,
+    /// For the connections that arrive on the socket.
+    plan: KernelPlan,
+}
+
+impl Acceptor {
+    /// A listener on `::` takes IPv4 too.
+    fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
+        let both = self.local.ip() == Ipv6Addr::UNSPECIFIED;
+        std::iter::once(self.local)
+            .chain(both.then_some((Ipv4Addr::UNSPECIFIED, self.local.port()).into()))
+    }
+}
+
+fn has_waiting(listening: &Socket) -> bool {
+    poll(&mut [PollFd::new(&**listening, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+}
+
+pub(super) fn bound_socket(local: SocketAddr, transport: Transport) -> io::Result<Socket> {
+    let socket = match new_socket(local, transport) {
+        Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
+            return bound_socket((Ipv4Addr::UNSPECIFIED, local.port()).into(), transport);
+        }
+        socket => socket?,
+    };
+    socket.set_reuse_address(true)?;
+    if local.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&local.into())?;
+    Ok(socket)
+}
+
+impl Network {
+    /// Returns the key that [`Signal::Accepted`] will carry.
+    pub(crate) fn listen(&mut self, local: SocketAddr) -> Result<usize> {
+        let mut local = self.complete(local)?;
+        let key = self.acceptors.vacant_key();
+        let mut socket = None;
+        let selection = if self.simulated.is_some() {
+            Selection::Bypass(0)
+        } else if self.settings.transport == Transport::Sctp {
+            let choice;
+            (local, choice) = self.listen_sctp(local, key)?;
+            Selection::Kernel(choice.into())
+        } else {
+            // The port comes first: nothing is attached for a listener that cannot start.
+            let failed =
+                move |error: io::Error| Error::system(format_args!("listen on {local}"), error);
+            self.multipath.free_port(local.port());
+            let mut bound = bound_socket(local, self.settings.transport).map_err(failed)?;
+            local = bound_address(&bound).map_err(failed)?;
+            if self.settings.transport == Transport::Mptcp {
+                bound = open_to_joins(bound);
+            }
+            // The other paths of a multipath connection come by other interfaces.
+            if self.settings.transport != Transport::Mptcp {
+                self.confine(&*bound, local).map_err(failed)?;
+            }
+            socket = Some(Arc::new(bound));
+            self.select_listening(local)?
+        };
+        let (bypass, plan) = match selection {
+            Selection::Kernel(plan) => (None, plan),
+            Selection::Bypass(index) => {
+                let reason =
+                    "the peer is on this host, or came by another interface than the listener's";
+                (Some(index), TransportChoice::new(Transport::Kernel, reason).into())
+            }
+        };
+        let acceptor = Acceptor { socket, local, bypass, plan };
+        if let Some(index) = bypass {
+            let tcp = &mut self.bypasses[index].tcp;
+            for address in acceptor.addresses() {
+                if let Err(error) = tcp.listen(address, key as u64, Arc::clone(&self.allows)) {
+                    acceptor
+                        .addresses()
+                        .take_while(|done| *done != address)
+                        .for_each(|done| tcp.unlisten(done));
+                    return Err(Error::system(format_args!("listen on {local}"), error));
+                }
+            }
+        }
+        // The socket listens last. A peer that it took while the bypass was still attaching
+        // would then have its segments steered away from the kernel.
+        let listening = acceptor.socket.as_ref().map_or(Ok(()), |socket| {
+            socket.listen(i32::MAX)?;
+            self.poller.add(socket.as_fd(), Source::Acceptor(key))
+        });
+        self.acceptors.insert(acceptor);
+        listening.map(|()| key).map_err(|error| {
+            self.unlisten(key, Time::NEVER);
+            Error::system(format_args!("listen on {local}"), error)
+        })
+    }
+
+    /// Keeps a listener to the interface that was named. No other host can reach one on loopback.
+    pub(super) fn confine(&self, socket: &impl AsFd, local: SocketAddr) -> io::Result<()> {
+        let named = self.settings.interface.as_ref().filter(|_| !local.ip().is_loopback());
+        named.map_or(Ok(()), |named| SockRef::from(socket).bind_device(Some(named.name.as_bytes())))
+    }
+
+    /// Whether a multipath listener takes a first path to this address.
+    fn serves(&self, address: IpAddr) -> bool {
+        let named = self.settings.interface.as_ref().filter(|_| !address.is_loopback());
+        named.is_none_or(|named| named.addresses.contains(&address))
+    }
+
+    pub(crate) fn listening_on(&self, key: usize) -> (SocketAddr, TransportChoice) {
+        let acceptor = &self.acceptors[key];
+        let bypass = acceptor.bypass.or(acceptor.plan.takeover);
+        let choice = bypass.map_or(&acceptor.plan.choice, |index| &self.bypasses[index].choice);
+        (acceptor.local, choice.clone())
+    }
+
+    pub(crate) fn unlisten(&mut self, key: usize, now: Time) {
+        let acceptor = self.acceptors.remove(key);
+        self.sctp.unlisten(key);
+        if let Some(index) = acceptor.bypass {
+            acceptor.addresses().for_each(|address| self.bypasses[index].tcp.unlisten(address));
+        }
+        if let Some(socket) = &acceptor.socket {
+            self.poller.remove(socket.as_fd());
+            if !self.multipath.retire(socket, now) {
+                // It stops listening, and stays bound for as long as accepted flows hold it.
+                let _ = socket.shutdown(Shutdown::Read);
+            }
+        }
+    }
+
+    pub(super) fn accept_from_bypass(&mut self, key: usize, bypass: usize, flow: FlowId) -> Signal {
+        let tcp = &mut self.bypasses[bypass].tcp;
+        if let Some(socket) = self.acceptors.get(key).and_then(|acceptor| acceptor.socket.clone()) {
+            tcp.hold(flow, socket);
+        }
+        Signal::Accepted { listener: key, channel: self.bypass_channel(bypass, flow) }
+    }
+
+    /// Accepts on all listeners by `time`, that of `stat` too, since no further edge tells of
+    /// connections that wait.
+    pub(crate) fn accept_again(&mut self, time: Time) {
+        self.accept_again_at = self.accept_again_at.min(time);
+    }
+
+    /// For when the process is out of descriptors or memory.
+    pub(crate) fn accept_later(&mut self, now: Time) {
+        self.accept_again(now + ACCEPT_RETRY);
+    }
+
+    pub(super) fn accept_from_kernel(&mut self, key: usize, now: Time) {
+        let Some(acceptor) = self.acceptors.get(key) else { return };
+        let (Some(listening), plan) = (acceptor.socket.clone(), acceptor.plan.clone()) else {
+            return;
+        };
+        let own = acceptor.local.ip();
+        for _ in 0..ACCEPT_BATCH {
+            let mut remote = None;
+            let accepted = Socket::open(|| {
+                let (socket, from) = listening.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+                remote = from.as_socket().map(canonical);
+                Ok::<_, io::Error>(socket)
+            });
+            match accepted {
+                Ok(socket) => {
+                    if let Some(channel) =
+                        remote.and_then(|remote| self.admit(socket, (own, remote), &plan))
+                    {
+                        self.signals.push_back(Signal::Accepted { listener: key, channel });
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                // The kernel looks for a descriptor before it looks for a connection.
+                Err(_) if !has_waiting(&listening) => return,
+                Err(error) => {
+                    let error = Error::system("accept a connection", error);
+                    self.signals.push_back(Signal::Exhausted { listener: key, error });
+                    return self.accept_later(now);
+                }
+            }
+        }
+        self.accept_again(now);
+    }
+
+    fn admit(
+        &mut self,
+        socket: Socket,
+        (own, remote): (IpAddr, SocketAddr),
+        plan: &KernelPlan,
+    ) -> Option<Channel> {
+        let local = bound_address(&socket).ok()?;
+        // A socket that is open to joins has more addresses than its listener.
+        let is_stray = !own.is_unspecified() && own != local.ip()
+            || self.settings.transport == Transport::Mptcp && !self.serves(local.ip());
+        if !(self.allows)(remote.ip()) || is_stray {
+            let _ = socket.set_linger(Some(Duration::ZERO));
+            return None;
+        }
+        self.add_stream(socket, ((local, remote), Sender::Peer), plan, 0).ok()
+    }
+}
+
+/// The test of the allow-list. An empty one allows all.
+pub(super) fn allow_list(subnets: Vec<crate::Subnet>) -> Arc<dyn Fn(IpAddr) -> bool + Send + Sync> {
+    Arc::new(move |peer| subnets.is_empty() || subnets.iter().any(|subnet| subnet.contains(peer)))
+}

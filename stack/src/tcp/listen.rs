@@ -1,0 +1,198 @@
+//! Listeners, and the handshakes that they have under way. Those have no rings and no socket.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use placewire_nic::{Mac, NextHop};
+use placewire_sys::Time;
+use rustc_hash::FxHashMap;
+
+use super::cookie;
+use super::flow::Shared;
+use super::frame::{Ends, Segment, is_unicast};
+use super::handshake::{self, Agreement};
+use super::header::{ACK, Header, RST, SYN};
+use super::rtt::{INITIAL_TIMEOUT, back_off};
+use super::socket::window_scale;
+
+/// Beyond this many handshakes, a SYN is answered with a cookie and forgotten.
+pub(super) const BACKLOG: usize = 1024;
+
+pub(super) type Allow = Arc<dyn Fn(IpAddr) -> bool + Send + Sync>;
+
+struct Listener {
+    token: u64,
+    allow: Allow,
+}
+
+struct HalfOpen {
+    syn: Header,
+    reply: Header,
+    mac: Mac,
+    started: Time,
+    retry_at: Time,
+    retries: u32,
+}
+
+/// A handshake that has just completed.
+pub(super) struct Arrival {
+    pub token: u64,
+    pub agreement: Agreement,
+}
+
+pub(super) struct Listeners {
+    listeners: FxHashMap<SocketAddr, Listener>,
+    half_open: FxHashMap<Ends, HalfOpen>,
+    sweep_at: Time,
+    /// Cookies are only believed while some may be out.
+    cookies_until: Time,
+}
+
+impl Listeners {
+    pub(super) fn new() -> Self {
+        let (listeners, half_open) = Default::default();
+        Self { listeners, half_open, sweep_at: Time::NEVER, cookies_until: Time(0) }
+    }
+
+    pub(super) fn check_free(&self, local: SocketAddr) -> io::Result<()> {
+        if self.listeners.contains_key(&local) {
+            Err(io::ErrorKind::AddrInUse.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn add(&mut self, local: SocketAddr, token: u64, allow: Allow) {
+        self.listeners.insert(local, Listener { token, allow });
+    }
+
+    pub(super) fn remove(&mut self, local: SocketAddr) -> bool {
+        let removed = self.listeners.remove(&local).is_some();
+        self.half_open.retain(|ends, _| find(&self.listeners, ends).is_some());
+        removed
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        self.sweep_at
+    }
+
+    /// Answers a segment that belongs to no flow. `room` says whether another flow may be made.
+    pub(super) fn on_segment(
+        &mut self,
+        now: Time,
+        segment: &Segment,
+        room: bool,
+        shared: &mut Shared,
+    ) -> Option<Arrival> {
+        let Segment { ends, header, .. } = segment;
+        if !is_unicast(ends.remote) || !is_unicast(ends.local) || ends.remote_port == 0 {
+            return None;
+        }
+        if header.has(RST) {
+            if self.half_open.get(ends).is_some_and(|open| open.reply.ack == header.seq) {
+                self.half_open.remove(ends);
+            }
+            return None;
+        }
+        let found = find(&self.listeners, ends).filter(|it| room && (it.allow)(ends.remote));
+        match (found.map(|it| it.token), header.flags & (SYN | ACK)) {
+            (Some(_), SYN) => {
+                self.answer_syn(now, segment, shared);
+                return None;
+            }
+            (Some(token), ACK) => {
+                if let Some(agreement) = self.complete(now, segment, shared) {
+                    return Some(Arrival { token, agreement });
+                }
+                // It may have overtaken the one segment that matches its cookie.
+                if now < self.cookies_until {
+                    return None;
+                }
+            }
+            _ => {}
+        }
+        shared.replies.push(*ends, segment.source_mac, header.reset(segment.payload.len()));
+        None
+    }
+
+    /// The answer goes back to where the SYN came from, so that it never waits for a neighbour.
+    fn answer_syn(&mut self, now: Time, segment: &Segment, shared: &mut Shared) {
+        let &Segment { ends, header: syn, source_mac: mac, .. } = segment;
+        if let Some(open) = self.half_open.get_mut(&ends).filter(|open| open.syn.seq == syn.seq) {
+            open.retries += 1;
+            return shared.replies.push(ends, mac, open.reply);
+        }
+        let remember = self.half_open.len() < BACKLOG || self.half_open.contains_key(&ends);
+        let (seq, mtu) = if remember {
+            let mtu = match shared.routes.next_hop(now, ends.local, ends.remote) {
+                NextHop::Ready { mtu, .. } => mtu.min(shared.port_mtu),
+                _ => shared.port_mtu,
+            };
+            (shared.secret.initial_sequence(now, &ends), mtu)
+        } else {
+            self.cookies_until = now + 2 * cookie::PERIOD;
+            shared.counters.syn_cookies += 1;
+            (cookie::bake(&shared.secret, now, &ends, syn.seq, syn.offer), shared.port_mtu)
+        };
+        let stamp = shared.secret.timestamps(&ends, None).value(now);
+        let reply =
+            handshake::syn_ack(handshake::syn(&ends, mtu, shared.capacity, seq, stamp), &syn);
+        shared.replies.push(ends, mac, reply);
+        if remember {
+            let retry_at = now + INITIAL_TIMEOUT;
+            let open = HalfOpen { syn, reply, mac, started: now, retry_at, retries: 0 };
+            self.half_open.insert(ends, open);
+            self.sweep_at = self.sweep_at.min(retry_at);
+        }
+    }
+
+    fn complete(&mut self, now: Time, segment: &Segment, shared: &Shared) -> Option<Agreement> {
+        let Segment { ends, header, .. } = segment;
+        let our_syn = header.ack.wrapping_sub(1);
+        let (peer_syn, peer_offer, stamps, rtt) = match self.half_open.get(ends) {
+            Some(open) if open.reply.seq == our_syn => {
+                let rtt = (open.retries == 0).then(|| now - open.started);
+                (open.syn.seq, open.syn.offer, open.syn.stamps, rtt)
+            }
+            _ if now < self.cookies_until => {
+                let syn = header.seq.wrapping_sub(1);
+                (syn, cookie::check(&shared.secret, now, ends, syn, our_syn)?, header.stamps, None)
+            }
+            _ => return None,
+        };
+        self.half_open.remove(ends);
+        if self.half_open.is_empty() {
+            self.sweep_at = Time::NEVER;
+        }
+        let peer_window = u64::from(header.window) << peer_offer.window_scale.unwrap_or(0);
+        let timestamps = shared.secret.timestamps(ends, stamps);
+        let our_scale = window_scale(shared.capacity);
+        Some(Agreement { our_syn, peer_syn, peer_offer, our_scale, peer_window, timestamps, rtt })
+    }
+
+    /// Repeats the answers that are due, and forgets the handshakes that have timed out.
+    pub(super) fn sweep(&mut self, now: Time, shared: &mut Shared) {
+        self.half_open.retain(|ends, open| {
+            if open.retry_at <= now {
+                open.retries += 1;
+                open.retry_at =
+                    now + back_off(INITIAL_TIMEOUT, open.retries, shared.settings.timeout / 4);
+                shared.replies.push(*ends, open.mac, open.reply);
+            }
+            now < open.started + shared.settings.timeout
+        });
+        self.sweep_at = if self.half_open.is_empty() { Time::NEVER } else { now + INITIAL_TIMEOUT };
+    }
+}
+
+fn find<'a>(listeners: &'a FxHashMap<SocketAddr, Listener>, ends: &Ends) -> Option<&'a Listener> {
+    let any: IpAddr = if ends.local.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    let wildcard = SocketAddr::new(any, ends.local_port);
+    listeners.get(&ends.local()).or_else(|| listeners.get(&wildcard))
+}

@@ -1,0 +1,236 @@
+//! What to send next: the windows, and the size of a segment.
+
+mod recovery;
+
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+use placewire_sys::Time;
+
+use self::recovery::Recovery;
+pub(super) use self::recovery::{Ack, Expiry};
+use super::congestion::Congestion;
+use super::mtu_search::MtuSearch;
+use super::rtt::Rtt;
+use super::scoreboard::Scoreboard;
+use super::send_ring::SendRing;
+
+/// A segment that may go. The FIN takes the position after the last byte, and travels alone.
+pub(super) struct Plan {
+    pub range: Range<u64>,
+    pub resend: bool,
+    pub fin: bool,
+    pub push: bool,
+}
+
+pub(super) struct Sender {
+    pub ring: SendRing,
+    board: Scoreboard,
+    congestion: Congestion,
+    rtt: Rtt,
+    recovery: Recovery,
+    search: MtuSearch,
+    mss: usize,
+    acknowledged: u64,
+    next: u64,
+    /// The end of the peer's window.
+    edge: u64,
+    largest_window: u64,
+    closing: bool,
+    /// Where the last unsent segment will start.
+    last_segment: u64,
+    pushed: u64,
+    /// ACKs up to here are of a flight that filled the congestion window, and may grow it.
+    limited_until: u64,
+    /// The owner waits for the ACK of this position.
+    awaited: u64,
+}
+
+impl Sender {
+    /// `max_wait` bounds the back-off of every timer.
+    pub(super) fn new(capacity: usize, mss: usize, max_wait: Duration) -> io::Result<Self> {
+        Ok(Self {
+            ring: SendRing::new(capacity)?,
+            board: Scoreboard::new(capacity / 256)?,
+            congestion: Congestion::new(),
+            rtt: Rtt::default(),
+            recovery: Recovery::new(max_wait),
+            search: MtuSearch::new(mss),
+            mss,
+            acknowledged: 0,
+            next: 0,
+            edge: 0,
+            largest_window: 0,
+            closing: false,
+            last_segment: 0,
+            pushed: 0,
+            limited_until: 0,
+            awaited: 0,
+        })
+    }
+
+    pub(super) fn open(&mut self, window: u64, rtt: Option<Duration>) {
+        self.set_window(0, window);
+        if let Some(rtt) = rtt {
+            self.rtt.sample(rtt);
+        }
+    }
+
+    pub(super) fn mss(&self) -> usize {
+        self.mss
+    }
+
+    pub(super) fn set_path_mss(&mut self, mss: usize) {
+        self.search.set_ceiling(mss);
+        self.follow_search();
+    }
+
+    /// Segments in flight that no longer fit go again at once, as no sign of congestion.
+    #[inline]
+    fn follow_search(&mut self) {
+        let mss = self.search.mss();
+        if mss < self.mss && self.acknowledged < self.next {
+            self.board.lose_longer_than(mss);
+            self.recovery.excuse_losses(self.next);
+        }
+        self.mss = mss;
+    }
+
+    pub(super) fn set_window(&mut self, from: u64, window: u64) {
+        self.edge = from + window;
+        self.largest_window = self.largest_window.max(window);
+    }
+
+    pub(super) fn largest_window(&self) -> u64 {
+        self.largest_window
+    }
+
+    pub(super) fn edge(&self) -> u64 {
+        self.edge
+    }
+
+    pub(super) fn unacknowledged(&self) -> Range<u64> {
+        self.acknowledged..self.next
+    }
+
+    /// The position for a segment without payload: the highest sent that the peer will accept. A
+    /// scaled window may seem to draw back by less than its `unit` (RFC 7323 §2.4).
+    pub(super) fn bare_position(&self, unit: u64) -> u64 {
+        if self.next <= self.edge + unit { self.next } else { self.edge.max(self.acknowledged) }
+    }
+
+    #[inline]
+    pub(super) fn request_ack(&mut self) -> u64 {
+        self.awaited = self.ring.end();
+        self.awaited
+    }
+
+    pub(super) fn close(&mut self) {
+        self.closing = true;
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing
+    }
+
+    /// The position after all that is queued, the FIN included.
+    fn end(&self) -> u64 {
+        self.ring.end() + u64::from(self.closing)
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.acknowledged == self.end()
+    }
+
+    #[inline]
+    pub(super) fn commit(&mut self, len: usize) {
+        if len > self.segment_room() || self.segment_room() == self.mss {
+            self.last_segment = self.ring.end();
+        }
+        self.ring.commit(len);
+    }
+
+    #[inline]
+    pub(super) fn segment_room(&self) -> usize {
+        let filled = self.ring.end().saturating_sub(self.last_segment.max(self.next)) as usize;
+        if filled < self.mss { self.mss - filled } else { self.mss - filled % self.mss }
+    }
+
+    #[inline]
+    pub(super) fn plan(&mut self) -> Option<Plan> {
+        let lost = self.board.next_lost();
+        let resend = lost.is_some();
+        let range = match lost {
+            Some(lost) if lost.end - lost.start <= self.mss as u64 => lost,
+            Some(lost) => lost.start..self.ring.cut(lost.start, self.mss),
+            None => self.next_new()?,
+        };
+        let window = self.congestion.window(self.mss);
+        let in_flight = self.in_flight() + (range.end - range.start);
+        if in_flight > window && !(resend && self.recovery.is_urgent()) {
+            self.limited_until = self.next;
+            return None;
+        }
+        // PSH asks for a prompt ACK. While more waits, a few in each window are enough.
+        let emptied = range.end == self.ring.end();
+        let stalls = emptied || in_flight + self.mss as u64 > window;
+        let overdue = range.end.saturating_sub(self.pushed) >= in_flight / 4;
+        let push = (emptied && !self.ring.is_backlogged()) || (stalls && overdue);
+        Some(Plan { fin: range.end > self.ring.end(), range, resend, push })
+    }
+
+    #[inline]
+    fn next_new(&self) -> Option<Range<u64>> {
+        if self.next >= self.end() || self.board.is_full() {
+            return None;
+        }
+        if self.next == self.ring.end() {
+            return Some(self.next..self.next + 1);
+        }
+        if let Some(probe) = self.search.probe_size().and_then(|size| self.probe_of(size)) {
+            return Some(probe);
+        }
+        let mut end = self.ring.cut(self.next, self.mss);
+        if end > self.edge {
+            // Silly window avoidance (RFC 9293 §3.8.6.2.1).
+            let usable = self.edge.saturating_sub(self.next);
+            if usable < self.largest_window / 2 && !self.recovery.is_urgent() {
+                return None;
+            }
+            end = self.ring.cut(self.next, usable as usize);
+        }
+        (end > self.next).then_some(self.next..end)
+    }
+
+    /// New bytes to try a larger size with, if there are enough and nothing is amiss (RFC 4821 §7.4).
+    #[cold]
+    fn probe_of(&self, size: usize) -> Option<Range<u64>> {
+        let end = self.next + size as u64;
+        let has_room = end <= self.ring.end().min(self.edge)
+            && (size + self.mss) as u64 <= self.congestion.window(self.mss);
+        (has_room && self.recovery.is_calm()).then(|| self.next..self.ring.cut_near(self.next, end))
+    }
+
+    #[inline]
+    pub(super) fn sent(&mut self, now: Time, plan: &Plan) {
+        self.search.sent(now, &plan.range, plan.resend);
+        self.recovery.sent(now, plan, self.acknowledged == self.next);
+        if plan.resend {
+            self.board.resent(now, plan.range.end);
+        } else {
+            self.board.sent(now, plan.range.clone());
+            self.next = plan.range.end;
+            self.pushed = if plan.push { self.next } else { self.pushed };
+        }
+    }
+
+    /// Frees what an idle flow does not need, and forgets a congestion window that is out of date.
+    pub(super) fn rest(&mut self, idle: Duration) {
+        self.ring.give_back();
+        self.board.give_back();
+        if self.is_drained() && idle > self.rtt.timeout() {
+            self.congestion.restart_after_idle();
+        }
+    }
+}

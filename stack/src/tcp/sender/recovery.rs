@@ -1,0 +1,346 @@
+//! Loss recovery: ACKs, tail-loss probes (RFC 8985 §7), timeouts (RFC 6298), window probes, and
+//! undoing what proves needless (RFC 3522, RFC 3708).
+
+use std::ops::Range;
+use std::time::Duration;
+
+use placewire_sys::Time;
+
+use super::{Plan, Sender};
+use crate::tcp::acks::{BULK_DELAY, LONE_DELAY};
+use crate::tcp::congestion::Congestion;
+use crate::tcp::header::{MAX_BLOCKS, ahead};
+use crate::tcp::rtt::back_off;
+use crate::tcp::scoreboard::{DUPLICATE_THRESHOLD, Delivery};
+use crate::tcp::timestamps::Timestamps;
+
+/// An acknowledgement, in positions that have been sent.
+pub(in crate::tcp) struct Ack {
+    pub position: u64,
+    /// Those not in use are empty.
+    pub blocks: [Range<u64>; MAX_BLOCKS],
+    /// Bytes that the peer reports having received twice (RFC 2883).
+    pub received_twice: u64,
+    pub echo: Option<u32>,
+    /// A duplicate ACK (RFC 5681 §2) from a peer without SACK.
+    pub duplicate: bool,
+    pub peer_sacks: bool,
+}
+
+/// What a timer's expiry asks of the flow, beyond sending what is planned.
+#[derive(PartialEq, Eq)]
+pub(in crate::tcp) enum Expiry {
+    Nothing,
+    Timeout,
+    ProbeWindow,
+    /// The owner waits for an ACK that the peer seems to delay.
+    HurryAck,
+}
+
+/// The repair of one window's losses.
+#[derive(Clone, Copy)]
+struct Episode {
+    until: u64,
+    /// Whether the congestion window may grow meanwhile.
+    growing: bool,
+}
+
+/// What it takes to go back on a reduction.
+struct Undo {
+    congestion: Congestion,
+    /// The timestamp of the first retransmission, until an echo has been compared with it.
+    stamp: Option<u32>,
+    /// Retransmitted bytes that have not been reported as duplicates.
+    resent: u64,
+    timed_out: bool,
+}
+
+struct Probe {
+    end: u64,
+    stamp: u32,
+    lone: bool,
+}
+
+pub(super) struct Recovery {
+    max_wait: Duration,
+    episode: Option<Episode>,
+    undo: Option<Undo>,
+    probe: Option<Probe>,
+    /// Whether a probe has gone since anything was last delivered.
+    probed: bool,
+    /// Whether the peer has been asked for its ACK since then.
+    hurried: bool,
+    /// The next segment goes whatever the congestion window, or however small the peer's.
+    urgent: bool,
+    timer_start: Time,
+    expiries: u32,
+    reordering_over: Time,
+    duplicates: usize,
+}
+
+impl Recovery {
+    pub(super) fn new(max_wait: Duration) -> Self {
+        Self {
+            max_wait,
+            episode: None,
+            undo: None,
+            probe: None,
+            probed: false,
+            hurried: false,
+            urgent: false,
+            timer_start: Time::NEVER,
+            expiries: 0,
+            reordering_over: Time::NEVER,
+            duplicates: 0,
+        }
+    }
+
+    pub(super) fn is_urgent(&self) -> bool {
+        self.urgent
+    }
+
+    pub(super) fn is_calm(&self) -> bool {
+        self.episode.is_none() && !self.urgent
+    }
+
+    /// Takes no loss before `until` for congestion.
+    pub(super) fn excuse_losses(&mut self, until: u64) {
+        self.episode.get_or_insert(Episode { until, growing: true });
+    }
+
+    #[inline]
+    pub(super) fn sent(&mut self, now: Time, plan: &Plan, first_in_flight: bool) {
+        self.urgent = false;
+        if first_in_flight {
+            (self.timer_start, self.expiries) = (now, 0);
+        }
+        if let Some(undo) = self.undo.as_mut().filter(|_| plan.resend) {
+            undo.resent += plan.range.end - plan.range.start;
+        }
+    }
+}
+
+impl Sender {
+    #[inline]
+    pub(super) fn in_flight(&self) -> u64 {
+        // Without SACK, each duplicate ACK stands for a segment that has left the network.
+        self.board.in_flight().saturating_sub((self.recovery.duplicates * self.mss) as u64)
+    }
+
+    /// True if it makes room that the owner was refused, or is one that the owner waits for.
+    pub(in crate::tcp) fn on_ack(&mut self, now: Time, ack: &Ack, clock: &mut Timestamps) -> bool {
+        let predates = |stamp| ack.echo.map(|echo| ahead(echo, stamp) < 0);
+        let of_originals = self.recovery.undo.as_ref().and_then(|undo| predates(undo.stamp?));
+        let of_originals_too = self.recovery.probe.as_ref().and_then(|probe| predates(probe.stamp));
+        let advanced = ack.position > self.acknowledged;
+        let mut delivery = Delivery::default();
+        let mut news = advanced && self.acknowledged < self.awaited;
+        if advanced {
+            let original = of_originals.or(of_originals_too) == Some(true);
+            self.board.acknowledge(now, ack.position, original, &self.rtt, &mut delivery);
+            self.acknowledged = ack.position;
+            news |= self.ring.acknowledge(ack.position);
+        }
+        for block in ack.blocks.iter().filter(|block| !block.is_empty()) {
+            self.board.sack(now, block.clone(), &self.rtt, &mut delivery);
+        }
+        if let Some(rtt) = delivery.rtt {
+            self.rtt.sample(rtt);
+        }
+        if advanced || delivery.bytes > 0 {
+            let recovery = &mut self.recovery;
+            recovery.timer_start = if self.acknowledged == self.next { Time::NEVER } else { now };
+            (recovery.expiries, recovery.probed, recovery.hurried) = (0, false, false);
+        }
+        if let Some(probe) = self.recovery.probe.take_if(|probe| probe.end <= ack.position) {
+            // While Linux delays an ACK it takes the timestamp of a duplicate, so the echo can mislead.
+            self.judge_probe(&probe, of_originals_too == Some(true) || ack.received_twice > 0);
+        }
+        self.judge_reduction(of_originals.filter(|_| delivery.covers_resent), ack.received_twice);
+        let growing = self.recovery.episode.is_none_or(|episode| episode.growing);
+        if growing && delivery.bytes > 0 && ack.position <= self.limited_until + delivery.bytes {
+            let segments = delivery.bytes as f64 / self.mss as f64;
+            self.congestion.grow(now, segments, self.rtt.smoothed());
+        }
+        self.recovery.episode.take_if(|episode| episode.until <= ack.position);
+        if !ack.peer_sacks {
+            self.count_duplicates(ack.duplicate, advanced, delivery.bytes);
+        }
+        self.search.on_ack(now, ack.position, advanced);
+        self.follow_search();
+        self.find_losses(now, clock);
+        news
+    }
+
+    /// NewReno (RFC 6582).
+    fn count_duplicates(&mut self, duplicate: bool, advanced: bool, delivered: u64) {
+        let recovery = &mut self.recovery;
+        if advanced && recovery.episode.is_some() {
+            let segments = delivered as usize / self.mss;
+            recovery.duplicates = recovery.duplicates.saturating_sub(segments.saturating_sub(1));
+            self.board.lose_first();
+        } else if advanced {
+            recovery.duplicates = 0;
+        } else if duplicate && self.acknowledged < self.next {
+            recovery.duplicates += 1;
+            if recovery.duplicates == DUPLICATE_THRESHOLD {
+                self.board.lose_first();
+            }
+        }
+    }
+
+    /// RFC 8985 §7.4: a probe that repaired a loss is a sign of congestion.
+    fn judge_probe(&mut self, probe: &Probe, needless: bool) {
+        if probe.lone {
+            self.rtt.lone_probe_was(needless);
+        }
+        if !needless && self.recovery.episode.is_none() {
+            self.congestion.on_loss();
+        }
+    }
+
+    /// `of_original` is what the echo says of the first retransmitted segment to be acknowledged.
+    fn judge_reduction(&mut self, of_original: Option<bool>, received_twice: u64) {
+        let Some(undo) = &mut self.recovery.undo else { return };
+        let all_twice = received_twice > 0 && received_twice == undo.resent;
+        undo.resent = undo.resent.saturating_sub(received_twice);
+        if of_original == Some(true) || all_twice {
+            self.congestion = undo.congestion;
+            if !undo.timed_out {
+                self.board.be_more_patient();
+            }
+            self.board.lose_none();
+            (self.recovery.episode, self.recovery.undo) = (None, None);
+        } else if of_original.is_some() {
+            undo.stamp = None;
+        }
+    }
+
+    fn find_losses(&mut self, now: Time, clock: &mut Timestamps) {
+        let recovering = self.recovery.episode.is_some();
+        self.recovery.reordering_over = if recovering || self.board.has_sacked() {
+            self.board.detect_losses(now, &self.rtt, recovering)
+        } else {
+            Time::NEVER
+        };
+        // A probe is marked as lost until it goes, and proves nothing.
+        if !recovering && self.board.has_lost() && !self.recovery.urgent {
+            self.reduce(now, clock);
+            self.recovery.episode = Some(Episode { until: self.next, growing: false });
+        }
+    }
+
+    fn reduce(&mut self, now: Time, clock: &mut Timestamps) {
+        let (congestion, stamp) = (self.congestion, Some(clock.tick(now)));
+        self.recovery.undo = Some(Undo { congestion, stamp, resent: 0, timed_out: false });
+        (self.recovery.urgent, self.recovery.probe) = (true, None);
+        self.congestion.on_loss();
+    }
+
+    /// Whether so little is in flight that the peer may delay its ACK (RFC 9293 §3.8.6.3).
+    fn is_lone(&self) -> bool {
+        self.next - self.acknowledged < 2 * self.mss as u64
+    }
+
+    fn may_probe(&self) -> bool {
+        self.acknowledged < self.next && !self.recovery.probed && self.recovery.expiries == 0
+    }
+
+    /// Starts the timer for bytes that wait on the peer's window, if nothing else will draw an ACK.
+    #[inline]
+    pub(in crate::tcp) fn watch_window(&mut self, now: Time) {
+        if self.recovery.timer_start == Time::NEVER && !self.is_drained() {
+            self.recovery.timer_start = now;
+        }
+    }
+
+    #[inline(always)]
+    fn timer(&self) -> Time {
+        let Recovery { timer_start, expiries, max_wait, .. } = self.recovery;
+        if timer_start == Time::NEVER {
+            return Time::NEVER;
+        }
+        let lone = self.acknowledged < self.next && self.is_lone();
+        let ack_delay = if lone { LONE_DELAY + self.rtt.ack_delay() } else { BULK_DELAY };
+        let wait = if self.may_probe() {
+            self.rtt.smoothed() * 2
+        } else {
+            back_off(self.rtt.timeout(), expiries, max_wait)
+        };
+        timer_start + wait + ack_delay
+    }
+
+    /// When to ask for an awaited ACK. With the round trip that this takes, the wait stays within
+    /// three. Only the last bytes can be left waiting: more would draw the ACK by themselves.
+    #[inline]
+    fn hurry_at(&self) -> Time {
+        let is_awaited = self.acknowledged < self.awaited && self.awaited <= self.next;
+        if !is_awaited || self.recovery.hurried || !self.is_lone() {
+            return Time::NEVER;
+        }
+        let rtt = self.rtt.least();
+        self.recovery.timer_start + rtt + (rtt / 4).max(BULK_DELAY)
+    }
+
+    #[inline]
+    pub(in crate::tcp) fn deadline(&self) -> Time {
+        self.timer().min(self.recovery.reordering_over).min(self.hurry_at())
+    }
+
+    pub(in crate::tcp) fn on_timer(&mut self, now: Time, clock: &mut Timestamps) -> Expiry {
+        if self.recovery.reordering_over <= now {
+            self.find_losses(now, clock);
+        }
+        let hurries = self.hurry_at() <= now;
+        self.recovery.hurried |= hurries;
+        if self.timer() > now {
+            return if hurries { Expiry::HurryAck } else { Expiry::Nothing };
+        }
+        self.recovery.timer_start = now;
+        if self.may_probe() {
+            self.probe_tail(now, clock);
+            return Expiry::Nothing;
+        }
+        self.recovery.expiries = self.recovery.expiries.saturating_add(1);
+        self.recovery.urgent = true;
+        if self.acknowledged == self.next {
+            return if self.next_new().is_some() { Expiry::Nothing } else { Expiry::ProbeWindow };
+        }
+        self.time_out(now, clock);
+        Expiry::Timeout
+    }
+
+    fn probe_tail(&mut self, now: Time, clock: &mut Timestamps) {
+        (self.recovery.probed, self.recovery.urgent) = (true, true);
+        if !self.board.has_lost()
+            && let Some(end) = self.board.lose_last()
+        {
+            self.recovery.probe = Some(Probe { end, stamp: clock.tick(now), lone: self.is_lone() });
+        }
+    }
+
+    fn time_out(&mut self, now: Time, clock: &mut Timestamps) {
+        if self.recovery.episode.is_none() {
+            // The probe's verdict is still wanted: it tells of the peer's delayed ACKs.
+            let probe = self.recovery.probe.take();
+            self.reduce(now, clock);
+            self.recovery.probe = probe;
+        }
+        if let Some(undo) = &mut self.recovery.undo {
+            undo.timed_out = true;
+        }
+        self.congestion.collapse();
+        self.board.lose_all();
+        self.recovery.episode = Some(Episode { until: self.next, growing: true });
+        self.recovery.duplicates = 0;
+        if let Some(lost) = self.board.next_lost().filter(|lost| lost.end <= self.edge) {
+            self.search.on_timeout((lost.end - lost.start) as usize);
+            self.follow_search();
+        }
+    }
+
+    /// Ends the back-off, once a path that was down is back.
+    pub(in crate::tcp) fn retry_soon(&mut self) {
+        self.recovery.expiries = self.recovery.expiries.min(1);
+    }
+}

@@ -1,0 +1,17 @@
+//! The raw system calls that are not a port's.
+//!
+//! This crate is an internal part of placewire, and its API may change in any release.
+
+pub mod background;
+pub mod fork;
+pub mod inspect;
+pub mod sctp;
+pub mod socket;
+pub mod tcp_info;
+pub mod tcp_repair;
+pub mod thread;
+mod time;
+pub mod wake;
+
+pub use fork::Private;
+pub use time::Time;
