@@ -71,7 +71,7 @@ struct Opening {
 enum Probe {
     /// A keep-alive or a window probe. Linux answers only two a second.
     Bare,
-    /// It repeats the place of an acknowledged byte, which any TCP answers at once.
+    /// It repeats an acknowledged byte, which any TCP answers at once.
     OldByte,
 }
 

@@ -25,6 +25,8 @@ pub(super) struct SendRing {
     start: u64,
     end: u64,
     record_ends: Fifo<u64>,
+    /// The byte before `start`, for a probe to repeat.
+    pub last_acknowledged: Option<u8>,
     /// The room that was last refused, or 0.
     wanted: usize,
     /// The bytes of records since the flow last sent all that it could, and whether one was refused
@@ -51,6 +53,7 @@ impl SendRing {
             start: 0,
             end: 0,
             record_ends,
+            last_acknowledged: None,
             wanted: 0,
             fresh: 0,
             paused: false,
@@ -149,6 +152,9 @@ impl SendRing {
     /// Forgets the bytes before `position`. True if that makes the room that was refused.
     pub(super) fn acknowledge(&mut self, position: u64) -> bool {
         let position = position.min(self.end);
+        if position > self.start {
+            self.last_acknowledged = Some(self.bytes[self.index(position - 1)]);
+        }
         // Rewinding keeps a small exchange in a few lines of cache.
         self.head = if position == self.end { 0 } else { self.index(position) };
         self.start = position;

@@ -111,6 +111,7 @@ fn a_responder_that_is_told_to_sends_first_but_only_to_a_peer_that_may_be_siw() 
 fn an_adapter_gets_nothing_of_what_is_done_for_siw() {
     let rig = Rig::with(settings().mpa_revision(1));
     rig.net.b.sysctl("net/ipv4/tcp_sack", "0");
+    rig.net.b.sysctl("net/ipv4/tcp_timestamps", "0");
     let terms = Handshake::new().send_first_after(Duration::from_millis(1));
     let (ours, mut peer, _) = rig.accept(&Startup::request().enhanced(1, 1), terms);
     ours.submit(Work::send(Buffer::from("held")).id(1));

@@ -97,10 +97,10 @@ impl Flow {
         let seq = self.sequence(self.sender.unacknowledged().start).wrapping_sub(1);
         let header = Header { seq, ..self.bare_ack(now, shared) };
         let len = envelope.payload_at(&header) + 1;
-        if let Probe::OldByte = probe
+        if let (Probe::OldByte, Some(byte)) = (probe, self.sender.ring.last_acknowledged)
             && let Some(frame) = port.reserve(len)
         {
-            envelope.fill(shared.replies.port_offloads, &header, [&[0], &[]], &mut frame[..len]);
+            envelope.fill(shared.replies.port_offloads, &header, [&[byte], &[]], &mut frame[..len]);
             return port.commit(len);
         }
         shared.replies.push(self.ends, envelope.hop, header);

@@ -51,7 +51,8 @@ fn the_timeout_starts_at_a_millisecond_and_doubles() {
     rig.send(CLIENT, 10_000);
     rig.run_for(ms(40));
     // Seven segments and a probe come first.
-    let times: Vec<_> = log.from(CLIENT)[7..].iter().map(|seen| seen.at).collect();
+    let times: Vec<_> =
+        log.from(CLIENT)[7..].iter().filter(|seen| seen.len > 1).map(|seen| seen.at).collect();
     let gaps: Vec<_> = times.windows(2).map(|pair| (pair[1] - pair[0]).as_millis()).collect();
     assert_eq!(gaps, [1, 2, 4, 8, 16]);
 }
@@ -147,7 +148,7 @@ fn sacked_bytes_go_again_if_the_peer_drops_them() {
     peer.play(sack, 0);
     peer.play(peer.at(0, 1448), 0);
     peer.rig.run_for(ms(5));
-    let last = peer.log.from(SERVER).pop().unwrap();
+    let last = peer.log.from(SERVER).into_iter().rfind(|seen| seen.len > 1).unwrap();
     assert!(
         last.header.seq == peer.at(0, 1448).ack
             && last.len == 1448

@@ -62,12 +62,14 @@ fn an_awaited_ack_takes_one_round_trip_and_little_more_after_a_dialogue() {
 #[test]
 fn a_delayed_ack_is_fetched_within_three_round_trips() {
     let Scripted { mut rig, log, header } = Scripted::modern();
-    // Its handshake had a round trip of 50 µs.
+    // Its handshake had a round trip of 50 µs. In the first turn there is no byte to repeat.
     for turn in 1..=20 {
         let (before, mut has_answered) = (log.from(SERVER).len(), false);
         let time = await_ack(&mut rig, SERVER, |rig| {
             let sent = log.from(SERVER).split_off(before);
-            let is_asked = sent.iter().any(|seen| seen.len == 1 && rig.now() >= seen.at + us(50));
+            let is_asked = sent
+                .iter()
+                .any(|seen| seen.len == usize::from(turn > 1) && rig.now() >= seen.at + us(50));
             if is_asked && !std::mem::replace(&mut has_answered, true) {
                 rig.forge(&Header { ack: header.ack.wrapping_add(64 * turn), ..header }, &[]);
             }
