@@ -3,8 +3,8 @@
 mod access;
 mod buffer;
 mod guard;
+pub(crate) mod pool;
 pub(crate) mod records;
-pub(crate) mod ring;
 mod scatter;
 mod span;
 pub(crate) mod sums;

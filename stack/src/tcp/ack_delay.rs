@@ -3,12 +3,9 @@
 //! An ACK of its own costs a frame, and one that rides on a reply costs none. So it waits for a
 //! reply only while the program has been replying at once.
 
-use std::time::Duration;
-
 use placewire_sys::Time;
 
-/// About a round trip on the fastest links, so a wrong guess costs the sender no more than that.
-pub(crate) const REPLY_WAIT: Duration = Duration::from_micros(10);
+use super::timing::REPLY_DELAY;
 
 #[derive(Default)]
 pub(crate) struct AckDelay {
@@ -24,7 +21,7 @@ impl AckDelay {
     pub(crate) fn on_input(&mut self, now: Time) -> Time {
         if self.has_replied || now >= self.prompt_until {
             self.expects_reply = std::mem::take(&mut self.has_replied);
-            self.prompt_until = now + REPLY_WAIT;
+            self.prompt_until = now + REPLY_DELAY;
         }
         if self.expects_reply { self.prompt_until } else { now }
     }

@@ -2,27 +2,18 @@
 //!
 //! Frames are the cost, so an ACK waits for a reply to ride on, or for more to acknowledge.
 
-use std::time::Duration;
-
 use placewire_sys::Time;
 
+use super::ack_delay::AckDelay;
 use super::header::{Block, Blocks, MAX_BLOCKS, ahead};
-use crate::tcp::ack_delay::AckDelay;
+use super::timing::{BULK_DELAY, CHALLENGE_INTERVAL, LONE_DELAY};
 
-/// How long the ACK of less than two full segments waits, unless they were pushed.
-pub(super) const LONE_DELAY: Duration = Duration::from_micros(200);
-/// How long the ACK of more waits for the next segment.
-pub(super) const BULK_DELAY: Duration = Duration::from_micros(25);
 /// So many full segments are acknowledged without waiting.
 const STRETCH: usize = 16;
 /// And so many bytes, which the unscaled window of a SYN always lets through.
 const MAX_STRETCH: usize = 48 * 1024;
-/// The least time between challenge ACKs (RFC 5961 §7).
-const CHALLENGE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Acks {
-    /// The window scale of smoltcp, and that of what we advertise.
-    ring_shift: u8,
     shift: u8,
     max_window: usize,
     /// The acknowledgement and the end of the window that were last sent.
@@ -48,15 +39,9 @@ pub(super) struct Acks {
 }
 
 impl Acks {
-    pub(super) fn new(
-        expected: u32,
-        capacity: usize,
-        (ring_shift, shift): (u8, u8),
-        mss: usize,
-    ) -> Self {
+    pub(super) fn new(expected: u32, capacity: usize, shift: u8, mss: usize) -> Self {
         let max_window = capacity.min(usize::from(u16::MAX) << shift);
         Self {
-            ring_shift,
             shift,
             max_window,
             sent: expected,
@@ -144,7 +129,7 @@ impl Acks {
         self.unreported >= MAX_BLOCKS || self.received_twice.is_some()
     }
 
-    /// Notes a segment, and the block behind a gap that smoltcp reported for it (RFC 2018 §4).
+    /// Notes a segment, and the block behind a gap that holds it (RFC 2018 §4).
     pub(super) fn out_of_order(&mut self, segment: Block, block: Block) {
         if self.blocks.as_slice().iter().any(|old| old.contains(&segment)) {
             self.received_twice = Some(segment);
@@ -178,18 +163,15 @@ impl Acks {
         report
     }
 
-    /// The window for the wire, given smoltcp's. Scaling rounds smoltcp's down, which draws its end
-    /// back by a few bytes that it then refuses. One unit less is always safe.
+    /// The field that tells of `window` bytes.
     #[inline]
-    fn offered(&self, window: u16) -> u16 {
-        let bytes =
-            u32::from(window.saturating_sub(u16::from(self.ring_shift > 0))) << self.ring_shift;
-        u16::try_from(bytes >> self.shift).unwrap_or(u16::MAX)
+    pub(super) fn offered(&self, window: usize) -> u16 {
+        u16::try_from(window >> self.shift).unwrap_or(u16::MAX)
     }
 
     /// Notes an outgoing acknowledgement, and returns its window field.
     #[inline]
-    pub(super) fn advertise(&mut self, expected: u32, window: u16) -> u16 {
+    pub(super) fn advertise(&mut self, expected: u32, window: usize) -> u16 {
         let window = self.offered(window);
         self.edge = expected.wrapping_add(u32::from(window) << self.shift);
         (self.sent, self.due, self.overdue, self.pushed) = (expected, Time::NEVER, false, false);
@@ -203,7 +185,7 @@ impl Acks {
     }
 
     /// Asks for a window update if it is worth a frame (RFC 9293 §3.8.6.2.2).
-    pub(super) fn window_is(&mut self, expected: u32, window: u16) {
+    pub(super) fn window_is(&mut self, expected: u32, window: usize) {
         let edge = expected.wrapping_add(u32::from(self.offered(window)) << self.shift);
         self.bare_wanted |= ahead(edge, self.edge) >= self.full_segment as i64;
     }

@@ -1,8 +1,12 @@
 //! The Internet checksum (RFC 1071).
 
+use std::net::IpAddr;
+
+use smoltcp::wire::IpProtocol;
+
 use crate::memory::sums::{copy_and_sum, word_sum};
 
-/// A running ones' complement sum. Only the last slice added may have an odd length.
+/// A running ones' complement sum, of slices that each start at an even offset.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sum(u64);
 
@@ -35,9 +39,18 @@ impl Sum {
         )
     }
 
-    #[inline]
-    pub(super) fn plus(self, other: Self) -> Self {
-        Self(self.0 + other.0)
+    /// RFC 9293 §3.1 and RFC 8200 §8.1.
+    #[inline(always)]
+    pub(super) fn pseudo_header(addresses: [IpAddr; 2], protocol: IpProtocol, len: usize) -> Self {
+        let add = |sum: Self, address| match address {
+            IpAddr::V4(address) => sum.bytes(&address.octets()),
+            IpAddr::V6(address) => sum.bytes(&address.octets()),
+        };
+        addresses
+            .into_iter()
+            .fold(Self::default(), add)
+            .number(u8::from(protocol).into())
+            .number(len as u16)
     }
 
     #[inline]
@@ -59,6 +72,7 @@ impl Sum {
     }
 
     /// The bytes of a checksum field.
+    #[cfg(any(test, feature = "internals"))]
     pub(super) fn field(self) -> [u8; 2] {
         (!self.fold()).to_be_bytes()
     }

@@ -8,11 +8,13 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use placewire_nic::Unreachable;
 use placewire_nic::sim::{Host, Interface, Network};
+use placewire_nic::{Checksum, Frame, Unreachable};
+use smoltcp::wire::ETHERNET_HEADER_LEN as ETHERNET_LEN;
 
+use super::addresses::{FourTuple, FrameAddresses};
 use super::checksum::Sum;
-use super::frame::{self, ETHERNET_LEN, Ends, Envelope, Parsed};
+use super::frame::{self, Parsed};
 use super::header::{ACK, Block, FIN, Header, Offer, PSH, SYN, Stamps};
 use super::{Event, FlowId, Settings, Tcp};
 use crate::stream::{ByteStream, MAX_RECORD, StreamStatus};
@@ -76,7 +78,7 @@ struct Run {
     network: Network,
     hosts: [Host; 2],
     /// As the peer sees them.
-    ends: Ends,
+    ends: FourTuple,
     tcp: Tcp,
     heard: Arc<Mutex<Heard>>,
     flow: Option<FlowId>,
@@ -94,7 +96,8 @@ impl Run {
         let interface = Interface { mtu, transmit_ring, ..Interface::default() };
         let hosts @ [host, peer] = [(); 2].map(|()| network.add_host(interface));
         let address = if choices & 4 == 0 { Host::ipv4 } else { Host::ipv6 };
-        let ends = Ends::new(SocketAddr::new(address(peer), 2), SocketAddr::new(address(host), 1));
+        let ends =
+            FourTuple::new(SocketAddr::new(address(peer), 2), SocketAddr::new(address(host), 1));
         let settings = Settings { buffer_size: 0, max_flows: 4, ..Settings::default() };
         let (port, routes) = (Box::new(network.port(host)), Box::new(network.routes(host)));
         let mut tcp = Tcp::new(port, routes, settings, [0; 32]);
@@ -102,11 +105,12 @@ impl Run {
         let heard = Arc::new(Mutex::new(Heard::default()));
         let noted = heard.clone();
         network.set_tap(Some(Box::new(move |_, _, frame| {
-            let Some(Parsed::Segment(segment)) = frame::parse(frame, frame::Checksums::Unverified)
+            let Some(Parsed::Segment(segment)) =
+                frame::parse(Frame { bytes: frame, checksum: Checksum::Unverified })
             else {
                 panic!("the engine sent a malformed frame");
             };
-            let (mut heard, payload) = (noted.lock().unwrap(), &frame[segment.payload]);
+            let (mut heard, payload) = (noted.lock().unwrap(), segment.payload);
             if segment.header.flags == SYN {
                 heard.syn = segment.header.seq;
             }
@@ -133,7 +137,7 @@ impl Run {
         *self.heard.lock().unwrap()
     }
 
-    /// Ends any flow, and opens one in either direction.
+    /// FourTuple any flow, and opens one in either direction.
     fn open(&mut self, script: &mut Script<'_>) {
         self.flow.take().into_iter().for_each(|flow| self.tcp.abort(flow));
         self.ends.local_port = self.ends.local_port.wrapping_add(1).max(2);
@@ -181,7 +185,8 @@ impl Run {
 
     fn step(&mut self, script: &mut Script<'_>) {
         match script.byte() {
-            0..=139 => self.inject(&self.scripted_frame(script)),
+            0..=99 => self.network.inject(self.hosts[0], &self.scripted_frame(script)),
+            100..=139 => self.inject(&self.scripted_frame(script)),
             140..=147 => {
                 let frame = self.damage(self.scripted_frame(script), script);
                 self.read = None;
@@ -200,8 +205,11 @@ impl Run {
             }
             call => self.call(call, script.size()),
         }
-        if script.byte() < 192 {
-            self.poll();
+        match script.byte() {
+            0..=159 => self.poll(),
+            // The next call finds the frames still lent.
+            160..=191 => _ = self.tcp.receive(self.network.now()),
+            _ => {}
         }
     }
 
@@ -253,11 +261,9 @@ impl Run {
 
     fn frame(&self, header: &Header, len: usize) -> Vec<u8> {
         let [destination_mac, source_mac] = self.hosts.map(Host::mac);
-        let envelope = Envelope { ends: self.ends, source_mac, hop: destination_mac.into() };
-        let mut frame = vec![0; envelope.payload_at(header)];
-        frame.extend(bytes_from(header.seq.wrapping_sub(self.peer_syn).wrapping_sub(1)).take(len));
-        envelope.seal(header, &mut frame);
-        frame
+        let addresses = FrameAddresses { ends: self.ends, source_mac, hop: destination_mac.into() };
+        let position = header.seq.wrapping_sub(self.peer_syn).wrapping_sub(1);
+        addresses.frame(header, &Vec::from_iter(bytes_from(position).take(len)))
     }
 
     /// Changes bytes of the headers, and perhaps cuts the frame short.
@@ -274,15 +280,13 @@ impl Run {
     /// An error that quotes the engine's latest segment.
     fn icmp(&self, script: &mut Script<'_>) -> Vec<u8> {
         let [source_mac, destination_mac] = self.hosts.map(Host::mac);
-        let ends = Ends::new(self.ends.remote(), self.ends.local());
-        let envelope = Envelope { ends, source_mac, hop: destination_mac.into() };
+        let ends = FourTuple::new(self.ends.remote(), self.ends.local());
+        let addresses = FrameAddresses { ends, source_mac, hop: destination_mac.into() };
         let header = Header {
             seq: self.heard().latest.seq.wrapping_sub(script.offset()),
             ..Header::default()
         };
-        let mut quoted = vec![0; envelope.payload_at(&header)];
-        envelope.seal(&header, &mut quoted);
-        let quoted = &quoted[ETHERNET_LEN..];
+        let quoted = &addresses.frame(&header, &[])[ETHERNET_LEN..];
         let (protocol, protocol_at) = if ends.local.is_ipv4() { (1, 9) } else { (58, 6) };
         let [high, low] = (script.size() as u16).to_be_bytes();
         let icmp = [1 + script.byte() % 3, 4 ^ (script.offset() as u8), 0, 0, 0, 0, high, low];
@@ -313,11 +317,8 @@ impl Run {
 
     /// Goes round the simulated kernel, which would keep a damaged frame to itself.
     fn inject(&mut self, frame: &[u8]) {
-        self.tcp.inner.on_frame(
-            self.network.now(),
-            &mut frame.to_vec(),
-            frame::Checksums::MayBeUnfinished,
-        );
+        let frame = Frame { bytes: frame, checksum: Checksum::MayBeUnfinished };
+        self.tcp.demux.on_frame(self.network.now(), frame, self.tcp.port.as_ref(), None);
     }
 
     fn poll(&mut self) {
@@ -348,7 +349,7 @@ impl Run {
         let now = self.network.now();
         self.flow.take().into_iter().for_each(|flow| self.tcp.release(now, flow));
         self.wait(Duration::from_secs(11));
-        assert!(self.tcp.inner.table.flows.is_empty(), "a flow outlived the timeout");
+        assert!(self.tcp.demux.table.flows.is_empty(), "a flow outlived the timeout");
         assert!(!self.tcp.is_lingering());
         assert_eq!(self.tcp.port().counters().invalid_descriptors, 0);
     }

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use placewire_sys::Time;
 
-use super::frame::Ends;
+use super::addresses::FourTuple;
 use super::header::{ACK, BASE_LEN, Header, Offer, SYN, Stamps};
-use super::socket::window_scale;
 use super::timestamps::Timestamps;
 
 /// The outcome of a handshake.
-pub(super) struct Agreement {
+pub(super) struct Negotiated {
     /// The sequence numbers of the two SYNs.
     pub our_syn: u32,
     pub peer_syn: u32,
@@ -35,24 +34,29 @@ impl Secret {
     }
 
     /// RFC 6528 §3, with a faster clock to suit the rate at which sequence numbers are used.
-    pub(super) fn initial_sequence(&self, now: Time, ends: &Ends) -> u32 {
+    pub(super) fn initial_sequence(&self, now: Time, ends: &FourTuple) -> u32 {
         (self.hash(ends) as u32).wrapping_add((now.0 / 64) as u32)
     }
 
     /// RFC 7323 §7.1.
-    pub(super) fn timestamps(&self, ends: &Ends, peer: Option<Stamps>) -> Timestamps {
+    pub(super) fn timestamps(&self, ends: &FourTuple, peer: Option<Stamps>) -> Timestamps {
         Timestamps::new((self.hash(ends) >> 32) as u32, peer)
     }
 }
 
-/// All that we can do, with a receive ring of `capacity` behind a link of `mtu`.
-fn offer(ends: &Ends, mtu: usize, capacity: usize) -> Offer {
+/// The least scale with which a window can tell of `capacity` bytes.
+pub(super) fn window_scale(capacity: usize) -> u8 {
+    (capacity.ilog2() + 1).saturating_sub(16) as u8
+}
+
+/// All that we can do, with a receive buffer of `capacity` behind a link of `mtu`.
+fn offer(ends: &FourTuple, mtu: usize, capacity: usize) -> Offer {
     let mss = mtu.saturating_sub(ends.ip_header_len() + BASE_LEN);
     let mss = Some(u16::try_from(mss).unwrap_or(u16::MAX));
     Offer { mss, window_scale: Some(window_scale(capacity)), sack: true }
 }
 
-pub(super) fn syn(ends: &Ends, mtu: usize, capacity: usize, seq: u32, stamp: u32) -> Header {
+pub(super) fn syn(ends: &FourTuple, mtu: usize, capacity: usize, seq: u32, stamp: u32) -> Header {
     let (offer, stamps) = (offer(ends, mtu, capacity), Some(Stamps { value: stamp, echo: 0 }));
     Header { seq, flags: SYN, window: u16::MAX, offer, stamps, ..Header::default() }
 }

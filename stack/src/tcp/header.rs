@@ -1,5 +1,7 @@
 //! The TCP header and its options (RFC 9293 §3.1, RFC 7323, RFC 2018).
 
+use smoltcp::wire::{TcpOption, TcpPacket, TcpSeqNumber};
+
 pub(super) const FIN: u8 = 0x01;
 pub(super) const SYN: u8 = 0x02;
 pub(super) const RST: u8 = 0x04;
@@ -11,14 +13,6 @@ pub(super) const BASE_LEN: usize = 20;
 pub(super) const TIMESTAMPS_LEN: usize = 12;
 /// As many SACK blocks as fit beside the timestamps.
 pub(super) const MAX_BLOCKS: usize = 3;
-
-const END: u8 = 0;
-const NOP: u8 = 1;
-const MSS: u8 = 2;
-const WINDOW_SCALE: u8 = 3;
-const SACK_PERMITTED: u8 = 4;
-const SACK: u8 = 5;
-const TIMESTAMPS: u8 = 8;
 
 /// How far `a` is ahead of `b`, among numbers that wrap.
 #[inline]
@@ -93,66 +87,48 @@ pub(super) struct Header {
     pub blocks: Blocks,
 }
 
-#[inline]
-pub(super) fn be16(bytes: &[u8], at: usize) -> u16 {
-    u16::from_be_bytes([bytes[at], bytes[at + 1]])
-}
-
-#[inline]
-pub(super) fn be32(bytes: &[u8], at: usize) -> u32 {
-    u32::from_be_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
-}
-
 impl Header {
     #[inline]
     pub(super) fn has(&self, flags: u8) -> bool {
         self.flags & flags != 0
     }
 
-    /// The header at the start of `segment`, and its length.
+    /// `None` if an option is malformed.
     #[inline(always)]
-    pub(super) fn parse(segment: &[u8]) -> Option<(Self, usize)> {
-        let base = segment.first_chunk::<BASE_LEN>()?;
-        let len = usize::from(base[12] >> 4) * 4;
+    pub(super) fn parse(tcp: &TcpPacket<&[u8]>) -> Option<Self> {
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let mut header = Self {
-            seq: be32(base, 4),
-            ack: be32(base, 8),
-            flags: base[13],
-            window: be16(base, 14),
+            seq: tcp.seq_number().0 as u32,
+            ack: tcp.ack_number().0 as u32,
+            flags: flag(tcp.fin(), FIN)
+                | flag(tcp.syn(), SYN)
+                | flag(tcp.rst(), RST)
+                | flag(tcp.psh(), PSH)
+                | flag(tcp.ack(), ACK),
+            window: tcp.window_len(),
             ..Self::default()
         };
-        let mut options = segment.get(BASE_LEN..len)?;
-        loop {
-            options = match options {
-                [] | [END, ..] => return Some((header, len)),
-                [NOP, rest @ ..] => rest,
-                [kind, len, ..] => {
-                    let (option, rest) = options.split_at_checked(usize::from(*len))?;
-                    header.take_option(*kind, option.get(2..)?);
-                    rest
+        let mut options = tcp.options();
+        while !options.is_empty() {
+            let option;
+            (options, option) = TcpOption::parse(options).ok()?;
+            match option {
+                TcpOption::EndOfList => break,
+                TcpOption::TimeStamp { tsval, tsecr } => {
+                    header.stamps = Some(Stamps { value: tsval, echo: tsecr });
                 }
-                [_] => return None,
-            };
-        }
-    }
-
-    #[inline]
-    fn take_option(&mut self, kind: u8, body: &[u8]) {
-        match (kind, body.len()) {
-            (TIMESTAMPS, 8) => {
-                self.stamps = Some(Stamps { value: be32(body, 0), echo: be32(body, 4) });
-            }
-            (MSS, 2) => self.offer.mss = Some(be16(body, 0)),
-            // RFC 7323 §2.3
-            (WINDOW_SCALE, 1) => self.offer.window_scale = Some(body[0].min(14)),
-            (SACK_PERMITTED, 0) => self.offer.sack = true,
-            (SACK, _) => {
-                for block in body.as_chunks::<8>().0 {
-                    self.blocks.push(Block { start: be32(block, 0), end: be32(block, 4) });
+                TcpOption::MaxSegmentSize(mss) => header.offer.mss = Some(mss),
+                // RFC 7323 §2.3
+                TcpOption::WindowScale(shift) => header.offer.window_scale = Some(shift.min(14)),
+                TcpOption::SackPermitted => header.offer.sack = true,
+                TcpOption::SackRange(ranges) => {
+                    let ranges = ranges.into_iter().flatten();
+                    ranges.for_each(|(start, end)| header.blocks.push(Block { start, end }));
                 }
+                TcpOption::NoOperation | TcpOption::Unknown { .. } => {}
             }
-            _ => {}
         }
+        Some(header)
     }
 
     #[inline]
@@ -165,40 +141,43 @@ impl Header {
             + 8 * self.blocks.as_slice().len()
     }
 
-    /// Writes [`Header::len`] bytes, with a checksum of zero.
+    /// Writes all but the ports and the checksum into zeros.
     #[inline(always)]
-    pub(super) fn emit(&self, source_port: u16, destination_port: u16, bytes: &mut [u8]) {
-        let mut at = 0;
-        let mut put = |word: [u8; 4]| {
-            bytes[at..at + 4].copy_from_slice(&word);
-            at += 4;
+    pub(super) fn emit(&self, tcp: &mut TcpPacket<&mut [u8]>) {
+        tcp.set_seq_number(TcpSeqNumber(self.seq as i32));
+        tcp.set_ack_number(TcpSeqNumber(self.ack as i32));
+        tcp.set_header_len(self.len() as u8);
+        tcp.set_fin(self.has(FIN));
+        tcp.set_syn(self.has(SYN));
+        tcp.set_rst(self.has(RST));
+        tcp.set_psh(self.has(PSH));
+        tcp.set_ack(self.has(ACK));
+        tcp.set_window_len(self.window);
+        let mut rest = tcp.options_mut();
+        // Each ends on a word, as in RFC 7323 Appendix A. Adapters merge no other segments.
+        let mut put = |option: TcpOption<'_>| {
+            let mut room = std::mem::take(&mut rest);
+            for _ in option.buffer_len()..option.buffer_len().next_multiple_of(4) {
+                room = TcpOption::NoOperation.emit(room);
+            }
+            rest = option.emit(room);
         };
-        let [window_high, window_low] = self.window.to_be_bytes();
-        put((u32::from(source_port) << 16 | u32::from(destination_port)).to_be_bytes());
-        put(self.seq.to_be_bytes());
-        put(self.ack.to_be_bytes());
-        put([(self.len() as u8 / 4) << 4, self.flags, window_high, window_low]);
-        put([0; 4]);
-        if let Some([high, low]) = self.offer.mss.map(u16::to_be_bytes) {
-            put([MSS, 4, high, low]);
+        if let Some(mss) = self.offer.mss {
+            put(TcpOption::MaxSegmentSize(mss));
         }
         if let Some(shift) = self.offer.window_scale {
-            put([NOP, WINDOW_SCALE, 3, shift]);
+            put(TcpOption::WindowScale(shift));
         }
         if self.offer.sack {
-            put([NOP, NOP, SACK_PERMITTED, 2]);
+            put(TcpOption::SackPermitted);
         }
-        if let Some(stamps) = self.stamps {
-            put([NOP, NOP, TIMESTAMPS, 10]);
-            put(stamps.value.to_be_bytes());
-            put(stamps.echo.to_be_bytes());
+        if let Some(Stamps { value, echo }) = self.stamps {
+            put(TcpOption::TimeStamp { tsval: value, tsecr: echo });
         }
         if !self.blocks.is_empty() {
-            put([NOP, NOP, SACK, 2 + 8 * self.blocks.len]);
-            for block in self.blocks.as_slice() {
-                put(block.start.to_be_bytes());
-                put(block.end.to_be_bytes());
-            }
+            let range =
+                |index| self.blocks.as_slice().get(index).map(|it: &Block| (it.start, it.end));
+            put(TcpOption::SackRange(std::array::from_fn(range)));
         }
     }
 

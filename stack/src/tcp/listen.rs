@@ -1,4 +1,4 @@
-//! Listeners, and the handshakes that they have under way. Those have no rings and no socket.
+//! Listeners, and the handshakes that they have under way. Those are no flows yet.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -8,13 +8,14 @@ use placewire_nic::{Mac, NextHop};
 use placewire_sys::Time;
 use rustc_hash::FxHashMap;
 
+use super::addresses::{FourTuple, is_unicast};
+use super::context::Context;
 use super::cookie;
-use super::flow::Shared;
-use super::frame::{Ends, Segment, is_unicast};
-use super::handshake::{self, Agreement};
+use super::frame::Segment;
+use super::handshake::{self, Negotiated, window_scale};
 use super::header::{ACK, Header, RST, SYN};
-use super::rtt::{INITIAL_TIMEOUT, back_off};
-use super::socket::window_scale;
+use super::rtt::back_off;
+use super::timing::{COOKIE_PERIOD, INITIAL_RTO};
 
 /// Beyond this many handshakes, a SYN is answered with a cookie and forgotten.
 pub(super) const BACKLOG: usize = 1024;
@@ -38,12 +39,12 @@ struct HalfOpen {
 /// A handshake that has just completed.
 pub(super) struct Arrival {
     pub token: u64,
-    pub agreement: Agreement,
+    pub negotiated: Negotiated,
 }
 
 pub(super) struct Listeners {
     listeners: FxHashMap<SocketAddr, Listener>,
-    half_open: FxHashMap<Ends, HalfOpen>,
+    half_open: FxHashMap<FourTuple, HalfOpen>,
     sweep_at: Time,
     /// Cookies are only believed while some may be out.
     cookies_until: Time,
@@ -84,7 +85,7 @@ impl Listeners {
         now: Time,
         segment: &Segment,
         room: bool,
-        shared: &mut Shared,
+        context: &mut Context,
     ) -> Option<Arrival> {
         let Segment { ends, header, .. } = segment;
         if !is_unicast(ends.remote) || !is_unicast(ends.local) || ends.remote_port == 0 {
@@ -99,12 +100,12 @@ impl Listeners {
         let found = find(&self.listeners, ends).filter(|it| room && (it.allow)(ends.remote));
         match (found.map(|it| it.token), header.flags & (SYN | ACK)) {
             (Some(_), SYN) => {
-                self.answer_syn(now, segment, shared);
+                self.answer_syn(now, segment, context);
                 return None;
             }
             (Some(token), ACK) => {
-                if let Some(agreement) = self.complete(now, segment, shared) {
-                    return Some(Arrival { token, agreement });
+                if let Some(negotiated) = self.complete(now, segment, context) {
+                    return Some(Arrival { token, negotiated });
                 }
                 // It may have overtaken the one segment that matches its cookie.
                 if now < self.cookies_until {
@@ -113,42 +114,42 @@ impl Listeners {
             }
             _ => {}
         }
-        shared.replies.push(*ends, segment.source_mac, header.reset(segment.payload.len()));
+        context.control.push(*ends, segment.source_mac, header.reset(segment.payload.len()));
         None
     }
 
     /// The answer goes back to where the SYN came from, so that it never waits for a neighbour.
-    fn answer_syn(&mut self, now: Time, segment: &Segment, shared: &mut Shared) {
+    fn answer_syn(&mut self, now: Time, segment: &Segment, context: &mut Context) {
         let &Segment { ends, header: syn, source_mac: mac, .. } = segment;
         if let Some(open) = self.half_open.get_mut(&ends).filter(|open| open.syn.seq == syn.seq) {
             open.retries += 1;
-            return shared.replies.push(ends, mac, open.reply);
+            return context.control.push(ends, mac, open.reply);
         }
         let remember = self.half_open.len() < BACKLOG || self.half_open.contains_key(&ends);
         let (seq, mtu) = if remember {
-            let mtu = match shared.routes.next_hop(now, ends.local, ends.remote) {
-                NextHop::Ready { mtu, .. } => mtu.min(shared.port_mtu),
-                _ => shared.port_mtu,
+            let mtu = match context.routes.next_hop(now, ends.local, ends.remote) {
+                NextHop::Ready { mtu, .. } => mtu.min(context.port_mtu),
+                _ => context.port_mtu,
             };
-            (shared.secret.initial_sequence(now, &ends), mtu)
+            (context.secret.initial_sequence(now, &ends), mtu)
         } else {
-            self.cookies_until = now + 2 * cookie::PERIOD;
-            shared.counters.syn_cookies += 1;
-            (cookie::bake(&shared.secret, now, &ends, syn.seq, syn.offer), shared.port_mtu)
+            self.cookies_until = now + 2 * COOKIE_PERIOD;
+            context.counters.syn_cookies += 1;
+            (cookie::bake(&context.secret, now, &ends, syn.seq, syn.offer), context.port_mtu)
         };
-        let stamp = shared.secret.timestamps(&ends, None).value(now);
+        let stamp = context.secret.timestamps(&ends, None).value(now);
         let reply =
-            handshake::syn_ack(handshake::syn(&ends, mtu, shared.capacity, seq, stamp), &syn);
-        shared.replies.push(ends, mac, reply);
+            handshake::syn_ack(handshake::syn(&ends, mtu, context.capacity, seq, stamp), &syn);
+        context.control.push(ends, mac, reply);
         if remember {
-            let retry_at = now + INITIAL_TIMEOUT;
+            let retry_at = now + INITIAL_RTO;
             let open = HalfOpen { syn, reply, mac, started: now, retry_at, retries: 0 };
             self.half_open.insert(ends, open);
             self.sweep_at = self.sweep_at.min(retry_at);
         }
     }
 
-    fn complete(&mut self, now: Time, segment: &Segment, shared: &Shared) -> Option<Agreement> {
+    fn complete(&mut self, now: Time, segment: &Segment, context: &Context) -> Option<Negotiated> {
         let Segment { ends, header, .. } = segment;
         let our_syn = header.ack.wrapping_sub(1);
         let (peer_syn, peer_offer, stamps, rtt) = match self.half_open.get(ends) {
@@ -158,7 +159,7 @@ impl Listeners {
             }
             _ if now < self.cookies_until => {
                 let syn = header.seq.wrapping_sub(1);
-                (syn, cookie::check(&shared.secret, now, ends, syn, our_syn)?, header.stamps, None)
+                (syn, cookie::check(&context.secret, now, ends, syn, our_syn)?, header.stamps, None)
             }
             _ => return None,
         };
@@ -167,27 +168,30 @@ impl Listeners {
             self.sweep_at = Time::NEVER;
         }
         let peer_window = u64::from(header.window) << peer_offer.window_scale.unwrap_or(0);
-        let timestamps = shared.secret.timestamps(ends, stamps);
-        let our_scale = window_scale(shared.capacity);
-        Some(Agreement { our_syn, peer_syn, peer_offer, our_scale, peer_window, timestamps, rtt })
+        let timestamps = context.secret.timestamps(ends, stamps);
+        let our_scale = window_scale(context.capacity);
+        Some(Negotiated { our_syn, peer_syn, peer_offer, our_scale, peer_window, timestamps, rtt })
     }
 
     /// Repeats the answers that are due, and forgets the handshakes that have timed out.
-    pub(super) fn sweep(&mut self, now: Time, shared: &mut Shared) {
+    pub(super) fn sweep(&mut self, now: Time, context: &mut Context) {
         self.half_open.retain(|ends, open| {
             if open.retry_at <= now {
                 open.retries += 1;
                 open.retry_at =
-                    now + back_off(INITIAL_TIMEOUT, open.retries, shared.settings.timeout / 4);
-                shared.replies.push(*ends, open.mac, open.reply);
+                    now + back_off(INITIAL_RTO, open.retries, context.settings.timeout / 4);
+                context.control.push(*ends, open.mac, open.reply);
             }
-            now < open.started + shared.settings.timeout
+            now < open.started + context.settings.timeout
         });
-        self.sweep_at = if self.half_open.is_empty() { Time::NEVER } else { now + INITIAL_TIMEOUT };
+        self.sweep_at = if self.half_open.is_empty() { Time::NEVER } else { now + INITIAL_RTO };
     }
 }
 
-fn find<'a>(listeners: &'a FxHashMap<SocketAddr, Listener>, ends: &Ends) -> Option<&'a Listener> {
+fn find<'a>(
+    listeners: &'a FxHashMap<SocketAddr, Listener>,
+    ends: &FourTuple,
+) -> Option<&'a Listener> {
     let any: IpAddr = if ends.local.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {

@@ -3,9 +3,10 @@
 //! Sizes are those of a segment's payload.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use placewire_sys::Time;
+
+use super::timing::PATH_MTU_LIFETIME;
 
 /// So many timeouts in a row, each with an answer to a small segment, show a black hole (§7.7).
 const STRIKES: u8 = 2;
@@ -14,8 +15,6 @@ const BASE: usize = 1024;
 const FLOOR: usize = 128;
 /// The search ends this near to the truth.
 const PRECISION: usize = 32;
-/// And starts again after this long, since the path may have changed (§7.3).
-const RETRY: Duration = Duration::from_secs(600);
 
 pub(super) struct MtuSearch {
     /// What the routes, the peer and ICMP allow.
@@ -61,7 +60,7 @@ impl MtuSearch {
         } else if is_resent
             && let Some(probe) = self.probe.take_if(|probe| probe.contains(&range.start))
         {
-            self.lost = Some(((probe.end - probe.start) as usize, now + RETRY));
+            self.lost = Some(((probe.end - probe.start) as usize, now + PATH_MTU_LIFETIME));
         }
     }
 

@@ -1,19 +1,13 @@
 //! The way to one peer: its next hop, and its MTU (RFC 1191, RFC 8201).
 
-use std::time::Duration;
-
 use placewire_nic::{Mac, NextHop, Routes, Unreachable};
 use placewire_sys::Time;
 
-use super::frame::{Ends, Hop, Marks};
-
-/// How often a path in use is asked for again, which keeps the kernel's neighbour entry fresh.
-const REFRESH: Duration = Duration::from_secs(1);
-/// How long an MTU from an ICMP error holds (RFC 1191 §6.3).
-const LEARNT_MTU_LIFETIME: Duration = Duration::from_secs(600);
+use super::addresses::{FourTuple, Hop, IpFields};
+use super::timing::{PATH_MTU_LIFETIME, PATH_REFRESH};
 
 pub(super) struct Path {
-    pub marks: Marks,
+    pub ip_fields: IpFields,
     mac: Option<Mac>,
     fault: Option<Unreachable>,
     port_mtu: usize,
@@ -25,9 +19,9 @@ pub(super) struct Path {
 impl Path {
     /// `mac` is where the peer's frames came from, if any did. It serves until the routes answer.
     pub(super) fn new(port_mtu: usize, mac: Option<Mac>) -> Self {
-        let (marks, refresh_at) = (Marks::DEFAULT, Time(0));
+        let (ip_fields, refresh_at) = (IpFields::DEFAULT, Time(0));
         Self {
-            marks,
+            ip_fields,
             mac,
             fault: None,
             port_mtu,
@@ -40,7 +34,7 @@ impl Path {
     /// Where frames go, unless they cannot.
     #[inline]
     pub(super) fn next_hop(&self) -> Option<Hop> {
-        self.mac.filter(|_| self.fault.is_none()).map(|mac| Hop { mac, marks: self.marks })
+        self.mac.filter(|_| self.fault.is_none()).map(|mac| Hop { mac, ip_fields: self.ip_fields })
     }
 
     /// Why frames cannot go, if they cannot.
@@ -62,8 +56,8 @@ impl Path {
         now >= self.refresh_at
     }
 
-    pub(super) fn refresh(&mut self, now: Time, ends: &Ends, routes: &mut dyn Routes) {
-        self.refresh_at = now + REFRESH;
+    pub(super) fn refresh(&mut self, now: Time, ends: &FourTuple, routes: &mut dyn Routes) {
+        self.refresh_at = now + PATH_REFRESH;
         self.learnt_mtu.take_if(|(_, expiry)| *expiry <= now);
         match routes.next_hop(now, ends.local, ends.remote) {
             NextHop::Ready { mac, mtu } => {
@@ -77,11 +71,11 @@ impl Path {
         }
     }
 
-    /// Takes in a router's complaint. The floor keeps a forged one from making segments tiny.
-    pub(super) fn too_big(&mut self, now: Time, ends: &Ends, mtu: usize) {
+    /// Takes in a router's error. The floor keeps a forged one from making segments tiny.
+    pub(super) fn too_big(&mut self, now: Time, ends: &FourTuple, mtu: usize) {
         let mtu = mtu.max(if ends.local.is_ipv4() { 576 } else { 1280 });
         if mtu < self.mtu() {
-            self.learnt_mtu = Some((mtu, now + LEARNT_MTU_LIFETIME));
+            self.learnt_mtu = Some((mtu, now + PATH_MTU_LIFETIME));
         }
     }
 }

@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-/// The timeout before any round trip has been measured.
-pub(super) const INITIAL_TIMEOUT: Duration = Duration::from_millis(100);
-const MIN_TIMEOUT: Duration = Duration::from_millis(1);
-/// The longest that a peer is taken to delay an ACK.
-const MAX_ACK_DELAY: Duration = Duration::from_millis(200);
+use super::timing::{INITIAL_RTO, MAX_PEER_DELAY, MIN_RTO};
 
 /// Times are in nanoseconds.
 #[derive(Default)]
@@ -31,7 +27,7 @@ impl Rtt {
     }
 
     pub(super) fn smoothed(&self) -> Duration {
-        if self.smoothed == 0 { INITIAL_TIMEOUT / 2 } else { Duration::from_nanos(self.smoothed) }
+        if self.smoothed == 0 { INITIAL_RTO / 2 } else { Duration::from_nanos(self.smoothed) }
     }
 
     pub(super) fn least(&self) -> Duration {
@@ -40,10 +36,10 @@ impl Rtt {
 
     pub(super) fn timeout(&self) -> Duration {
         if self.smoothed == 0 {
-            return INITIAL_TIMEOUT;
+            return INITIAL_RTO;
         }
         let margin = (4 * self.variation).max(self.smoothed / 4);
-        Duration::from_nanos(self.smoothed + margin).max(MIN_TIMEOUT)
+        Duration::from_nanos(self.smoothed + margin).max(MIN_RTO)
     }
 
     pub(super) fn ack_delay(&self) -> Duration {
@@ -53,7 +49,7 @@ impl Rtt {
     /// Learns from the probe of a lone segment. Linux delays that ACK by 40 ms, and waiting so long
     /// for every peer would give away fast recovery.
     pub(super) fn lone_probe_was(&mut self, needless: bool) {
-        let longer = (self.ack_delay * 4).clamp(MIN_TIMEOUT, MAX_ACK_DELAY);
+        let longer = (self.ack_delay * 4).clamp(MIN_RTO, MAX_PEER_DELAY);
         self.ack_delay = if needless { longer } else { Duration::ZERO };
     }
 }

@@ -1,19 +1,18 @@
 //! The segments in flight: which have arrived (RFC 2018) and which are lost (RACK, RFC 8985).
 
-use std::io;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
 use placewire_sys::Time;
 
 use super::rtt::Rtt;
-use crate::memory::ring::Fifo;
 
 /// RFC 5681 §3.2.
 pub(super) const DUPLICATE_THRESHOLD: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum State {
     InFlight,
     Sacked,
     Lost,
@@ -26,7 +25,7 @@ struct Sent {
     at: Time,
     /// Counts transmissions, since many share one reading of the clock.
     order: u64,
-    fate: Fate,
+    state: State,
     resent: bool,
 }
 
@@ -40,8 +39,10 @@ pub(super) struct Delivery {
     pub covers_resent: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Scoreboard {
-    segments: Fifo<Sent>,
+    segments: VecDeque<Sent>,
+    capacity: usize,
     in_flight: u64,
     sacked: usize,
     lost: usize,
@@ -56,18 +57,8 @@ pub(super) struct Scoreboard {
 }
 
 impl Scoreboard {
-    pub(super) fn new(capacity: usize) -> io::Result<Self> {
-        Ok(Self {
-            segments: Fifo::new(capacity)?,
-            in_flight: 0,
-            sacked: 0,
-            lost: 0,
-            transmissions: 0,
-            resend_from: 0,
-            latest: (0, Duration::ZERO),
-            furthest_delivered: 0,
-            reordering: 0,
-        })
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { capacity, ..Self::default() }
     }
 
     /// The bytes that are taken to be in the network.
@@ -75,8 +66,9 @@ impl Scoreboard {
         self.in_flight
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.segments.is_full()
+    /// How many more segments may go.
+    pub(super) fn room(&self) -> usize {
+        self.capacity - self.segments.len()
     }
 
     pub(super) fn has_sacked(&self) -> bool {
@@ -92,12 +84,12 @@ impl Scoreboard {
         self.transmissions += 1;
         self.in_flight += range.end - range.start;
         let (Range { start, end }, order) = (range, self.transmissions);
-        self.segments.push(Sent {
+        self.segments.push_back(Sent {
             start,
             end,
             at: now,
             order,
-            fate: Fate::InFlight,
+            state: State::InFlight,
             resent: false,
         });
     }
@@ -109,7 +101,7 @@ impl Scoreboard {
             return None;
         }
         let mut segments = (self.index_of(self.resend_from)..).map_while(|i| self.segments.get(i));
-        let segment = segments.find(|segment| segment.fate == Fate::Lost)?;
+        let segment = segments.find(|segment| segment.state == State::Lost)?;
         Some(segment.start.max(self.resend_from)..segment.end)
     }
 
@@ -122,7 +114,7 @@ impl Scoreboard {
         let segment = &mut self.segments[index];
         (segment.at, segment.order, segment.resent) = (now, self.transmissions, true);
         if segment.end == end {
-            self.set_fate(index, Fate::InFlight);
+            self.set_state(index, State::InFlight);
         }
     }
 
@@ -137,17 +129,18 @@ impl Scoreboard {
     ) {
         let mut count = 0;
         while let Some(&segment) = self.segments.get(count).filter(|it| it.end <= position) {
-            if segment.fate != Fate::Sacked {
+            if segment.state != State::Sacked {
                 delivery.covers_resent |= segment.resent;
                 self.deliver(now, &segment, of_originals, rtt, delivery);
             }
             self.uncount(&segment);
             count += 1;
         }
-        self.segments.discard(count);
-        if let Some(&first) = self.segments.get(0).filter(|first| first.start < position) {
+        self.segments.drain(..count);
+        if let Some(&first) = self.segments.front().filter(|first| first.start < position) {
             self.segments[0].start = position;
-            self.in_flight -= if first.fate == Fate::InFlight { position - first.start } else { 0 };
+            self.in_flight -=
+                if first.state == State::InFlight { position - first.start } else { 0 };
         }
     }
 
@@ -160,9 +153,9 @@ impl Scoreboard {
     ) {
         let mut index = self.segments.partition_point(|segment| segment.start < block.start);
         while let Some(&segment) = self.segments.get(index).filter(|it| it.end <= block.end) {
-            if segment.fate != Fate::Sacked {
+            if segment.state != State::Sacked {
                 self.deliver(now, &segment, false, rtt, delivery);
-                self.set_fate(index, Fate::Sacked);
+                self.set_state(index, State::Sacked);
             }
             index += 1;
         }
@@ -184,7 +177,7 @@ impl Scoreboard {
         }
     }
 
-    /// Marks what was sent well before a segment that has arrived, and tells when to look again
+    /// IpFields what was sent well before a segment that has arrived, and tells when to look again
     /// (RFC 8985 §6.2, steps 4 and 5).
     pub(super) fn detect_losses(&mut self, now: Time, rtt: &Rtt, recovering: bool) -> Time {
         let certain = self.reordering == 0 && (recovering || self.sacked >= DUPLICATE_THRESHOLD);
@@ -199,9 +192,9 @@ impl Scoreboard {
                 }
                 break;
             }
-            if segment.fate == Fate::InFlight {
+            if segment.state == State::InFlight {
                 match segment.at + patience {
-                    due if due <= now => self.set_fate(index, Fate::Lost),
+                    due if due <= now => self.set_state(index, State::Lost),
                     due => again = again.min(due),
                 }
             }
@@ -214,60 +207,63 @@ impl Scoreboard {
         self.reordering = (self.reordering + 1).min(64);
     }
 
-    /// Marks the first segment, unless it has been sent again already.
+    /// IpFields the first segment, unless it has been sent again already.
     pub(super) fn lose_first(&mut self) {
-        if self.segments.get(0).is_some_and(|first| !first.resent) {
-            self.set_fate(0, Fate::Lost);
+        if self.segments.front().is_some_and(|first| !first.resent) {
+            self.set_state(0, State::Lost);
         }
     }
 
-    /// Marks the last segment in flight, and returns its end.
+    /// IpFields the last segment in flight, and returns its end.
     pub(super) fn lose_last(&mut self) -> Option<u64> {
-        let index = (0..self.segments.len()).rfind(|&i| self.segments[i].fate == Fate::InFlight)?;
-        self.set_fate(index, Fate::Lost);
+        let index =
+            (0..self.segments.len()).rfind(|&i| self.segments[i].state == State::InFlight)?;
+        self.set_state(index, State::Lost);
         Some(self.segments[index].end)
     }
 
-    /// Marks all that is in flight and longer than `len`.
+    /// IpFields all that is in flight and longer than `len`.
     pub(super) fn lose_longer_than(&mut self, len: usize) {
-        self.refate(Fate::Lost, |it| it.fate == Fate::InFlight && it.end - it.start > len as u64);
+        self.mark_all(State::Lost, |it| {
+            it.state == State::InFlight && it.end - it.start > len as u64
+        });
     }
 
-    /// Marks everything, after a timeout. SACKs stand unless the peer has plainly gone back on
+    /// IpFields everything, after a timeout. SACKs stand unless the peer has plainly gone back on
     /// them (RFC 2018 §8).
     pub(super) fn lose_all(&mut self) {
-        let reneged = self.segments.get(0).is_some_and(|first| first.fate == Fate::Sacked);
-        self.refate(Fate::Lost, |segment| reneged || segment.fate != Fate::Sacked);
+        let reneged = self.segments.front().is_some_and(|first| first.state == State::Sacked);
+        self.mark_all(State::Lost, |segment| reneged || segment.state != State::Sacked);
     }
 
     pub(super) fn lose_none(&mut self) {
-        self.refate(Fate::InFlight, |segment| segment.fate == Fate::Lost);
+        self.mark_all(State::InFlight, |segment| segment.state == State::Lost);
     }
 
-    pub(super) fn give_back(&mut self) {
-        self.segments.give_back();
+    pub(super) fn free_unused(&mut self) {
+        self.segments.shrink_to_fit();
     }
 
     fn index_of(&self, position: u64) -> usize {
         self.segments.partition_point(|segment| segment.end <= position)
     }
 
-    fn refate(&mut self, fate: Fate, chosen: impl Fn(&Sent) -> bool) {
+    fn mark_all(&mut self, state: State, chosen: impl Fn(&Sent) -> bool) {
         for index in 0..self.segments.len() {
             if chosen(&self.segments[index]) {
-                self.set_fate(index, fate);
+                self.set_state(index, state);
             }
         }
     }
 
-    fn set_fate(&mut self, index: usize, fate: Fate) {
+    fn set_state(&mut self, index: usize, state: State) {
         let segment = self.segments[index];
         self.uncount(&segment);
-        self.segments[index].fate = fate;
-        match fate {
-            Fate::InFlight => self.in_flight += segment.end - segment.start,
-            Fate::Sacked => self.sacked += 1,
-            Fate::Lost => {
+        self.segments[index].state = state;
+        match state {
+            State::InFlight => self.in_flight += segment.end - segment.start,
+            State::Sacked => self.sacked += 1,
+            State::Lost => {
                 self.lost += 1;
                 self.resend_from = self.resend_from.min(segment.start);
             }
@@ -276,10 +272,10 @@ impl Scoreboard {
 
     #[inline]
     fn uncount(&mut self, segment: &Sent) {
-        match segment.fate {
-            Fate::InFlight => self.in_flight -= segment.end - segment.start,
-            Fate::Sacked => self.sacked -= 1,
-            Fate::Lost => self.lost -= 1,
+        match segment.state {
+            State::InFlight => self.in_flight -= segment.end - segment.start,
+            State::Sacked => self.sacked -= 1,
+            State::Lost => self.lost -= 1,
         }
     }
 }

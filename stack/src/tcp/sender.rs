@@ -1,31 +1,34 @@
 //! What to send next: the windows, and the size of a segment.
 
+mod episode;
 mod recovery;
 
-use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
 use placewire_sys::Time;
 
-use self::recovery::Recovery;
+use self::episode::Recovery;
 pub(super) use self::recovery::{Ack, Expiry};
 use super::congestion::Congestion;
 use super::mtu_search::MtuSearch;
 use super::rtt::Rtt;
 use super::scoreboard::Scoreboard;
-use super::send_ring::SendRing;
+use super::send_queue::SendQueue;
 
-/// A segment that may go. The FIN takes the position after the last byte, and travels alone.
+/// A run of segments that may go. The FIN takes the position after the last byte, and travels alone.
 pub(super) struct Plan {
     pub range: Range<u64>,
+    /// The length of each segment. The last may be shorter.
+    pub segment: u64,
     pub resend: bool,
     pub fin: bool,
+    /// For the last segment.
     pub push: bool,
 }
 
 pub(super) struct Sender {
-    pub ring: SendRing,
+    pub queue: SendQueue,
     board: Scoreboard,
     congestion: Congestion,
     rtt: Rtt,
@@ -49,10 +52,10 @@ pub(super) struct Sender {
 
 impl Sender {
     /// `max_wait` bounds the back-off of every timer.
-    pub(super) fn new(capacity: usize, mss: usize, max_wait: Duration) -> io::Result<Self> {
-        Ok(Self {
-            ring: SendRing::new(capacity)?,
-            board: Scoreboard::new(capacity / 256)?,
+    pub(super) fn new(capacity: usize, mss: usize, max_wait: Duration) -> Self {
+        Self {
+            queue: SendQueue::new(capacity),
+            board: Scoreboard::new(capacity / 256),
             congestion: Congestion::new(),
             rtt: Rtt::default(),
             recovery: Recovery::new(max_wait),
@@ -67,7 +70,7 @@ impl Sender {
             pushed: 0,
             limited_until: 0,
             awaited: 0,
-        })
+        }
     }
 
     pub(super) fn open(&mut self, window: u64, rtt: Option<Duration>) {
@@ -122,7 +125,7 @@ impl Sender {
 
     #[inline]
     pub(super) fn request_ack(&mut self) -> u64 {
-        self.awaited = self.ring.end();
+        self.awaited = self.queue.end();
         self.awaited
     }
 
@@ -136,7 +139,7 @@ impl Sender {
 
     /// The position after all that is queued, the FIN included.
     fn end(&self) -> u64 {
-        self.ring.end() + u64::from(self.closing)
+        self.queue.end() + u64::from(self.closing)
     }
 
     pub(super) fn is_drained(&self) -> bool {
@@ -146,59 +149,80 @@ impl Sender {
     #[inline]
     pub(super) fn commit(&mut self, len: usize) {
         if len > self.segment_room() || self.segment_room() == self.mss {
-            self.last_segment = self.ring.end();
+            self.last_segment = self.queue.end();
         }
-        self.ring.commit(len);
+        self.queue.commit(len);
     }
 
     #[inline]
     pub(super) fn segment_room(&self) -> usize {
-        let filled = self.ring.end().saturating_sub(self.last_segment.max(self.next)) as usize;
+        let filled = self.queue.end().saturating_sub(self.last_segment.max(self.next)) as usize;
         if filled < self.mss { self.mss - filled } else { self.mss - filled % self.mss }
     }
 
+    /// The run has at most `most` bytes, unless its first segment has more.
     #[inline]
-    pub(super) fn plan(&mut self) -> Option<Plan> {
+    pub(super) fn plan(&mut self, most: usize) -> Option<Plan> {
         let lost = self.board.next_lost();
         let resend = lost.is_some();
-        let range = match lost {
+        let mut range = match lost {
             Some(lost) if lost.end - lost.start <= self.mss as u64 => lost,
-            Some(lost) => lost.start..self.ring.cut(lost.start, self.mss),
+            Some(lost) => lost.start..self.queue.cut(lost.start, self.mss),
             None => self.next_new()?,
         };
         let window = self.congestion.window(self.mss);
-        let in_flight = self.in_flight() + (range.end - range.start);
-        if in_flight > window && !(resend && self.recovery.is_urgent()) {
+        let (segment, room) = (range.end - range.start, window.saturating_sub(self.in_flight()));
+        if segment > room && !(resend && self.recovery.is_urgent()) {
             self.limited_until = self.next;
             return None;
         }
+        if !resend && range.end < self.queue.end() && segment <= self.mss as u64 {
+            let room = room.min(most as u64).min(self.board.room() as u64 * segment);
+            range.end = self.run_end(range.end, segment, (range.start + room).min(self.edge));
+        }
+        let in_flight = self.in_flight() + (range.end - range.start);
         // PSH asks for a prompt ACK. While more waits, a few in each window are enough.
-        let emptied = range.end == self.ring.end();
+        let emptied = range.end == self.queue.end();
         let stalls = emptied || in_flight + self.mss as u64 > window;
         let overdue = range.end.saturating_sub(self.pushed) >= in_flight / 4;
-        let push = (emptied && !self.ring.is_backlogged()) || (stalls && overdue);
-        Some(Plan { fin: range.end > self.ring.end(), range, resend, push })
+        let push = (emptied && !self.queue.is_backlogged()) || (stalls && overdue);
+        Some(Plan { fin: range.end > self.queue.end(), range, segment, resend, push })
+    }
+
+    /// How far the segments from `end` on are of one length, bar the last, and lie before `limit`.
+    #[inline]
+    fn run_end(&self, mut end: u64, segment: u64, limit: u64) -> u64 {
+        loop {
+            let next = self.queue.cut(end, self.mss);
+            if next > limit || next - end > segment {
+                return end;
+            }
+            if next - end < segment {
+                return next;
+            }
+            end = next;
+        }
     }
 
     #[inline]
     fn next_new(&self) -> Option<Range<u64>> {
-        if self.next >= self.end() || self.board.is_full() {
+        if self.next >= self.end() || self.board.room() == 0 {
             return None;
         }
-        if self.next == self.ring.end() {
+        if self.next == self.queue.end() {
             return Some(self.next..self.next + 1);
         }
         if let Some(probe) = self.search.probe_size().and_then(|size| self.probe_of(size)) {
             return Some(probe);
         }
-        let mut end = self.ring.cut(self.next, self.mss);
+        let mut end = self.queue.cut(self.next, self.mss);
         if end > self.edge {
             // Silly window avoidance (RFC 9293 §3.8.6.2.1).
             let usable = self.edge.saturating_sub(self.next);
             if usable < self.largest_window / 2 && !self.recovery.is_urgent() {
                 return None;
             }
-            end = self.ring.cut(self.next, usable as usize);
+            end = self.queue.cut(self.next, usable as usize);
         }
         (end > self.next).then_some(self.next..end)
     }
@@ -207,28 +231,36 @@ impl Sender {
     #[cold]
     fn probe_of(&self, size: usize) -> Option<Range<u64>> {
         let end = self.next + size as u64;
-        let has_room = end <= self.ring.end().min(self.edge)
+        let has_room = end <= self.queue.end().min(self.edge)
             && (size + self.mss) as u64 <= self.congestion.window(self.mss);
-        (has_room && self.recovery.is_calm()).then(|| self.next..self.ring.cut_near(self.next, end))
+        (has_room && self.recovery.is_calm())
+            .then(|| self.next..self.queue.cut_near(self.next, end))
     }
 
+    /// Notes that the plan's segments have gone, up to `end`.
     #[inline]
-    pub(super) fn sent(&mut self, now: Time, plan: &Plan) {
-        self.search.sent(now, &plan.range, plan.resend);
-        self.recovery.sent(now, plan, self.acknowledged == self.next);
+    pub(super) fn sent(&mut self, now: Time, plan: &Plan, end: u64) {
+        let (start, is_first) = (plan.range.start, self.acknowledged == self.next);
+        self.search.sent(now, &(start..end.min(start + plan.segment)), plan.resend);
+        self.recovery.sent(now, if plan.resend { end - start } else { 0 }, is_first);
         if plan.resend {
-            self.board.resent(now, plan.range.end);
-        } else {
-            self.board.sent(now, plan.range.clone());
-            self.next = plan.range.end;
-            self.pushed = if plan.push { self.next } else { self.pushed };
+            return self.board.resent(now, end);
         }
+        for start in (start..end).step_by(plan.segment as usize) {
+            self.board.sent(now, start..end.min(start + plan.segment));
+        }
+        self.next = end;
+        self.pushed = if plan.push && end == plan.range.end { end } else { self.pushed };
+    }
+
+    pub(super) fn has_sent_fin(&self) -> bool {
+        self.next > self.queue.end()
     }
 
     /// Frees what an idle flow does not need, and forgets a congestion window that is out of date.
-    pub(super) fn rest(&mut self, idle: Duration) {
-        self.ring.give_back();
-        self.board.give_back();
+    pub(super) fn on_idle(&mut self, idle: Duration) {
+        self.queue.free_if_empty();
+        self.board.free_unused();
         if self.is_drained() && idle > self.rtt.timeout() {
             self.congestion.restart_after_idle();
         }

@@ -2,15 +2,18 @@
 
 use std::collections::VecDeque;
 
+use placewire_nic::Port;
+
+use super::context::Context;
 use super::flow::Flow;
-use super::inbox::Inbox;
 use crate::stream::{ByteStream, StreamStatus, TcpTraits};
 
 /// Once the stream has failed or been shut down, it has no room.
 pub(crate) struct Stream<'a> {
     pub(super) flow: &'a mut Flow,
     pub(super) index: usize,
-    pub(super) inbox: &'a mut Inbox,
+    pub(super) context: &'a mut Context,
+    pub(super) port: &'a dyn Port,
     pub(super) touched: &'a mut VecDeque<usize>,
 }
 
@@ -43,7 +46,11 @@ impl ByteStream for Stream<'_> {
 
     #[inline]
     fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
-        if self.is_writable() { self.flow.sender.ring.reserve(len) } else { None }
+        if self.is_writable() {
+            self.flow.sender.queue.reserve(len, &mut self.context.pool)
+        } else {
+            None
+        }
     }
 
     #[inline]
@@ -59,25 +66,25 @@ impl ByteStream for Stream<'_> {
             return 0;
         }
         self.touch();
-        self.flow.sender.ring.write(bytes)
+        self.flow.sender.queue.write(bytes, &mut self.context.pool)
     }
 
     #[inline]
     fn received(&mut self) -> &[u8] {
-        self.flow.socket.received(self.inbox)
+        self.flow.receiver.received(&self.context.batch, self.port)
     }
 
     #[inline]
     fn consume(&mut self, len: usize) {
         if len > 0 {
-            self.flow.socket.consume(len);
+            self.flow.receiver.consume(len, &mut self.context.batch);
             self.flow.was_read = true;
             self.touch();
         }
     }
 
     fn peer_closed(&self) -> bool {
-        self.flow.socket.peer_closed()
+        self.flow.receiver.has_fin()
     }
 
     fn shutdown(&mut self) {
@@ -100,7 +107,7 @@ impl ByteStream for Stream<'_> {
     }
 
     fn backlog(&self) -> usize {
-        self.flow.sender.ring.len()
+        self.flow.sender.queue.len()
     }
 
     fn is_drained(&self) -> bool {

@@ -7,11 +7,23 @@ use placewire_sys::Time;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::flow::{Flow, Shared};
-use super::frame::Ends;
-use super::outlet::Steering;
+use super::addresses::FourTuple;
+use super::context::Context;
+use super::flow::Flow;
+use super::steering::Steering;
 use super::timers::Timers;
-use super::{Event, FlowId};
+
+/// Names a flow until it is released or aborted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FlowId(pub(super) usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// The listener with this token has a new flow, which must be released or aborted in the end.
+    Accepted { token: u64, flow: FlowId },
+    /// The flow's status changed, bytes or a FIN arrived, room came after a refusal, or it drained.
+    Ready { token: u64 },
+}
 
 /// A queue may name a flow that is gone, or its successor. The flow's own flag decides.
 #[derive(Default)]
@@ -21,9 +33,9 @@ pub(super) struct Table {
     pub timers: Timers,
     pub steering: Steering,
     port_is_full: bool,
-    by_ends: FxHashMap<Ends, usize>,
+    by_ends: FxHashMap<FourTuple, usize>,
     /// Segments come in trains.
-    last_found: Option<(Ends, usize)>,
+    last_found: Option<(FourTuple, usize)>,
     accepted: VecDeque<Event>,
     ready: VecDeque<usize>,
     lingering: usize,
@@ -31,7 +43,7 @@ pub(super) struct Table {
 
 impl Table {
     #[inline(always)]
-    pub(super) fn find(&mut self, ends: &Ends) -> Option<usize> {
+    pub(super) fn find(&mut self, ends: &FourTuple) -> Option<usize> {
         if self.last_found.is_none_or(|(last, _)| last != *ends) {
             self.last_found = Some((*ends, *self.by_ends.get(ends)?));
         }
@@ -83,10 +95,10 @@ impl Table {
 
     /// Follows up on whatever was just done to a flow. False if that was the end of it.
     #[inline(always)]
-    pub(super) fn review(&mut self, now: Time, index: usize, shared: &mut Shared) -> bool {
+    pub(super) fn review(&mut self, now: Time, index: usize, context: &mut Context) -> bool {
         let flow = &mut self.flows[index];
         if flow.is_finished(now) {
-            flow.send_reset(shared);
+            flow.send_reset(context);
             self.remove(index);
             return false;
         }
@@ -94,7 +106,7 @@ impl Table {
             let lingering = !flow.sender.is_drained();
             self.lingering += usize::from(lingering);
             self.lingering -= usize::from(mem::replace(&mut flow.lingering, lingering));
-        } else if mem::take(&mut flow.has_news) && !mem::replace(&mut flow.announced, true) {
+        } else if mem::take(&mut flow.has_event) && !mem::replace(&mut flow.announced, true) {
             self.ready.push_back(index);
         }
         true
@@ -102,8 +114,8 @@ impl Table {
 
     /// [`Table::review`], and a turn at the port.
     #[inline(always)]
-    pub(super) fn attend(&mut self, now: Time, index: usize, shared: &mut Shared) {
-        if self.review(now, index, shared) {
+    pub(super) fn attend(&mut self, now: Time, index: usize, context: &mut Context) {
+        if self.review(now, index, context) {
             // The turn sets the timer too, but may never come if the port stays full.
             if self.port_is_full {
                 self.set_timer(index);
@@ -149,6 +161,11 @@ impl Table {
             self.steering.release(flow.ends);
             flow.kernel_socket = None;
         }
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.flows.shrink_to_fit();
+        self.by_ends.shrink_to_fit();
     }
 
     pub(super) fn is_lingering(&self) -> bool {

@@ -5,25 +5,27 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use placewire_nic::takeover::Handshake;
-use placewire_nic::{Mac, NextHop, Recorder};
+use placewire_nic::{Checksum, Frame, NextHop, Recorder};
 use placewire_sys::Time;
 use placewire_sys::tcp_repair::SocketState;
 
+use super::addresses::{FourTuple, FrameAddresses, Hop};
 use super::flow::Flow;
-use super::frame::{self, Checksums, Ends, Envelope, Hop, Marks, Parsed, Segment};
-use super::handshake::Agreement;
+use super::frame::{self, Parsed, Segment};
+use super::handshake::Negotiated;
 use super::header::{ACK, FIN, Header, Offer, PSH, RST, Stamps};
+use super::host::Tcp;
+use super::table::FlowId;
 use super::timestamps::Timestamps;
-use super::{FlowId, Tcp};
 
 /// Early bytes are played to the flow in pieces that any frame can describe.
 const PIECE: usize = 16 * 1024;
 
 /// A handshake that is the socket's own, and after which our frames would go as the kernel's did.
-pub(crate) struct Inheritance {
-    ends: Ends,
+pub(crate) struct Takeover {
+    ends: FourTuple,
     hop: Hop,
-    agreement: Agreement,
+    negotiated: Negotiated,
     our_syn: Header,
     peer_syn: Header,
 }
@@ -36,10 +38,9 @@ pub(crate) struct EarlyInput {
     pub(crate) has_reset: bool,
 }
 
-/// The segment in a frame, and where the frame was sent.
-fn read(frame: &[u8]) -> Option<(Segment, Mac)> {
-    match frame::parse(frame, Checksums::Verified)? {
-        Parsed::Segment(segment) => Some((segment, *frame.first_chunk()?)),
+fn segment_in(bytes: &[u8]) -> Option<Segment<'_>> {
+    match frame::parse(Frame { bytes, checksum: Checksum::Verified })? {
+        Parsed::Segment(segment) => Some(segment),
         _ => None,
     }
 }
@@ -53,22 +54,24 @@ impl Tcp {
         (local, remote): (SocketAddr, SocketAddr),
         seen: &Handshake,
         state: &SocketState,
-    ) -> Option<Inheritance> {
-        let ((theirs, to_us), (ours, mac)) = (read(&seen.peer_syn)?, read(&seen.our_syn)?);
-        let (ends, shared) = (Ends::new(local, remote), &mut self.inner.shared);
+    ) -> Option<Takeover> {
+        let (theirs, ours) = (segment_in(&seen.peer_syn)?, segment_in(&seen.our_syn)?);
+        let (to_us, _) = frame::destination_and_fields(&seen.peer_syn)?;
+        let (mac, ip_fields) = frame::destination_and_fields(&seen.our_syn)?;
+        let (ends, context) = (FourTuple::new(local, remote), &mut self.demux.context);
         let (our_syn, peer_syn) = (ours.header, theirs.header);
         let since_syn = |seq: u32| seq.wrapping_sub(peer_syn.seq.wrapping_add(1)) as usize;
         let is_the_sockets = state.send_next == our_syn.seq.wrapping_add(1)
-            && since_syn(state.receive_next).max(since_syn(state.receive_edge)) <= shared.capacity
+            && since_syn(state.receive_next).max(since_syn(state.receive_edge)) <= context.capacity
             && state.timestamp.is_some() == (our_syn.stamps.is_some() && peer_syn.stamps.is_some());
         // Whoever connects has to get the handshake's last ACK out as well.
         let is_complete = our_syn.has(ACK) || seen.our_syn_was_followed;
-        let next_hop = shared.routes.next_hop(now, ends.local, ends.remote);
+        let next_hop = context.routes.next_hop(now, ends.local, ends.remote);
         let goes_our_way = [to_us, ours.source_mac] == [self.port.mac(); 2]
             && matches!(next_hop, NextHop::Ready { mac: routed, .. } if routed == mac);
         let (peer_scale, our_scale) = state.window_scales.unzip();
         let stamps = state.timestamp.and(peer_syn.stamps);
-        let agreement = Agreement {
+        let negotiated = Negotiated {
             our_syn: our_syn.seq,
             peer_syn: peer_syn.seq,
             peer_offer: Offer {
@@ -81,11 +84,11 @@ impl Tcp {
             timestamps: Timestamps::from_value(now, state.timestamp.unwrap_or(0), stamps),
             rtt: (state.rtt > 0).then(|| Duration::from_micros(state.rtt.into())),
         };
-        let hop = Hop { mac, marks: Marks::of(&seen.our_syn)? };
-        (is_the_sockets && is_complete && goes_our_way).then_some(Inheritance {
+        let hop = Hop { mac, ip_fields };
+        (is_the_sockets && is_complete && goes_our_way).then_some(Takeover {
             ends,
             hop,
-            agreement,
+            negotiated,
             our_syn,
             peer_syn,
         })
@@ -93,55 +96,57 @@ impl Tcp {
 
     /// From here on the connection's frames come to us. Then call [`Tcp::catch_up`], or else
     /// [`Tcp::give_back`], before the next [`Tcp::receive`].
-    pub(crate) fn take_over(
-        &mut self,
-        now: Time,
-        it: &Inheritance,
-        token: u64,
-    ) -> io::Result<FlowId> {
-        self.add_flow(now, it.ends, token, |shared| {
-            Flow::accept(now, it.ends, it.hop, &it.agreement, shared)
+    pub(crate) fn take_over(&mut self, now: Time, it: &Takeover, token: u64) -> io::Result<FlowId> {
+        self.add_flow(now, it.ends, token, |context| {
+            Flow::accept(now, it.ends, it.hop, &it.negotiated, context)
         })
     }
 
     /// Leaves the connection with the kernel after all.
     pub(crate) fn give_back(&mut self, flow: FlowId) {
-        self.inner.table.remove(flow.0);
-        self.inner.table.steering.tidy(self.port.as_mut());
+        self.demux.table.remove(flow.0);
+        self.demux.table.steering.tidy(self.port.as_mut());
     }
 
     /// Plays what only the kernel has seen to the flow, and to the recorder.
     pub(crate) fn catch_up(
         &mut self,
         now: Time,
-        it: &Inheritance,
+        it: &Takeover,
         early: &EarlyInput,
         recorder: Option<&Recorder>,
     ) {
-        let Inheritance { ends, hop, our_syn, peer_syn, .. } = *it;
-        let ours = Envelope { ends, source_mac: self.port.mac(), hop };
-        let theirs =
-            Envelope { ends: ends.reversed(), source_mac: hop.mac, hop: ours.source_mac.into() };
-        let make = |envelope: &Envelope, header: &Header, payload: &[u8]| {
-            let mut frame = [&vec![0; envelope.payload_at(header)], payload].concat();
-            envelope.seal(header, &mut frame);
+        let Takeover { ends, hop, our_syn, peer_syn, .. } = *it;
+        let ours = FrameAddresses { ends, source_mac: self.port.mac(), hop };
+        let theirs = FrameAddresses {
+            ends: ends.reversed(),
+            source_mac: hop.mac,
+            hop: ours.source_mac.into(),
+        };
+        let make = |addresses: &FrameAddresses, header: &Header, payload: &[u8]| {
+            let frame = addresses.frame(header, payload);
             recorder.inspect(|recorder| recorder.record(&frame));
             frame
         };
         let mut syns = [(&ours, our_syn), (&theirs, peer_syn)];
         syns.sort_by_key(|(_, syn)| syn.has(ACK));
-        syns.iter().for_each(|(envelope, syn)| drop(make(envelope, syn, &[])));
+        syns.iter().for_each(|(addresses, syn)| drop(make(addresses, syn, &[])));
         let [(opener, first), (_, second)] = syns;
         make(opener, &after(&first, &second), &[]);
 
-        let scale = it.agreement.peer_offer.window_scale.unwrap_or(0);
-        let window = u16::try_from(it.agreement.peer_window >> scale).unwrap_or(u16::MAX);
+        let scale = it.negotiated.peer_offer.window_scale.unwrap_or(0);
+        let window = u16::try_from(it.negotiated.peer_window >> scale).unwrap_or(u16::MAX);
         let mut header = Header { window, ..after(&peer_syn, &our_syn) };
         let endings = [(early.has_fin, FIN), (early.has_reset, RST)];
         let endings = endings.into_iter().filter_map(|(has, flag)| has.then_some((flag, &[][..])));
         for (flag, payload) in early.bytes.chunks(PIECE).map(|piece| (PSH, piece)).chain(endings) {
-            let mut frame = make(&theirs, &Header { flags: ACK | flag, ..header }, payload);
-            self.inner.on_frame(now, &mut frame, Checksums::Verified);
+            let bytes = &make(&theirs, &Header { flags: ACK | flag, ..header }, payload);
+            self.demux.on_frame(
+                now,
+                Frame { bytes, checksum: Checksum::Verified },
+                self.port.as_ref(),
+                None,
+            );
             header.seq = header.seq.wrapping_add(payload.len() as u32 + u32::from(flag == FIN));
         }
     }

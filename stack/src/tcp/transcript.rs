@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use placewire_nic::Recorder;
 
-use super::frame::{Ends, Envelope};
+use super::addresses::{FourTuple, FrameAddresses};
 use super::header::{ACK, FIN, Header, Offer, PSH, RST, SYN};
 
 /// With its headers, a segment has to fit an IP packet.
@@ -28,7 +28,6 @@ pub(crate) struct Transcript {
     has_closed: [bool; 2],
     /// Who sent the SYN, until the handshake is finished.
     opener: Option<Sender>,
-    frame: Vec<u8>,
 }
 
 impl Sender {
@@ -54,7 +53,6 @@ impl Transcript {
             next_seq: [start; 2],
             has_closed: [false; 2],
             opener: Some(opener),
-            frame: Vec::new(),
         };
         transcript.segment(opener, SYN, &[]);
         transcript
@@ -98,13 +96,9 @@ impl Transcript {
             offer: if flags & SYN != 0 { offer } else { Offer::default() },
             ..Header::default()
         };
-        let ends = Ends::new(self.addresses[from], self.addresses[to]);
-        let envelope = Envelope { ends, source_mac: [0; 6], hop: [0; 6].into() };
-        self.frame.clear();
-        self.frame.resize(envelope.payload_at(&header), 0);
-        self.frame.extend_from_slice(payload);
-        envelope.seal(&header, &mut self.frame);
-        self.recorder.record(&self.frame);
+        let ends = FourTuple::new(self.addresses[from], self.addresses[to]);
+        let addresses = FrameAddresses { ends, source_mac: [0; 6], hop: [0; 6].into() };
+        self.recorder.record(&addresses.frame(&header, payload));
         self.recorder.flush();
         let len = payload.len() as u32 + u32::from(flags & (SYN | FIN) != 0);
         self.next_seq[from] = header.seq.wrapping_add(len);

@@ -5,13 +5,14 @@ use std::array;
 use placewire_nic::Unreachable;
 use placewire_sys::Time;
 
-use super::{Flow, Shared};
+use super::Flow;
 use crate::stream::StreamError;
-use crate::tcp::frame::{Complaint, Segment};
-use crate::tcp::handshake::Agreement;
+use crate::tcp::context::Context;
+use crate::tcp::frame::{IcmpError, Segment};
+use crate::tcp::handshake::{Negotiated, window_scale};
 use crate::tcp::header::{ACK, Block, FIN, Header, PSH, RST, SYN, ahead};
+use crate::tcp::receiver::Payload;
 use crate::tcp::sender::Ack;
-use crate::tcp::socket::window_scale;
 
 impl Flow {
     #[inline]
@@ -19,15 +20,15 @@ impl Flow {
         &mut self,
         now: Time,
         segment: &Segment,
-        frame: &mut [u8],
-        shared: &mut Shared,
+        payload: Payload<'_>,
+        context: &mut Context,
     ) {
         let header = &segment.header;
         if self.opening.is_some() {
-            return self.on_syn_reply(now, segment, shared);
+            return self.on_syn_reply(now, segment, context);
         }
-        if self.is_acceptable(now, header, segment.payload.len(), shared) {
-            self.take_segment(now, segment, frame, shared);
+        if self.is_acceptable(now, header, segment.payload.len(), context) {
+            self.take_segment(now, header, payload, context);
         }
         if self.is_released() {
             self.tend_released(now);
@@ -38,24 +39,23 @@ impl Flow {
     fn take_segment(
         &mut self,
         now: Time,
-        segment: &Segment,
-        frame: &mut [u8],
-        shared: &mut Shared,
+        header: &Header,
+        payload: Payload<'_>,
+        context: &mut Context,
     ) {
-        let header = &segment.header;
-        self.liveness.heard(now);
+        self.keep_alive.heard(now);
         if ahead(header.seq, self.acks.last_sent()) <= 0 {
             self.timestamps.remember(header.stamps);
         }
-        self.take_ack(now, header, segment.payload.is_empty(), shared);
-        if !segment.payload.is_empty() && !self.socket.peer_closed() {
-            self.take_payload(now, segment, frame, shared);
+        self.take_ack(now, header, payload.bytes.is_empty(), context);
+        if !payload.bytes.is_empty() && !self.receiver.has_fin() {
+            self.take_payload(now, header, payload, context);
         }
         if header.has(FIN) {
-            let at = header.seq.wrapping_add(segment.payload.len() as u32);
-            if at == self.socket.expected() && !self.socket.peer_closed() {
-                self.socket.receive_fin(&mut shared.poller, &mut shared.inbox);
-                self.has_news = true;
+            let at = header.seq.wrapping_add(payload.bytes.len() as u32);
+            if at == self.receiver.expected() && !self.receiver.has_fin() {
+                self.receiver.receive_fin();
+                (self.has_event, self.is_passive_close) = (true, !self.sender.has_sent_fin());
             }
             self.acks.want_now();
         }
@@ -63,31 +63,31 @@ impl Flow {
 
     /// RFC 9293 §3.10.7.3.
     #[cold]
-    fn on_syn_reply(&mut self, now: Time, segment: &Segment, shared: &mut Shared) {
+    fn on_syn_reply(&mut self, now: Time, segment: &Segment, context: &mut Context) {
         let header = &segment.header;
         if !header.has(ACK) {
             return;
         }
         if header.ack != self.sequence(0) {
             if !header.has(RST) {
-                shared.replies.push(self.ends, segment.source_mac, header.reset(0));
+                context.control.push(self.ends, segment.source_mac, header.reset(0));
             }
         } else if header.has(RST) {
             self.fail(StreamError::Refused);
         } else if header.has(SYN) {
             let sent_once = self.opening.as_ref().filter(|opening| opening.sent == 1);
-            let agreement = Agreement {
+            let negotiated = Negotiated {
                 our_syn: self.our_syn,
                 peer_syn: header.seq,
                 peer_offer: header.offer,
-                our_scale: window_scale(shared.capacity),
+                our_scale: window_scale(context.capacity),
                 peer_window: header.window.into(),
-                timestamps: shared.secret.timestamps(&self.ends, header.stamps),
+                timestamps: context.secret.timestamps(&self.ends, header.stamps),
                 rtt: sent_once.map(|opening| now - opening.started),
             };
-            self.establish(now, &agreement, shared);
+            self.establish(now, &negotiated, context);
             self.acks.want_now();
-            self.has_news = true;
+            self.has_event = true;
         }
     }
 
@@ -98,17 +98,17 @@ impl Flow {
         now: Time,
         header: &Header,
         len: usize,
-        shared: &mut Shared,
+        context: &mut Context,
     ) -> bool {
-        let start = ahead(header.seq, self.socket.expected());
+        let start = ahead(header.seq, self.receiver.expected());
         let end = start + len as i64;
-        let beyond = start > (self.socket.capacity() - self.socket.unread()) as i64 + 1;
+        let beyond = start > self.receiver.window() as i64 + 1;
         if header.has(RST) {
             // RFC 5961 §3.2, and RFC 1337 once the connection is over. The peer takes the number
             // from our last ACK, or from before its own FIN.
             let exact = start == 0
                 || header.seq == self.acks.last_sent()
-                || (start == -1 && self.socket.peer_closed());
+                || (start == -1 && self.receiver.has_fin());
             if exact && !self.is_over() {
                 self.fail(StreamError::Reset);
             } else if start > 0 && !beyond {
@@ -121,7 +121,7 @@ impl Flow {
         let acknowledged = ahead(header.ack, self.sequence(sent.start));
         let oldest = -(self.sender.largest_window().min(sent.start) as i64);
         let plausible = (oldest..=(sent.end - sent.start) as i64).contains(&acknowledged);
-        let ancient = end < -(self.socket.capacity() as i64);
+        let ancient = end < -(self.receiver.capacity() as i64);
         // RFC 5961 §4.2 for a SYN, and RFC 7323 §5.3.
         if header.has(SYN)
             || ancient
@@ -136,12 +136,12 @@ impl Flow {
             return false;
         }
         let repeated = len > 0 && end <= 0 && !header.has(FIN);
-        if repeated || end < ahead(self.acks.last_sent(), self.socket.expected()) - 1 {
+        if repeated || end < ahead(self.acks.last_sent(), self.receiver.expected()) - 1 {
             // RFC 9293 drops an old segment whole, but two ends that do so can wait on each other.
-            self.take_ack(now, header, false, shared);
+            self.take_ack(now, header, false, context);
             if repeated {
                 self.acks.received_twice(Block::new(header.seq, len));
-                self.ack_out_of_order(now, shared);
+                self.ack_out_of_order(now, context);
             } else {
                 self.acks.challenge(now);
             }
@@ -155,7 +155,7 @@ impl Flow {
     }
 
     #[inline(always)]
-    fn take_ack(&mut self, now: Time, header: &Header, bare: bool, shared: &mut Shared) {
+    fn take_ack(&mut self, now: Time, header: &Header, bare: bool, context: &mut Context) {
         let sent = self.sender.unacknowledged();
         let first = self.sequence(sent.start);
         // An ACK that a later one has overtaken says nothing, but its payload counts.
@@ -168,7 +168,7 @@ impl Flow {
             self.sender.set_window(position, window);
         }
         if advance > 0 || window == 0 {
-            self.liveness.progressed();
+            self.keep_alive.progressed();
         }
         // Nothing is learnt from a train of payload whose ACK field stands still.
         if (sent.is_empty() || (advance == 0 && !bare)) && header.blocks.is_empty() {
@@ -194,15 +194,10 @@ impl Flow {
             duplicate: bare && advance == 0 && !header.has(FIN) && position + window == edge,
             peer_sacks: self.peer_offer.sack,
         };
-        self.has_news |= self.sender.on_ack(now, &ack, &mut self.timestamps);
+        self.has_event |= self.sender.on_ack(now, &ack, &mut self.timestamps, &mut context.pool);
         if advance > 0 {
-            self.stir(now);
-            if self.sender.is_drained() {
-                self.has_news = true;
-                if self.sender.is_closing() {
-                    self.socket.fin_acknowledged(&mut shared.poller);
-                }
-            }
+            self.note_payload(now);
+            self.has_event |= self.sender.is_drained();
         }
     }
 
@@ -210,54 +205,47 @@ impl Flow {
     fn take_payload(
         &mut self,
         now: Time,
-        segment: &Segment,
-        frame: &mut [u8],
-        shared: &mut Shared,
+        header: &Header,
+        payload: Payload<'_>,
+        context: &mut Context,
     ) {
-        let Segment { header, payload, .. } = segment;
-        let (before, had_gap) = (self.socket.expected(), self.socket.has_gap());
-        let stores = (&mut shared.poller, &mut shared.inbox);
-        let block = self.socket.receive(stores, header.seq, frame, payload.clone());
-        let expected = self.socket.expected();
-        self.has_news |= expected != before;
-        self.stir(now);
-        if !had_gap && expected == header.seq.wrapping_add(payload.len() as u32) {
-            return self.acks.in_order(
-                now,
-                expected,
-                payload.len(),
-                header.has(PSH),
-                self.sender.mss(),
-            );
+        let (before, had_gap) = (self.receiver.expected(), self.receiver.has_gap());
+        let (block, len) =
+            (self.receiver.receive(header.seq, payload, &mut context.batch), payload.bytes.len());
+        let expected = self.receiver.expected();
+        self.has_event |= expected != before;
+        self.note_payload(now);
+        if !had_gap && expected == header.seq.wrapping_add(len as u32) {
+            return self.acks.in_order(now, expected, len, header.has(PSH), self.sender.mss());
         }
         if let Some(block) = block {
-            self.acks.out_of_order(Block::new(header.seq, payload.len()), block);
+            self.acks.out_of_order(Block::new(header.seq, len), block);
         }
-        self.ack_out_of_order(now, shared);
+        self.ack_out_of_order(now, context);
     }
 
     /// RFC 5681 §4.2. With SACK, one ACK can speak for a whole batch.
-    fn ack_out_of_order(&mut self, now: Time, shared: &mut Shared) {
+    fn ack_out_of_order(&mut self, now: Time, context: &mut Context) {
         self.acks.want_now();
         if (!self.peer_offer.sack || self.acks.is_crowded())
             && let Some(hop) = self.path.next_hop()
         {
-            let ack = self.bare_ack(now, shared);
-            shared.replies.push(self.ends, hop, ack);
+            let ack = self.bare_ack(now);
+            context.control.push(self.ends, hop, ack);
         }
     }
 
     /// Believes only an error that quotes a segment in flight (RFC 5927 §4.1), and lets none end an
     /// open connection.
-    pub(in crate::tcp) fn on_icmp(&mut self, now: Time, seq: u32, complaint: Complaint) {
+    pub(in crate::tcp) fn on_icmp(&mut self, now: Time, seq: u32, error: IcmpError) {
         if self.opening.is_some() && seq == self.our_syn {
-            match complaint {
-                Complaint::TooBig { .. } => {}
-                Complaint::Refused => self.fail(StreamError::Refused),
-                Complaint::NoRoute => self.fail(StreamError::Unreachable(Unreachable::NoRoute)),
-                Complaint::NoHost => self.fail(StreamError::Unreachable(Unreachable::NoNeighbour)),
+            match error {
+                IcmpError::TooBig { .. } => {}
+                IcmpError::Refused => self.fail(StreamError::Refused),
+                IcmpError::NoRoute => self.fail(StreamError::Unreachable(Unreachable::NoRoute)),
+                IcmpError::NoHost => self.fail(StreamError::Unreachable(Unreachable::NoNeighbour)),
             }
-        } else if let Complaint::TooBig { mtu } = complaint {
+        } else if let IcmpError::TooBig { mtu } = error {
             let sent = self.sender.unacknowledged();
             if u64::from(seq.wrapping_sub(self.sequence(sent.start))) < sent.end - sent.start {
                 self.path.too_big(now, &self.ends, mtu);

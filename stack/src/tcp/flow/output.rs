@@ -1,14 +1,22 @@
 //! A flow's turn at the port.
 
+use std::ops::Range;
+
 use placewire_nic::Port;
 use placewire_sys::Time;
 
-use super::{Flow, Probe, Shared};
-use crate::tcp::frame::Envelope;
+use super::{Flow, Probe};
+use crate::tcp::addresses::FrameAddresses;
+use crate::tcp::context::Context;
+use crate::tcp::emit::Headers;
 use crate::tcp::handshake;
 use crate::tcp::header::{ACK, Blocks, FIN, Header, PSH};
-use crate::tcp::rtt::{INITIAL_TIMEOUT, back_off};
+use crate::tcp::rtt::back_off;
 use crate::tcp::sender::Plan;
+use crate::tcp::timing::INITIAL_RTO;
+
+/// The least that a segment counts for in a turn, in bytes.
+pub(in crate::tcp) const SEGMENT_COST: usize = 1024;
 
 /// How a turn ended.
 #[derive(PartialEq, Eq)]
@@ -20,18 +28,18 @@ pub(in crate::tcp) enum Progress {
 }
 
 impl Flow {
-    /// Sends up to `quota` segments of the stream, and counts them off it.
+    /// Sends about `quota` bytes of the stream, and counts them off it.
     #[inline]
     pub(in crate::tcp) fn transmit(
         &mut self,
         now: Time,
         port: &mut dyn Port,
         quota: &mut usize,
-        shared: &mut Shared,
+        context: &mut Context,
     ) -> Progress {
-        let progress = self.take_turn(now, port, quota, shared);
+        let progress = self.take_turn(now, port, quota, context);
         self.ready_reset();
-        self.has_news |= progress == Progress::Done && self.sender.ring.renew();
+        self.has_event |= progress == Progress::Done && self.sender.queue.renew();
         progress
     }
 
@@ -41,13 +49,13 @@ impl Flow {
         now: Time,
         port: &mut dyn Port,
         quota: &mut usize,
-        shared: &mut Shared,
+        context: &mut Context,
     ) -> Progress {
         if self.path.is_stale(now) {
-            self.follow_path(now, shared);
+            self.follow_path(now, context);
         }
         if self.opening.is_some() {
-            self.send_syn(now, shared);
+            self.send_syn(now, context);
             return Progress::Done;
         }
         let Some(hop) = self.path.next_hop().filter(|_| self.is_open()) else {
@@ -55,33 +63,34 @@ impl Flow {
         };
         // Data carries no SACK blocks. Sent first, it would make the peer see losses (RFC 8985 §6).
         if self.acks.has_unreported_blocks() {
-            let ack = self.bare_ack(now, shared);
-            shared.replies.push(self.ends, hop, ack);
-            shared.replies.send(port);
+            let ack = self.bare_ack(now);
+            context.control.push(self.ends, hop, ack);
+            context.control.send(port);
         }
-        let envelope = shared.replies.envelope(self.ends, hop);
+        let addresses = context.control.addresses(self.ends, hop);
         let mut progress = Progress::Done;
-        while let Some(plan) = self.sender.plan() {
-            if *quota == 0 {
+        while let Some(plan) = self.sender.plan(*quota) {
+            if (*quota as u64) < plan.segment {
                 progress = Progress::More;
                 break;
             }
-            if !self.send_segment(now, &plan, &envelope, port, shared) {
+            let end = self.send_run(now, &plan, &addresses, port, context);
+            *quota = quota.saturating_sub(SEGMENT_COST.max((end - plan.range.start) as usize));
+            if end < plan.range.end {
                 return Progress::PortFull;
             }
-            *quota -= 1;
         }
         self.sender.watch_window(now);
-        let expected = self.socket.expected();
-        if self.acks.window_is_low(expected) && !self.socket.peer_closed() {
-            self.acks.window_is(expected, self.socket.window(&mut shared.poller));
+        let expected = self.receiver.expected();
+        if self.acks.window_is_low(expected) && !self.receiver.has_fin() {
+            self.acks.window_is(expected, self.receiver.window());
         }
         if self.acks.is_due(now) {
-            let ack = self.bare_ack(now, shared);
-            shared.replies.push(self.ends, hop, ack);
+            let ack = self.bare_ack(now);
+            context.control.push(self.ends, hop, ack);
         }
         if let Some(probe) = self.probe.take() {
-            self.send_probe(now, probe, &envelope, port, shared);
+            self.send_probe(now, probe, &addresses, port, context);
         }
         progress
     }
@@ -91,99 +100,117 @@ impl Flow {
         &mut self,
         now: Time,
         probe: Probe,
-        envelope: &Envelope,
+        addresses: &FrameAddresses,
         port: &mut dyn Port,
-        shared: &mut Shared,
+        context: &mut Context,
     ) {
         let seq = self.sequence(self.sender.unacknowledged().start).wrapping_sub(1);
-        let header = Header { seq, ..self.bare_ack(now, shared) };
-        let len = envelope.payload_at(&header) + 1;
-        if let (Probe::OldByte, Some(byte)) = (probe, self.sender.ring.last_acknowledged)
-            && let Some(frame) = port.reserve(len)
-        {
-            envelope.fill(shared.replies.port_offloads, &header, [&[byte], &[]], &mut frame[..len]);
-            return port.commit(len);
+        let header = Header { seq, ..self.bare_ack(now) };
+        let has_offload = port.offloads().checksums;
+        match (probe, self.sender.queue.last_acknowledged) {
+            (Probe::OldByte, Some(byte))
+                if Headers::new(addresses, &header, 1).send(port, has_offload, [&[byte], &[]]) => {}
+            _ => context.control.push(self.ends, addresses.hop, header),
         }
-        shared.replies.push(self.ends, envelope.hop, header);
     }
 
     #[cold]
-    fn send_syn(&mut self, now: Time, shared: &mut Shared) {
+    fn send_syn(&mut self, now: Time, context: &mut Context) {
         let Some(opening) =
             self.opening.as_mut().filter(|it| it.retry_at == Time::NEVER || it.sent == 0)
         else {
             return;
         };
-        opening.retry_at = now + back_off(INITIAL_TIMEOUT, opening.sent, shared.max_wait());
+        opening.retry_at = now + back_off(INITIAL_RTO, opening.sent, context.max_wait());
         let Some(hop) = self.path.next_hop() else { return };
         if opening.sent == 0 {
             opening.started = now;
         } else {
             self.retransmissions += 1;
-            shared.counters.retransmissions += 1;
+            context.counters.retransmissions += 1;
         }
         opening.sent += 1;
         let (mtu, stamp) = (self.path.route_mtu(), self.timestamps.value(now));
-        let syn = handshake::syn(&self.ends, mtu, shared.capacity, self.our_syn, stamp);
-        shared.replies.push(self.ends, hop, syn);
+        let syn = handshake::syn(&self.ends, mtu, context.capacity, self.our_syn, stamp);
+        context.control.push(self.ends, hop, syn);
     }
 
-    /// False, with nothing changed, if the port is full.
+    /// Returns where the segments end that the port took.
     #[inline]
-    fn send_segment(
+    fn send_run(
         &mut self,
         now: Time,
         plan: &Plan,
-        envelope: &Envelope,
+        addresses: &FrameAddresses,
         port: &mut dyn Port,
-        shared: &mut Shared,
-    ) -> bool {
-        let mut header = Header {
-            seq: self.sequence(plan.range.start),
-            ack: self.socket.expected(),
-            flags: ACK
-                | if plan.fin {
-                    FIN
-                } else if plan.push {
-                    PSH
-                } else {
-                    0
-                },
+        context: &mut Context,
+    ) -> u64 {
+        let (ack, window) = (self.receiver.expected(), self.receiver.window());
+        let header = |position, flags| Header {
+            seq: self.sequence(position),
+            ack,
+            flags: ACK | flags,
+            window: self.acks.offered(window),
             stamps: self.timestamps.option(now),
             ..Header::default()
         };
-        let at = envelope.payload_at(&header);
-        let bytes = plan.range.start..plan.range.end - u64::from(plan.fin);
-        let len = at + (bytes.end - bytes.start) as usize;
-        let Some(frame) = port.reserve(len) else { return false };
-        let frame = &mut frame[..len];
-        if plan.resend {
-            self.retransmissions += 1;
-            shared.counters.retransmissions += 1;
-        } else if plan.fin {
-            self.socket.send_fin(&mut shared.poller);
+        let (Range { start: mut position, end }, segment) =
+            (plan.range.clone(), plan.segment as usize);
+        let (mut bytes, has_offload) =
+            (self.sender.queue.slices(position..end), port.offloads().checksums);
+        if end - position > plan.segment {
+            let mut headers = Headers::new(addresses, &header(position, 0), segment);
+            while end - position > plan.segment
+                && let (payload, rest) = split(bytes, segment)
+                && headers.send(port, has_offload, payload)
+            {
+                (position, bytes) = (position + plan.segment, rest);
+            }
         }
-        let window = self.socket.window(&mut shared.poller);
-        header.window = self.acks.advertise(header.ack, window);
-        envelope.fill(shared.replies.port_offloads, &header, self.sender.ring.slices(bytes), frame);
-        port.commit(len);
-        self.sender.sent(now, plan);
-        self.acks.delay.on_output(now);
-        true
+        if end - position <= plan.segment {
+            let flags = if plan.fin {
+                FIN
+            } else if plan.push {
+                PSH
+            } else {
+                0
+            };
+            let mut headers =
+                Headers::new(addresses, &header(position, flags), bytes[0].len() + bytes[1].len());
+            position = if headers.send(port, has_offload, bytes) { end } else { position };
+        }
+        if position > plan.range.start {
+            self.retransmissions += u64::from(plan.resend);
+            context.counters.retransmissions += u64::from(plan.resend);
+            self.acks.advertise(ack, window);
+            self.acks.delay.on_output(now);
+            self.sender.sent(now, plan, position);
+        }
+        position
     }
 
     /// An ACK without payload, which is taken as sent.
-    pub(super) fn bare_ack(&mut self, now: Time, shared: &mut Shared) -> Header {
-        let ack = self.socket.expected();
+    pub(super) fn bare_ack(&mut self, now: Time) -> Header {
+        let ack = self.receiver.expected();
         let blocks = self.acks.take_blocks(ack);
         Header {
             seq: self.bare_sequence(),
             ack,
             flags: ACK,
-            window: self.acks.advertise(ack, self.socket.window(&mut shared.poller)),
+            window: self.acks.advertise(ack, self.receiver.window()),
             stamps: self.timestamps.option(now),
             blocks: if self.peer_offer.sack { blocks } else { Blocks::default() },
             ..Header::default()
         }
+    }
+}
+
+/// The first `len` bytes of the two slices, and the rest.
+#[inline(always)]
+fn split([first, second]: [&[u8]; 2], len: usize) -> ([&[u8]; 2], [&[u8]; 2]) {
+    match first.split_at_checked(len) {
+        Some((taken, [])) => ([taken, &[]], [second, &[]]),
+        Some((taken, rest)) => ([taken, &[]], [rest, second]),
+        None => ([first, &second[..len - first.len()]], [&second[len - first.len()..], &[]]),
     }
 }

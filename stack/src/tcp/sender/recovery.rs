@@ -2,17 +2,17 @@
 //! undoing what proves needless (RFC 3522, RFC 3708).
 
 use std::ops::Range;
-use std::time::Duration;
 
 use placewire_sys::Time;
 
-use super::{Plan, Sender};
-use crate::tcp::acks::{BULK_DELAY, LONE_DELAY};
-use crate::tcp::congestion::Congestion;
+use super::Sender;
+use super::episode::{Episode, Probe, Recovery, Undo};
+use crate::memory::pool::Pool;
 use crate::tcp::header::{MAX_BLOCKS, ahead};
 use crate::tcp::rtt::back_off;
 use crate::tcp::scoreboard::{DUPLICATE_THRESHOLD, Delivery};
 use crate::tcp::timestamps::Timestamps;
+use crate::tcp::timing::{BULK_DELAY, LONE_DELAY};
 
 /// An acknowledgement, in positions that have been sent.
 pub(in crate::tcp) struct Ack {
@@ -37,89 +37,6 @@ pub(in crate::tcp) enum Expiry {
     HurryAck,
 }
 
-/// The repair of one window's losses.
-#[derive(Clone, Copy)]
-struct Episode {
-    until: u64,
-    /// Whether the congestion window may grow meanwhile.
-    growing: bool,
-}
-
-/// What it takes to go back on a reduction.
-struct Undo {
-    congestion: Congestion,
-    /// The timestamp of the first retransmission, until an echo has been compared with it.
-    stamp: Option<u32>,
-    /// Retransmitted bytes that have not been reported as duplicates.
-    resent: u64,
-    timed_out: bool,
-}
-
-struct Probe {
-    end: u64,
-    stamp: u32,
-    lone: bool,
-}
-
-pub(super) struct Recovery {
-    max_wait: Duration,
-    episode: Option<Episode>,
-    undo: Option<Undo>,
-    probe: Option<Probe>,
-    /// Whether a probe has gone since anything was last delivered.
-    probed: bool,
-    /// Whether the peer has been asked for its ACK since then.
-    hurried: bool,
-    /// The next segment goes whatever the congestion window, or however small the peer's.
-    urgent: bool,
-    timer_start: Time,
-    expiries: u32,
-    reordering_over: Time,
-    duplicates: usize,
-}
-
-impl Recovery {
-    pub(super) fn new(max_wait: Duration) -> Self {
-        Self {
-            max_wait,
-            episode: None,
-            undo: None,
-            probe: None,
-            probed: false,
-            hurried: false,
-            urgent: false,
-            timer_start: Time::NEVER,
-            expiries: 0,
-            reordering_over: Time::NEVER,
-            duplicates: 0,
-        }
-    }
-
-    pub(super) fn is_urgent(&self) -> bool {
-        self.urgent
-    }
-
-    pub(super) fn is_calm(&self) -> bool {
-        self.episode.is_none() && !self.urgent
-    }
-
-    /// Takes no loss before `until` for congestion.
-    pub(super) fn excuse_losses(&mut self, until: u64) {
-        self.episode.get_or_insert(Episode { until, growing: true });
-    }
-
-    #[inline]
-    pub(super) fn sent(&mut self, now: Time, plan: &Plan, first_in_flight: bool) {
-        self.urgent = false;
-        if first_in_flight {
-            (self.timer_start, self.expiries) = (now, 0);
-        }
-        if let Some(undo) = self.undo.as_mut().filter(|_| plan.resend) {
-            undo.resent += plan.range.end - plan.range.start;
-        }
-    }
-}
-
 impl Sender {
     #[inline]
     pub(super) fn in_flight(&self) -> u64 {
@@ -128,7 +45,13 @@ impl Sender {
     }
 
     /// True if it makes room that the owner was refused, or is one that the owner waits for.
-    pub(in crate::tcp) fn on_ack(&mut self, now: Time, ack: &Ack, clock: &mut Timestamps) -> bool {
+    pub(in crate::tcp) fn on_ack(
+        &mut self,
+        now: Time,
+        ack: &Ack,
+        clock: &mut Timestamps,
+        pool: &mut Pool,
+    ) -> bool {
         let predates = |stamp| ack.echo.map(|echo| ahead(echo, stamp) < 0);
         let of_originals = self.recovery.undo.as_ref().and_then(|undo| predates(undo.stamp?));
         let of_originals_too = self.recovery.probe.as_ref().and_then(|probe| predates(probe.stamp));
@@ -139,7 +62,7 @@ impl Sender {
             let original = of_originals.or(of_originals_too) == Some(true);
             self.board.acknowledge(now, ack.position, original, &self.rtt, &mut delivery);
             self.acknowledged = ack.position;
-            news |= self.ring.acknowledge(ack.position);
+            news |= self.queue.acknowledge(ack.position, pool);
         }
         for block in ack.blocks.iter().filter(|block| !block.is_empty()) {
             self.board.sack(now, block.clone(), &self.rtt, &mut delivery);
@@ -339,7 +262,7 @@ impl Sender {
         }
     }
 
-    /// Ends the back-off, once a path that was down is back.
+    /// FourTuple the back-off, once a path that was down is back.
     pub(in crate::tcp) fn retry_soon(&mut self) {
         self.recovery.expiries = self.recovery.expiries.min(1);
     }

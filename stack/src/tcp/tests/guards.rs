@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use placewire_nic::sim::Interface;
+use placewire_nic::{Checksum, Frame};
 
 use super::rig::{CLIENT, Rig, SERVER, Scripted, ms, us};
 use crate::stream::{ByteStream, StreamError, StreamStatus};
 use crate::tcp::Settings;
+use crate::tcp::addresses::{FourTuple, FrameAddresses};
 use crate::tcp::checksum::Sum;
-use crate::tcp::frame::{self, Complaint, Ends, Envelope, Parsed};
+use crate::tcp::frame::{self, IcmpError, Parsed};
 use crate::tcp::header::{ACK, Header, RST, SYN, Stamps};
 use crate::tcp::listen::BACKLOG;
 
@@ -62,27 +64,30 @@ fn an_icmp_error_must_quote_bytes_in_flight_and_ends_nothing() {
     peer.rig.send(SERVER, 1000);
     peer.rig.run_for(us(1));
     let (now, first, index) = (peer.rig.now(), peer.header.ack, peer.rig.end(SERVER).flow.0);
-    let flow = &mut peer.rig.nodes[SERVER].tcp.inner.table.flows[index];
-    flow.on_icmp(now, first.wrapping_add(1000), Complaint::TooBig { mtu: 1000 });
-    flow.on_icmp(now, first, Complaint::Refused);
+    let flow = &mut peer.rig.nodes[SERVER].tcp.demux.table.flows[index];
+    flow.on_icmp(now, first.wrapping_add(1000), IcmpError::TooBig { mtu: 1000 });
+    flow.on_icmp(now, first, IcmpError::Refused);
     assert_eq!((flow.sender.mss(), flow.status), (1448, StreamStatus::Open));
-    flow.on_icmp(now, first, Complaint::TooBig { mtu: 0 });
+    flow.on_icmp(now, first, IcmpError::TooBig { mtu: 0 });
     assert_eq!(flow.sender.mss(), 576 - 52);
+}
+
+fn sound_frame() -> Vec<u8> {
+    let ends = FourTuple::new(([192, 0, 2, 1], 1).into(), ([192, 0, 2, 2], 2).into());
+    FrameAddresses { ends, source_mac: [2; 6], hop: [4; 6].into() }
+        .frame(&Header::default(), &[7; 46])
 }
 
 #[test]
 fn an_unfinished_checksum_passes_only_where_the_port_allows() {
-    let ends = Ends::new(([192, 0, 2, 1], 1).into(), ([192, 0, 2, 2], 2).into());
-    let mut frame = [7; 100];
-    Envelope { ends, source_mac: [2; 6], hop: [4; 6].into() }.seal(&Header::default(), &mut frame);
-    let pseudo = Sum::default().bytes(&frame[26..34]).number(6).number(66).fold();
-    for (field, allowed, passes) in [(pseudo, true, true), (pseudo, false, false), (0, true, false)]
+    let mut bytes = sound_frame();
+    let pseudo = Sum::default().bytes(&bytes[26..34]).number(6).number(66).fold();
+    let (allowed, strict) = (Checksum::MayBeUnfinished, Checksum::Unverified);
+    for (field, checksum, passes) in
+        [(pseudo, allowed, true), (pseudo, strict, false), (0, allowed, false)]
     {
-        frame[50..52].copy_from_slice(&field.to_be_bytes());
-        match frame::parse(
-            &frame,
-            if allowed { frame::Checksums::MayBeUnfinished } else { frame::Checksums::Unverified },
-        ) {
+        bytes[50..52].copy_from_slice(&field.to_be_bytes());
+        match frame::parse(Frame { bytes: &bytes, checksum }) {
             Some(Parsed::Segment(segment)) => assert!(passes && segment.unchecked),
             other => assert!(!passes && matches!(other, Some(Parsed::BadChecksum))),
         }
@@ -90,22 +95,15 @@ fn an_unfinished_checksum_passes_only_where_the_port_allows() {
 }
 
 #[test]
-fn a_port_that_offloads_is_left_the_tcp_checksum_and_no_other() {
-    let ends = Ends::new(([192, 0, 2, 1], 1).into(), ([192, 0, 2, 2], 2).into());
-    let mut frame = [7; 100];
-    Envelope { ends, source_mac: [2; 6], hop: [4; 6].into() }.fill(
-        true,
-        &Header::default(),
-        [&[7; 46], &[]],
-        &mut frame,
-    );
-    assert!(matches!(
-        frame::parse(&frame, frame::Checksums::Unverified),
-        Some(Parsed::BadChecksum)
-    ));
-    assert!(matches!(frame::parse(&frame, frame::Checksums::Verified), Some(Parsed::Segment(_))));
-    frame[22] ^= 1;
-    assert!(matches!(frame::parse(&frame, frame::Checksums::Verified), Some(Parsed::BadChecksum)));
+fn a_port_that_verifies_is_left_the_tcp_checksum_and_no_other() {
+    let is_bad = |bytes: &[u8], checksum| {
+        matches!(frame::parse(Frame { bytes, checksum }), Some(Parsed::BadChecksum))
+    };
+    let mut bytes = sound_frame();
+    bytes[50] ^= 1;
+    assert!(is_bad(&bytes, Checksum::Unverified) && !is_bad(&bytes, Checksum::Verified));
+    bytes[22] ^= 1;
+    assert!(is_bad(&bytes, Checksum::Verified));
 }
 
 #[test]

@@ -96,10 +96,11 @@ fn a_port_stays_steered_until_its_last_flow_is_gone() {
     assert_eq!(rig.nodes[SERVER].tcp.port().counters().received, received);
 }
 
+impl crate::tcp::KernelSocket for () {}
+
 #[test]
 fn a_released_flow_delivers_discards_and_then_lets_go() {
     let mut rig = Rig::connected();
-    impl crate::tcp::KernelSocket for () {}
     let (guard, flow) = (Arc::new(()), rig.end(CLIENT).flow);
     rig.nodes[CLIENT].tcp.hold(flow, guard.clone());
     rig.program(CLIENT, |end| (end.records, end.to_send) = (Records::None, 500_000));

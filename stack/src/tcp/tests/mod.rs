@@ -1,10 +1,10 @@
 //! The engine on the simulated network, in virtual time.
 
-mod defects;
+mod batches;
+mod edges;
 mod failures;
 mod goodput;
 mod guards;
-mod inbox;
 mod lifecycle;
 mod recovery;
 mod rig;

@@ -5,10 +5,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use placewire_nic::sim::{Host, Interface, Link, Network};
+use placewire_nic::{Checksum, Frame};
 use placewire_sys::Time;
 
 use crate::stream::{ByteStream, MAX_RECORD, StreamStatus};
-use crate::tcp::frame::{self, Envelope, Parsed, Segment};
+use crate::tcp::addresses::{FourTuple, FrameAddresses};
+use crate::tcp::frame::{self, Parsed, Segment};
 use crate::tcp::header::{ACK, Header, Offer, SYN, Stamps};
 use crate::tcp::{Event, FlowId, Settings, Stream, Tcp};
 
@@ -160,8 +162,8 @@ impl Log {
     }
 }
 
-pub(super) fn segment(frame: &[u8]) -> Segment {
-    match frame::parse(frame, frame::Checksums::Unverified) {
+pub(super) fn segment(frame: &[u8]) -> Segment<'_> {
+    match frame::parse(Frame { bytes: frame, checksum: Checksum::Unverified }) {
         Some(Parsed::Segment(segment)) => segment,
         _ => panic!("not a sound TCP segment"),
     }
@@ -265,10 +267,10 @@ impl Rig {
     }
 
     pub(super) fn flows(&self, node: usize) -> usize {
-        self.nodes[node].tcp.inner.table.flows.len()
+        self.nodes[node].tcp.demux.table.flows.len()
     }
 
-    pub(super) fn counters(&self, node: usize) -> crate::tcp::Counters {
+    pub(super) fn counters(&self, node: usize) -> crate::tcp::settings::Counters {
         self.nodes[node].tcp.counters()
     }
 
@@ -353,13 +355,10 @@ impl Rig {
 
     /// Gives the server a segment that claims to come from `remote`.
     pub(super) fn forge_from(&self, remote: SocketAddr, header: &Header, payload: &[u8]) {
-        let ends = frame::Ends::new(remote, self.address(SERVER, PORT));
+        let ends = FourTuple::new(remote, self.address(SERVER, PORT));
         let (server, client) = (self.nodes[SERVER].host, self.nodes[CLIENT].host);
-        let envelope = Envelope { ends, source_mac: client.mac(), hop: server.mac().into() };
-        let mut frame = vec![0; envelope.payload_at(header)];
-        frame.extend(payload);
-        envelope.seal(header, &mut frame);
-        self.network.inject(server, &frame);
+        let addresses = FrameAddresses { ends, source_mac: client.mac(), hop: server.mac().into() };
+        self.network.inject(server, &addresses.frame(header, payload));
     }
 
     /// Gives the server a segment of the client's latest flow.

@@ -1,4 +1,4 @@
-//! Bytes that pass smoltcp by, and their way back to it.
+//! Bytes that are read in the port's frames, and those that have to be copied.
 
 use super::rig::{CLIENT, Records, Rig, SERVER, Scripted, ms, pattern, us};
 use crate::stream::ByteStream;
@@ -6,7 +6,7 @@ use crate::tcp::header::{ACK, Block, FIN, Header};
 use crate::tcp::{Event, Settings};
 
 #[test]
-fn a_gap_after_bytes_that_passed_by_is_reported_in_the_numbers_of_the_wire() {
+fn a_gap_after_bytes_that_were_read_in_place_is_reported_and_closed() {
     let mut peer = Scripted::modern();
     peer.play(peer.at(0, 0), 5000);
     let answer = peer.play(peer.at(6000, 0), 1000)[0].header;
@@ -32,7 +32,7 @@ fn what_is_left_of_a_batch_is_kept_in_order_before_the_next_and_the_fin() {
 }
 
 #[test]
-fn unread_bytes_in_the_inbox_narrow_the_window() {
+fn unread_bytes_in_the_batch_narrow_the_window() {
     let mut peer = Scripted::modern();
     peer.rig.program(SERVER, |end| end.read_limit = 0);
     let window = usize::from(peer.play(peer.at(0, 0), 60_000)[0].header.window) << 5;
@@ -64,5 +64,26 @@ fn a_batch_beyond_an_unscaled_window_loses_nothing_that_was_acknowledged() {
     peer.rig.run_for(ms(1));
     let ack = peer.log.from(SERVER).pop().unwrap().header.ack;
     peer.rig.program(SERVER, |end| end.read_limit = u64::MAX);
-    assert_eq!((peer.rig.end(SERVER).received, ack), (65_535, peer.at(65_535, 0).seq));
+    assert_eq!((peer.rig.end(SERVER).received, ack), (80_000, peer.at(80_000, 0).seq));
+}
+
+#[test]
+fn flows_that_interleave_are_all_read_in_the_frames() {
+    let mut rig = Rig::connected().opened();
+    let (now, flows) = (rig.now(), [0, 1].map(|index| rig.nodes[CLIENT].ends[index].flow));
+    for (turn, flow) in (0..3).flat_map(|turn| flows.map(|flow| (turn, flow))) {
+        rig.nodes[CLIENT].tcp.stream(flow).write(pattern(100 * turn, 100));
+        rig.nodes[CLIENT].tcp.transmit(now);
+    }
+    rig.network.advance_to(now + us(100));
+    let (now, server) = (rig.now(), &mut rig.nodes[SERVER]);
+    server.tcp.receive(now);
+    let frames: Vec<_> =
+        (0..6).map(|at| server.tcp.port().frame(at).bytes.as_ptr_range()).collect();
+    for (index, frame) in frames.iter().enumerate() {
+        let mut stream = server.tcp.stream(server.ends[index % 2].flow);
+        assert!(frame.contains(&stream.received().as_ptr()));
+        assert_eq!(stream.received(), pattern(100 * (index / 2) as u64, 100));
+        stream.consume(100);
+    }
 }

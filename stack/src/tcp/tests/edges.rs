@@ -1,4 +1,4 @@
-//! What goes wrong when smoltcp 0.14 is used as it comes.
+//! Corners in which a TCP is easily wrong.
 
 use placewire_nic::sim::Interface;
 
@@ -7,7 +7,6 @@ use crate::stream::{ByteStream, StreamStatus};
 use crate::tcp::Settings;
 use crate::tcp::header::{ACK, FIN, Header};
 
-/// After a timeout its ACKs carry a rewound sequence number, and two such ends ignore each other.
 #[test]
 fn both_ends_timing_out_together_is_no_livelock() {
     let mut rig = Rig::connected();
@@ -28,8 +27,6 @@ fn an_ack_after_a_timeout_carries_the_highest_sequence_number() {
     assert_eq!((answer[0].len, answer[0].header.seq), (0, peer.at(0, 10_000).ack));
 }
 
-/// It forgets a fast retransmission that the device refuses. With keep-alive on, it then sends a
-/// zero in place of a lost byte.
 #[test]
 fn a_port_that_is_full_at_a_fast_retransmission_only_delays_it() {
     let mut rig = Rig::connected();
@@ -44,7 +41,6 @@ fn a_port_that_is_full_at_a_fast_retransmission_only_delays_it() {
     assert!(log.from(CLIENT).iter().all(|seen| seen.len != 1), "a probe carried a byte");
 }
 
-/// It reads the unscaled window of its SYN as scaled, and panics when its ring overflows.
 #[test]
 fn bytes_beyond_the_ring_are_cut_off_with_their_fin() {
     let settings = Settings { buffer_size: 128 << 10, ..Settings::default() };
@@ -62,7 +58,6 @@ fn bytes_beyond_the_ring_are_cut_off_with_their_fin() {
     assert!(!peer.rig.stream(SERVER).peer_closed());
 }
 
-/// Its segmentation offload drops large IPv6 packets.
 #[test]
 fn ipv6_jumbo_frames_carry_full_segments() {
     let interface = Interface { mtu: 9000, ..Interface::default() };
@@ -75,7 +70,6 @@ fn ipv6_jumbo_frames_carry_full_segments() {
     assert_eq!(log.from(CLIENT).iter().map(|seen| seen.len).collect::<Vec<_>>(), [8928; 100]);
 }
 
-/// It discards new bytes that come with an older acknowledgement.
 #[test]
 fn bytes_behind_an_overtaken_ack_count() {
     let mut peer = Scripted::modern();
@@ -86,7 +80,6 @@ fn bytes_behind_an_overtaken_ack_count() {
     assert_eq!(peer.rig.end(SERVER).received, 200);
 }
 
-/// It erases unread bytes when TIME-WAIT ends.
 #[test]
 fn unread_bytes_outlast_time_wait() {
     let mut rig = Rig::connected();
@@ -98,7 +91,6 @@ fn unread_bytes_outlast_time_wait() {
     assert_eq!((rig.end(SERVER).received, rig.status(SERVER)), (50_000, StreamStatus::Open));
 }
 
-/// Its scaled window creeps back, so it refuses the end of a segment that it had invited.
 #[test]
 fn the_advertised_window_is_always_honoured() {
     let mut peer = Scripted::modern();
@@ -116,8 +108,6 @@ fn the_advertised_window_is_always_honoured() {
     assert!(sent > 1_000_000);
 }
 
-/// The same livelock by another way: a scaled window that seems to creep back holds each end's ACKs
-/// a little short of what the other has received.
 #[test]
 fn a_window_that_creeps_back_does_not_rewind_our_acks() {
     let mut peer = Scripted::modern();
@@ -139,7 +129,6 @@ fn an_ack_counts_on_a_segment_that_is_itself_old() {
     }
 }
 
-/// It answers a segment that fills a gap by itself, and never repeats the window of that answer.
 #[test]
 fn the_window_after_a_repaired_gap_ends_where_the_ring_does() {
     let mut peer = Scripted::modern();
@@ -148,6 +137,6 @@ fn the_window_after_a_repaired_gap_ends_where_the_ring_does() {
     let answer = peer.play(peer.at(0, 0), 1000)[0].header;
     assert_eq!(answer.ack, peer.at(51_000, 0).seq);
     let ring = Settings::default().buffer_size;
-    let edge = 51_000 + (usize::from(answer.window) << crate::tcp::socket::window_scale(ring));
+    let edge = 51_000 + (usize::from(answer.window) << crate::tcp::handshake::window_scale(ring));
     assert!((ring - 64..=ring).contains(&edge), "the window ends at {edge} of {ring}");
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use placewire_sys::Time;
 
-use super::Settings;
+use super::settings::Settings;
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -13,7 +13,7 @@ pub(super) enum Verdict {
     Dead,
 }
 
-pub(super) struct Liveness {
+pub(super) struct KeepAlive {
     /// How long probes, and how long bytes, may go unanswered.
     probe_timeout: Duration,
     stall_timeout: Duration,
@@ -26,7 +26,7 @@ pub(super) struct Liveness {
     stalled_until: Time,
 }
 
-impl Liveness {
+impl KeepAlive {
     /// Each `ports` gets a pace of its own. Thousands of flows that probed in step would overrun
     /// the peer's ring every time, and the same ones would lose.
     pub(super) fn new(now: Time, settings: &Settings, ports: [u16; 2]) -> Self {
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn flows_that_fall_silent_together_probe_apart() {
-        let probe = |port| Liveness::new(Time(0), &Settings::default(), [7174, port]).deadline();
+        let probe = |port| KeepAlive::new(Time(0), &Settings::default(), [7174, port]).deadline();
         let mut times: Vec<Time> = (30_000..40_000).map(probe).collect();
         times.sort();
         assert!(times.windows(100).all(|some| some[99] - some[0] > Duration::from_millis(10)));
