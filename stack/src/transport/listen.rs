@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use placewire_nic::Time;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use socket2::SockRef;
 
 use super::kernel::{Socket, new_socket};
 use super::mptcp::open_to_joins;
@@ -49,10 +48,15 @@ fn has_waiting(listening: &Socket) -> bool {
     poll(&mut [PollFd::new(&**listening, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
-pub(super) fn bound_socket(local: SocketAddr, transport: Transport) -> io::Result<Socket> {
+/// `device` comes first, since only then can the address be one of a VRF's.
+pub(super) fn bound_socket(
+    local: SocketAddr,
+    transport: Transport,
+    device: Option<&str>,
+) -> io::Result<Socket> {
     let socket = match new_socket(local, transport) {
         Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
-            return bound_socket((Ipv4Addr::UNSPECIFIED, local.port()).into(), transport);
+            return bound_socket((Ipv4Addr::UNSPECIFIED, local.port()).into(), transport, device);
         }
         socket => socket?,
     };
@@ -60,6 +64,7 @@ pub(super) fn bound_socket(local: SocketAddr, transport: Transport) -> io::Resul
     if local.is_ipv6() {
         socket.set_only_v6(false)?;
     }
+    device.map_or(Ok(()), |name| socket.bind_device(Some(name.as_bytes())))?;
     socket.bind(&local.into())?;
     Ok(socket)
 }
@@ -81,14 +86,15 @@ impl Network {
             let failed =
                 move |error: io::Error| Error::system(format_args!("listen on {local}"), error);
             self.multipath.free_port(local.port());
-            let mut bound = bound_socket(local, self.settings.transport).map_err(failed)?;
+            // The other paths of a multipath connection come by other interfaces.
+            let device = self
+                .settings
+                .device_for(local)
+                .filter(|_| self.settings.transport != Transport::Mptcp);
+            let mut bound = bound_socket(local, self.settings.transport, device).map_err(failed)?;
             local = bound_address(&bound).map_err(failed)?;
             if self.settings.transport == Transport::Mptcp {
                 bound = open_to_joins(bound);
-            }
-            // The other paths of a multipath connection come by other interfaces.
-            if self.settings.transport != Transport::Mptcp {
-                self.confine(&*bound, local).map_err(failed)?;
             }
             socket = Some(Arc::new(bound));
             self.select_listening(local)?
@@ -125,12 +131,6 @@ impl Network {
             self.unlisten(key, Time::NEVER);
             Error::system(format_args!("listen on {local}"), error)
         })
-    }
-
-    /// Keeps a listener to the interface that was named. No other host can reach one on loopback.
-    pub(super) fn confine(&self, socket: &impl AsFd, local: SocketAddr) -> io::Result<()> {
-        let named = self.settings.interface.as_ref().filter(|_| !local.ip().is_loopback());
-        named.map_or(Ok(()), |named| SockRef::from(socket).bind_device(Some(named.name.as_bytes())))
     }
 
     /// Whether a multipath listener takes a first path to this address.

@@ -71,7 +71,7 @@ pub(super) fn open_to_joins(socket: Socket) -> Socket {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        bound_socket((all, local.port()).into(), Transport::Mptcp).ok()
+        bound_socket((all, local.port()).into(), Transport::Mptcp, None).ok()
     };
     bound_address(&socket).ok().and_then(widened).unwrap_or(socket)
 }

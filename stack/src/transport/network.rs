@@ -52,6 +52,13 @@ pub(crate) struct NetworkSettings {
     pub(crate) recorder: Option<Recorder>,
 }
 
+impl NetworkSettings {
+    /// The interface that a listener is kept to. No other host can reach one on loopback.
+    pub(super) fn device_for(&self, local: SocketAddr) -> Option<&str> {
+        self.interface.as_ref().filter(|_| !local.ip().is_loopback()).map(|named| &*named.name)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Carrier {
     Kernel(usize),

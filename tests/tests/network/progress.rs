@@ -206,7 +206,7 @@ fn completed_work_outlives_the_process(transport: Transport) {
     }
     let net = Bridge::new(Link::default().offloads_off());
     let listener = PeerListener::bind(&net.b, net.b.v4);
-    listener.socket().set_recv_buffer_size(16 * KIB).unwrap();
+    listener.socket().set_recv_buffer_size(MIB).unwrap();
     let writer = play(&net.a, &listener.address().to_string()).spawn();
     let mut peer = listener.accept();
     assert!(peer.recv_startup().revision == 1);

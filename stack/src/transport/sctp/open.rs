@@ -116,7 +116,9 @@ impl Network {
             if local.is_ipv6() {
                 options.set_only_v6(false)?;
             }
-            self.confine(&socket, local)?;
+            if let Some(name) = self.settings.device_for(local) {
+                options.bind_device(Some(name.as_bytes()))?;
+            }
             let port =
                 Port::bind(socket, local, &addresses, (Purpose::Listening(listener), &interfaces))?;
             port.socket.listen(true).map(|()| port)
