@@ -15,8 +15,11 @@ use placewire::{
 use placewire_nic::sim::{Host, Interface, Network};
 use placewire_sys::Time;
 
-/// How many messages each iteration moves.
-const BATCH: usize = 32;
+/// The MTU, the size of a message and the number of connections.
+const CASES: [(usize, usize, usize); 4] =
+    [(1500, 64, 1), (1500, 64 << 10, 1), (1500, 64 << 10, 100), (9000, 64 << 10, 1)];
+/// How many messages each iteration moves. They are all posted at once, to the connections in turn.
+const BATCH: usize = 100;
 /// Frames gather between polls, as they do for an end that is busy.
 const POLL_INTERVAL: Duration = Duration::from_micros(10);
 
@@ -26,12 +29,13 @@ fn main() {
         [("write", Operation::Write), ("read", Operation::Read), ("send", Operation::Send)]
     {
         let mut group = criterion.benchmark_group(format!("stack/{name}"));
-        for (mtu, size) in [(1500, 64), (1500, 64 * 1024), (9000, 64 * 1024)] {
-            let mut pair = Pair::connect(mtu, size);
+        for (mtu, size, connections) in CASES {
+            let mut pair = Pair::connect(mtu, size, connections);
             let rights = Access::REMOTE_WRITE | Access::REMOTE_READ;
             let region = pair.server.domain.register(Buffer::zeroed(size), rights).unwrap();
             group.throughput(Throughput::Bytes((BATCH * size) as u64));
-            group.bench_function(BenchmarkId::new(format!("mtu-{mtu}"), size), |bencher| {
+            let name = format!("mtu-{mtu}/connections-{connections}");
+            group.bench_function(BenchmarkId::new(name, size), |bencher| {
                 bencher.iter(|| pair.move_batch(operation, region.span()));
             });
         }
@@ -43,12 +47,12 @@ struct End {
     endpoint: Endpoint,
     domain: ProtectionDomain,
     completions: CompletionQueue,
-    queue_pair: QueuePair,
+    queue_pairs: Vec<QueuePair>,
     idle: Vec<Buffer>,
 }
 
 impl End {
-    fn new(network: &Network, host: Host, seed: u64, size: usize) -> Self {
+    fn new(network: &Network, host: Host, seed: u64, size: usize, connections: usize) -> Self {
         let clock = network.clone();
         let host = SimulatedHost {
             port: Box::new(network.port(host)),
@@ -60,9 +64,10 @@ impl End {
         let endpoint = internals::simulated_endpoint(Endpoint::builder(), host).unwrap();
         let domain = endpoint.protection_domain();
         let completions = endpoint.completion_queue(32 * BATCH).unwrap();
-        let queue_pair = domain.queue_pair(&completions).unwrap();
+        let queue_pairs =
+            (0..connections).map(|_| domain.queue_pair(&completions).unwrap()).collect();
         let idle = (0..BATCH).map(|_| Buffer::from(vec![0x42; size])).collect();
-        Self { endpoint, domain, completions, queue_pair, idle }
+        Self { endpoint, domain, completions, queue_pairs, idle }
     }
 
     /// Takes back the buffers of finished work, and counts its completions.
@@ -77,6 +82,10 @@ impl End {
     }
 }
 
+fn take_last(buffers: &mut Vec<Buffer>, count: usize) -> impl Iterator<Item = Buffer> {
+    buffers.drain(buffers.len() - count..)
+}
+
 struct Pair {
     network: Network,
     client: End,
@@ -84,42 +93,50 @@ struct Pair {
 }
 
 impl Pair {
-    fn connect(mtu: usize, size: usize) -> Self {
+    fn connect(mtu: usize, size: usize, connections: usize) -> Self {
         let network = Network::new(1);
         let [near, far] = [(); 2].map(|()| network.add_host(Interface { mtu, ..<_>::default() }));
-        let (client, server) =
-            (End::new(&network, near, 1, size), End::new(&network, far, 2, size));
+        let (client, server) = (
+            End::new(&network, near, 1, size, connections),
+            End::new(&network, far, 2, size, connections),
+        );
         let pair = Self { network, client, server };
         let address = SocketAddr::new(far.ipv4(), 7174);
         let listener = pair.server.endpoint.listen(address).unwrap();
-        pair.client.queue_pair.start_connect(address, ()).unwrap();
-        while pair.client.queue_pair.state() == State::Connecting {
-            pair.advance();
-            if let Some(request) = listener.poll() {
-                request.accept(&pair.server.queue_pair, ()).unwrap();
+        for (near, far) in pair.client.queue_pairs.iter().zip(&pair.server.queue_pairs) {
+            near.start_connect(address, ()).unwrap();
+            while near.state() == State::Connecting {
+                pair.advance();
+                if let Some(request) = listener.poll() {
+                    request.accept(far, ()).unwrap();
+                }
+                pair.client.endpoint.progress();
             }
-            pair.client.endpoint.progress();
         }
         pair
     }
 
     /// Returns once all of the batch has arrived.
     fn move_batch(&mut self, operation: Operation, remote: Span) {
-        let mut expected = BATCH + 1;
-        if operation == Operation::Send {
-            for buffer in self.server.idle.drain(..) {
-                self.server.queue_pair.post_receive(0, buffer).unwrap();
+        let (mut expected, each) = (0, BATCH / self.client.queue_pairs.len());
+        for (near, far) in self.client.queue_pairs.iter().zip(&self.server.queue_pairs) {
+            for buffer in take_last(
+                &mut self.server.idle,
+                if operation == Operation::Send { each } else { 0 },
+            ) {
+                far.post_receive(0, buffer).unwrap();
                 expected += 1;
             }
+            let batch = take_last(&mut self.client.idle, each).map(|buffer| match operation {
+                Operation::Write => Work::write(buffer, remote),
+                Operation::Read => Work::read(buffer, remote),
+                _ => Work::send(buffer),
+            });
+            // A Read completes only after all that went before it has been placed.
+            let barrier = Work::read((), remote.slice(0, 0));
+            near.post_all(&mut batch.chain([barrier]).collect()).unwrap();
+            expected += each + 1;
         }
-        let batch = self.client.idle.drain(..).map(|buffer| match operation {
-            Operation::Write => Work::write(buffer, remote),
-            Operation::Read => Work::read(buffer, remote),
-            _ => Work::send(buffer),
-        });
-        // A Read completes only after all that went before it has been placed.
-        let barrier = Work::read((), remote.slice(0, 0));
-        self.client.queue_pair.post_all(&mut batch.chain([barrier]).collect()).unwrap();
         while expected > 0 {
             self.advance();
             expected -= self.client.reap() + self.server.reap();
@@ -130,7 +147,7 @@ impl Pair {
     fn advance(&self) {
         let timers = [&self.client, &self.server].map(|end| internals::deadline(&end.endpoint));
         let next = timers.into_iter().fold(self.network.next_event_time(), Time::min);
-        assert!(next < Time::NEVER, "stalled: {:?}", self.client.queue_pair.error());
+        assert!(next < Time::NEVER, "stalled: {:?}", self.client.queue_pairs[0].error());
         self.network.advance_to(next.max(self.network.now() + POLL_INTERVAL));
     }
 }

@@ -26,7 +26,6 @@
 #![warn(missing_debug_implementations, unnameable_types)]
 #![warn(clippy::exhaustive_enums, clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
-mod address;
 mod endpoint;
 mod engine;
 mod error;
@@ -45,18 +44,18 @@ mod tcp;
 #[doc(hidden)]
 pub mod verbs;
 
-pub use address::{Subnet, resolve};
 pub use endpoint::{
     CompletionQueue, ConnectionRequest, Endpoint, EndpointBuilder, EventQueue, Handshake, Listener,
     MemoryRegion, MemoryWindow, ProtectionDomain, QueuePair, QueuePairOptions, SharedReceiveQueue,
     Stream, StreamListener,
 };
-pub use error::{Error, ErrorKind, Result};
-pub use info::{ConnectionInfo, Counters, PathInfo};
-pub use iwarp::rdmap::{ReadDepths, ReadyToReceive, State};
-pub use iwarp::wire::terminate::Terminate;
+pub use error::{Error, ErrorKind, Result, Terminate};
+pub use info::{
+    ConnectionInfo, Counters, PathInfo, ReadDepths, ReadyToReceive, State, Transport,
+    TransportChoice,
+};
 pub use memory::{Access, Buffer, Buffers, Grant, ScatterList, Span};
-pub use net::{Dpdk, InterfaceReport, Transport, TransportChoice, survey};
+pub use net::{Dpdk, InterfaceReport, Subnet, resolve, survey};
 pub use queues::{Completion, Event, Notify, Operation, PostError, Work};
 
 #[cfg(doctest)]

@@ -4,7 +4,7 @@ use std::io;
 
 use placewire_nic::Unreachable;
 
-use crate::iwarp::wire::chunk::Breach;
+use crate::error::Violation;
 
 /// The longest record: an FPDU with the largest segment and its markers (RFC 5044 §4.5).
 pub(crate) const MAX_RECORD: usize = 65_536;
@@ -27,7 +27,7 @@ pub(crate) enum StreamError {
     /// An IPsec policy has come to cover a connection of our own TCP.
     Ipsec,
     /// The peer did not keep to DDP over SCTP.
-    Sctp(Breach),
+    Sctp(Violation),
     /// Any other failure of the system.
     Other(io::ErrorKind),
 }

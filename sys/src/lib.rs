@@ -4,6 +4,7 @@
 
 pub mod background;
 pub mod fork;
+mod heap;
 pub mod inspect;
 pub mod sctp;
 pub mod socket;
@@ -14,4 +15,5 @@ mod time;
 pub mod wake;
 
 pub use fork::Private;
+pub use heap::trim_heap;
 pub use time::Time;

@@ -48,7 +48,7 @@ impl CompletionQueue {
     /// # }
     /// ```
     pub async fn wait_async(&self) -> Completion {
-        let take = |engine: &mut Engine| self.mailbox(engine).items.pop_front();
+        let take = |engine: &mut Engine| self.notify_queue(engine).items.pop_front();
         until(&self.0.endpoint, Topic::Completions(self.0.key), take).await
     }
 }
@@ -109,14 +109,14 @@ async fn until<T>(
     topic: Topic,
     mut take: impl FnMut(&mut Engine) -> Option<T>,
 ) -> T {
-    // Sends complete as they are posted, so a busy task would otherwise never let another run.
+    // A task that always finds something would otherwise never let another run.
     tokio::task::coop::consume_budget().await;
     let mut waiter = Waiter { endpoint, topic, ticket: None };
     loop {
         if let Some(found) = endpoint.shared().poll(&mut take) {
             return found;
         }
-        if endpoint.0.background.is_some() {
+        if endpoint.has_thread() {
             return poll_fn(|context| waiter.look(context.waker(), &mut take)).await;
         }
         // No thread would drive the engine and wake this task.
@@ -140,7 +140,7 @@ impl Waiter<'_> {
         }
         let ticket = *self.ticket.get_or_insert_with(|| engine.new_id());
         let _replaced = engine.resources.waiters.add(self.topic, ticket, waker.clone());
-        self.endpoint.shared().handover.summon();
+        engine.hand_over();
         // Dropping a waker may drop its task, and with that a handle which takes the lock.
         drop(engine);
         Poll::Pending

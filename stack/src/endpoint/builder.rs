@@ -221,7 +221,7 @@ impl EndpointBuilder {
     /// - The kind that is nearest to the cause, if the DPDK port or the pcap file does not open.
     pub fn open(self) -> Result<Endpoint> {
         let mut engine = self.build(Clock::Real(Instant::now()), random()?)?;
-        engine.open_to_questions(u64::from_ne_bytes(random()?));
+        engine.listen_for_stat(u64::from_ne_bytes(random()?));
         Endpoint::start(engine)
     }
 

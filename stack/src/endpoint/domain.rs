@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Endpoint, MemoryRegion, QueuePair, QueuePairOptions, check_depth};
+use super::{Endpoint, check_depth};
 use crate::limits::MAX_QUEUE_DEPTH;
 use crate::queues::{Receive, ReceiveQueue};
-use crate::{Buffer, Grant, PostError, Result, ScatterList};
+use crate::{PostError, Result, ScatterList};
 
 /// A group of regions and queue pairs. An STag is useless outside its domain, so give peers that
 /// do not trust each other a domain each.
@@ -18,33 +18,6 @@ pub struct ProtectionDomain {
 impl ProtectionDomain {
     pub(super) fn new(endpoint: &Endpoint) -> Self {
         Self { endpoint: endpoint.clone(), id: endpoint.lock().new_id() }
-    }
-
-    /// Gives `buffer` an STag, under an [`Access`](crate::Access) or a [`Grant`]. Nothing is
-    /// pinned or copied. Memory that only local work uses need not be registered.
-    ///
-    /// # Errors
-    ///
-    /// [`LimitReached`](crate::ErrorKind::LimitReached) if the endpoint has its limit of regions,
-    /// or one of those of [`Grant`]. The error holds the buffer.
-    pub fn register(
-        &self,
-        buffer: Buffer,
-        grant: impl Into<Grant>,
-    ) -> Result<MemoryRegion, PostError> {
-        MemoryRegion::new(self, buffer, grant.into())
-    }
-
-    /// A new queue pair, from its [`CompletionQueue`](crate::CompletionQueue) or from
-    /// [`QueuePairOptions`].
-    ///
-    /// # Errors
-    ///
-    /// [`LimitReached`](crate::ErrorKind::LimitReached) if a depth is above [`MAX_QUEUE_DEPTH`],
-    /// and [`InvalidInput`](crate::ErrorKind::InvalidInput) if a queue belongs to another endpoint
-    /// or domain.
-    pub fn queue_pair(&self, options: impl Into<QueuePairOptions>) -> Result<QueuePair> {
-        QueuePair::new(self, options.into())
     }
 
     /// A queue of up to `depth` receives, for any number of this domain's queue pairs.
@@ -82,7 +55,7 @@ impl SharedReceiveQueue {
     ///
     /// # Errors
     ///
-    /// As for [`QueuePair::post_receive`], except that no completion queue is looked at.
+    /// As for [`QueuePair::post_receive`](crate::QueuePair::post_receive), except that no completion queue is looked at.
     pub fn post_receive(&self, id: u64, memory: impl Into<ScatterList>) -> Result<(), PostError> {
         let (SharedQueue { domain, key, .. }, receive) =
             (&*self.0, Receive { id, memory: memory.into() });

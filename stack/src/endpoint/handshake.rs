@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::ReadDepths;
 use crate::engine::Settings;
-use crate::iwarp::rdmap::{LAST_CALL, Offer};
+use crate::iwarp::rdmap::Offer;
+use crate::iwarp::timing::LAST_CALL;
 
 /// The terms on which to connect, accept or reject.
 ///

@@ -79,6 +79,20 @@ pub struct QueuePair {
     _queues: QueuePairOptions,
 }
 
+impl ProtectionDomain {
+    /// A new queue pair, from its [`CompletionQueue`](crate::CompletionQueue) or from
+    /// [`QueuePairOptions`].
+    ///
+    /// # Errors
+    ///
+    /// [`LimitReached`](crate::ErrorKind::LimitReached) if a depth is above [`MAX_QUEUE_DEPTH`],
+    /// and [`InvalidInput`](crate::ErrorKind::InvalidInput) if a queue belongs to another endpoint
+    /// or domain.
+    pub fn queue_pair(&self, options: impl Into<QueuePairOptions>) -> Result<QueuePair> {
+        QueuePair::new(self, options.into())
+    }
+}
+
 impl QueuePair {
     pub(super) fn new(domain: &ProtectionDomain, options: QueuePairOptions) -> Result<Self> {
         let endpoint = domain.endpoint.clone();

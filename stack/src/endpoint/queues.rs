@@ -10,26 +10,26 @@ use placewire_sys::wake::EventFd;
 use super::{Endpoint, check_depth};
 use crate::engine::Engine;
 use crate::limits::MAX_COMPLETIONS;
-use crate::queues::Mailbox;
+use crate::queues::NotifyQueue;
 use crate::{Completion, Error, Event, Notify, Result};
 
 fn new_eventfd() -> Result<Arc<EventFd>> {
     EventFd::new().map(Arc::new).map_err(|error| Error::system("make a queue", error))
 }
 
-/// True if the mailbox is empty.
+/// True if the queue is empty.
 fn arm<T>(
     endpoint: &Endpoint,
     eventfd: &Arc<EventFd>,
     notify: Notify,
-    mailbox: impl FnOnce(&mut Engine) -> Option<&mut Mailbox<T>>,
+    notify_queue: impl FnOnce(&mut Engine) -> Option<&mut NotifyQueue<T>>,
 ) -> bool {
     let mut engine = endpoint.lock();
     eventfd.clear();
-    endpoint.shared().handover.summon();
-    mailbox(&mut engine).is_none_or(|mailbox| {
-        mailbox.arm(notify, Arc::clone(eventfd).into());
-        mailbox.items.is_empty()
+    engine.hand_over();
+    notify_queue(&mut engine).is_none_or(|notify_queue| {
+        notify_queue.arm(notify, Arc::clone(eventfd).into());
+        notify_queue.items.is_empty()
     })
 }
 
@@ -52,20 +52,20 @@ impl CompletionQueue {
             return Err(Error::invalid("a completion queue needs a depth of at least 1"));
         }
         let eventfd = new_eventfd()?;
-        let key = endpoint.lock().resources.completions.insert(Mailbox::new(depth));
+        let key = endpoint.lock().resources.completions.insert(NotifyQueue::new(depth));
         Ok(Self(Arc::new(Completions { endpoint: endpoint.clone(), key, eventfd })))
     }
 
     /// The oldest completion, without waiting. If there is none, it first drives the connections.
     #[inline]
     pub fn poll(&self) -> Option<Completion> {
-        self.0.endpoint.shared().poll(|engine| self.mailbox(engine).items.pop_front())
+        self.0.endpoint.shared().poll(|engine| self.notify_queue(engine).items.pop_front())
     }
 
     /// Like [`CompletionQueue::poll`], but appends up to `most` to `out` and returns how many.
     pub fn poll_many(&self, out: &mut Vec<Completion>, most: usize) -> usize {
         let taken = self.0.endpoint.shared().poll(|engine| {
-            let items = &mut self.mailbox(engine).items;
+            let items = &mut self.notify_queue(engine).items;
             let count = items.len().min(most);
             out.extend(items.drain(..count));
             (count > 0).then_some(count)
@@ -77,19 +77,19 @@ impl CompletionQueue {
     /// [id](crate::QueuePair::id). It takes none and drives nothing.
     pub fn holds_success_of(&self, queue_pair: u64) -> bool {
         let is_wanted = |it: &Completion| it.queue_pair() == queue_pair && it.result().is_ok();
-        self.mailbox(&mut self.0.endpoint.lock()).items.iter().any(is_wanted)
+        self.notify_queue(&mut self.0.endpoint.lock()).items.iter().any(is_wanted)
     }
 
     /// The oldest completion, sleeping for up to `timeout` until there is one.
     pub fn wait(&self, timeout: Duration) -> Option<Completion> {
-        self.0.endpoint.shared().wait(timeout, |engine| self.mailbox(engine).items.pop_front())
+        self.0.endpoint.shared().wait(timeout, |engine| self.notify_queue(engine).items.pop_front())
     }
 
     /// Clears the descriptor, and makes it readable again when a new completion that `notify`
     /// names arrives. Returns whether the queue is empty; if it is not, poll before sleeping.
     /// An arming for [`Notify::Next`] that has not fired is not narrowed by a later one.
     pub fn arm(&self, notify: Notify) -> bool {
-        arm(&self.0.endpoint, &self.0.eventfd, notify, |engine| Some(self.mailbox(engine)))
+        arm(&self.0.endpoint, &self.0.eventfd, notify, |engine| Some(self.notify_queue(engine)))
     }
 
     /// Like [`CompletionQueue::arm`], but wakes `waker`, once, in place of the descriptor. A
@@ -99,14 +99,17 @@ impl CompletionQueue {
     /// endpoint's handles then, it deadlocks. So it is for ringing a eventfd, and not for a task.
     pub fn arm_waker(&self, notify: Notify, waker: Waker) -> bool {
         let mut engine = self.0.endpoint.lock();
-        self.0.endpoint.shared().handover.summon();
-        let mailbox = self.mailbox(&mut engine);
-        mailbox.arm(notify, waker);
-        mailbox.items.is_empty()
+        engine.hand_over();
+        let notify_queue = self.notify_queue(&mut engine);
+        notify_queue.arm(notify, waker);
+        notify_queue.items.is_empty()
     }
 
     #[inline]
-    pub(super) fn mailbox<'a>(&self, engine: &'a mut Engine) -> &'a mut Mailbox<Completion> {
+    pub(super) fn notify_queue<'a>(
+        &self,
+        engine: &'a mut Engine,
+    ) -> &'a mut NotifyQueue<Completion> {
         &mut engine.resources.completions[self.0.key]
     }
 }
@@ -120,7 +123,7 @@ impl AsFd for CompletionQueue {
 impl Drop for Completions {
     fn drop(&mut self) {
         // Bound, so that its buffers are freed after the lock is.
-        let _mailbox = self.endpoint.lock().resources.completions.remove(self.key);
+        let _queue = self.endpoint.lock().resources.completions.remove(self.key);
     }
 }
 
@@ -139,7 +142,7 @@ impl EventQueue {
         if engine.resources.events.is_some() {
             return Err(Error::invalid("an endpoint has only one event queue"));
         }
-        engine.resources.events = Some(Mailbox::new(0));
+        engine.resources.events = Some(NotifyQueue::new(0));
         engine.announce_listeners();
         Ok(Self { endpoint: endpoint.clone(), eventfd })
     }

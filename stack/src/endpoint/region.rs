@@ -37,6 +37,23 @@ pub struct MemoryRegion {
     deregistered: bool,
 }
 
+impl ProtectionDomain {
+    /// Gives `buffer` an STag, under an [`Access`](crate::Access) or a [`Grant`]. Nothing is
+    /// pinned or copied. Memory that only local work uses need not be registered.
+    ///
+    /// # Errors
+    ///
+    /// [`LimitReached`](crate::ErrorKind::LimitReached) if the endpoint has its limit of regions,
+    /// or one of those of [`Grant`]. The error holds the buffer.
+    pub fn register(
+        &self,
+        buffer: Buffer,
+        grant: impl Into<Grant>,
+    ) -> Result<MemoryRegion, PostError> {
+        MemoryRegion::new(self, buffer, grant.into())
+    }
+}
+
 impl MemoryRegion {
     pub(super) fn new(
         domain: &ProtectionDomain,

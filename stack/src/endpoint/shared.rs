@@ -2,14 +2,13 @@
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
-use placewire_sys::Time;
-use placewire_sys::wake::EventFd;
+use placewire_sys::wake::{EventFd, TimerFd};
 
-use super::background::{Handover, LOOK_INTERVAL};
+use super::lease::Lease;
 use crate::engine::Engine;
 use crate::{Error, Result};
 
@@ -18,7 +17,25 @@ struct Locked {
     /// Of the blocked threads, one sleeps on the engine's descriptor. The rest follow it.
     has_leader: bool,
     followers: usize,
-    next_look: Time,
+    lease: Lease,
+}
+
+/// How the other threads reach the background thread.
+pub(super) struct Background {
+    /// It sleeps on the engine's descriptor.
+    pub is_watching: AtomicBool,
+    /// The program has the lease, until `timer` goes off.
+    pub is_off_duty: AtomicBool,
+    pub is_stopped: AtomicBool,
+    pub wakeup: EventFd,
+    pub timer: TimerFd,
+}
+
+impl Background {
+    pub(super) fn stop(&self) {
+        self.is_stopped.store(true, Ordering::SeqCst);
+        self.wakeup.signal();
+    }
 }
 
 pub(super) struct Shared {
@@ -28,7 +45,7 @@ pub(super) struct Shared {
     changed: Condvar,
     leader_wakeup: EventFd,
     pub(super) descriptor: Arc<OwnedFd>,
-    pub(super) handover: Handover,
+    pub(super) background: Background,
 }
 
 /// The locked engine. Letting go wakes whoever has to know what was done.
@@ -49,12 +66,18 @@ impl Shared {
                 engine,
                 has_leader: false,
                 followers: 0,
-                next_look: Time(0),
+                lease: Lease::default(),
             }),
             contenders: AtomicU32::new(0),
             changed: Condvar::new(),
             leader_wakeup: EventFd::new().map_err(failed)?,
-            handover: Handover::new().map_err(failed)?,
+            background: Background {
+                is_watching: AtomicBool::new(false),
+                is_off_duty: AtomicBool::new(false),
+                is_stopped: AtomicBool::new(false),
+                wakeup: EventFd::new().map_err(failed)?,
+                timer: TimerFd::new().map_err(failed)?,
+            },
         })
     }
 
@@ -82,14 +105,32 @@ impl Shared {
     /// Returns what `take` finds, after a round of progress if it finds nothing at first.
     #[inline]
     pub(super) fn poll<T>(&self, mut take: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
-        self.handover.note_poll();
         let mut engine = self.lock();
         if let Some(found) = take(&mut engine) {
             engine.keep_up();
+            self.note_poll(&mut engine.locked, false);
             return Some(found);
         }
-        engine.poll();
-        take(&mut engine)
+        engine.poll_engine();
+        let found = take(&mut engine);
+        if found.is_none() && engine.should_yield() {
+            drop(engine);
+            std::thread::yield_now();
+        }
+        found
+    }
+
+    /// Takes the background thread off the descriptor once the program has the lease, since every
+    /// frame would wake it for nothing.
+    #[inline]
+    fn note_poll(&self, locked: &mut Locked, is_wait: bool) {
+        let Locked { engine, lease, .. } = locked;
+        if engine.settings.background && lease.note_poll(engine.last_round(), is_wait) {
+            self.background.is_off_duty.store(true, Ordering::SeqCst);
+            if self.background.is_watching.swap(false, Ordering::Relaxed) {
+                self.background.wakeup.signal();
+            }
+        }
     }
 
     /// Drives the engine, and sleeps between rounds, until `take` finds something.
@@ -106,8 +147,8 @@ impl Shared {
         let mut locked = self.lock_bare();
         let mut woken = true;
         let found = loop {
-            self.handover.note_wait();
             let busy = locked.engine.progress(woken);
+            self.note_poll(&mut locked, true);
             let (found, left) = (take(&mut locked.engine), timeout.saturating_sub(start.elapsed()));
             if found.is_some() || left.is_zero() {
                 break found;
@@ -126,7 +167,7 @@ impl Shared {
             };
         };
         // A follower has to take the lead over.
-        locked.engine.stirred |= !locked.has_leader;
+        locked.engine.has_changed |= !locked.has_leader;
         drop(self.guard(locked));
         found
     }
@@ -160,14 +201,15 @@ impl Shared {
     /// Tells the sleeping threads what has changed while they slept.
     #[inline]
     fn settle(&self, locked: &mut Locked) {
-        if locked.engine.last_round() >= locked.next_look {
-            locked.next_look = locked.engine.last_round() + LOOK_INTERVAL;
-            self.handover.look_for_the_dozer();
+        if let Some(term) =
+            locked.lease.renew(locked.engine.last_round(), locked.engine.holds_a_burst())
+        {
+            self.background.timer.set(term);
         }
-        if locked.has_leader || self.handover.is_watching() {
+        if locked.has_leader || self.background.is_watching.load(Ordering::Relaxed) {
             locked.engine.set_alarm();
         }
-        if std::mem::take(&mut locked.engine.stirred) {
+        if std::mem::take(&mut locked.engine.has_changed) {
             if locked.has_leader {
                 self.leader_wakeup.signal();
             }
@@ -202,6 +244,43 @@ impl Shared {
         let locked = self.locked.lock().unwrap_or_else(PoisonError::into_inner);
         self.contenders.fetch_sub(1, Ordering::Relaxed);
         locked
+    }
+}
+
+impl Guard<'_> {
+    /// A round for the program. True if there was anything to do.
+    #[inline]
+    pub(super) fn poll_engine(&mut self) -> bool {
+        let busy = self.poll();
+        self.shared.note_poll(&mut self.locked, false);
+        busy
+    }
+
+    /// Has the background thread drive the engine, since the program is about to sleep.
+    pub(super) fn hand_over(&mut self) {
+        let now = self.last_round();
+        self.locked.lease.end(now, false);
+        if self.shared.background.is_off_duty.swap(false, Ordering::SeqCst) {
+            self.shared.background.wakeup.signal();
+        }
+    }
+
+    /// A round for the background thread. `None` if the program has the lease. A thread that sleeps
+    /// on the descriptor keeps it, and renews it when it wakes.
+    pub(super) fn progress_unless_leased(&mut self, woken: bool) -> Option<bool> {
+        let (background, Locked { engine, lease, has_leader, .. }) =
+            (&self.shared.background, &mut *self.locked);
+        let left = lease.left(engine.now());
+        if !left.is_zero() {
+            background.timer.set(left);
+        }
+        if lease.is_held() && (*has_leader || !left.is_zero()) {
+            return None;
+        }
+        background.is_off_duty.store(false, Ordering::SeqCst);
+        let busy = engine.progress(woken);
+        lease.end(engine.last_round(), busy);
+        Some(busy)
     }
 }
 

@@ -1,71 +1,17 @@
 //! Links: the engine's TCP connections and SCTP sessions, each with its framing, owner and timer.
 
-use std::time::Duration;
-
 use placewire_sys::Time;
 
 use super::Engine;
-use crate::iwarp::lower::{Greeting, LowerLayer};
+use super::objects::{Link, LinkId, Role};
+use super::timing::LINGER_CHECK;
+use crate::State;
+use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::mpa::Mpa;
 use crate::iwarp::rdmap::{Linger, Step};
 use crate::iwarp::wire::startup::Side;
-use crate::net::{Channel, Network};
+use crate::net::Channel;
 use crate::stream::StreamStatus;
-use crate::{ConnectionInfo, State};
-
-/// How often a closed link looks for the peer's last acknowledgement, while nobody waits for it.
-const LINGER_CHECK: Duration = Duration::from_millis(50);
-
-/// Names a link that may be gone, and its key reused, by the time the name is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LinkId {
-    /// First, so that the oldest link sorts first.
-    serial: u64,
-    pub(super) key: usize,
-}
-
-pub(super) enum Role {
-    /// Accepted by a listener, and not answered yet.
-    Incoming {
-        listener: usize,
-        request: Option<Greeting>,
-    },
-    /// Carries the queue pair with this key.
-    Pair(usize),
-    /// Plain TCP, which its handle reads and writes.
-    Plain,
-    Lingering(Linger),
-}
-
-pub(super) struct Link {
-    pub(super) id: LinkId,
-    pub(super) channel: Channel,
-    pub(super) role: Role,
-    mpa: Mpa,
-    /// When an incoming or lingering link is given up.
-    pub(super) expires: Time,
-    timer: Time,
-    scheduled: bool,
-}
-
-impl Link {
-    /// The lower layer, and the role beside it.
-    #[inline]
-    pub(super) fn split<'a>(
-        &'a mut self,
-        network: &'a mut Network,
-    ) -> (impl LowerLayer + use<'a>, &'a mut Role) {
-        (network.lower(&self.channel, &mut self.mpa), &mut self.role)
-    }
-
-    pub(super) fn describe(&mut self, network: &mut Network) -> ConnectionInfo {
-        let Channel { local, remote, choice, .. } = &self.channel;
-        let mut info = ConnectionInfo::new(*local, *remote, choice.clone());
-        network.describe(&self.channel, &mut info);
-        info.note_framing(self.split(network).0.framing());
-        info
-    }
-}
 
 impl Engine {
     /// The token that the next link's channel must have.

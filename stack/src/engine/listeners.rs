@@ -1,11 +1,10 @@
 //! Listeners, and the connections that they hold until the program answers.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::net::SocketAddr;
 
 use placewire_sys::Time;
 
-use super::links::Role;
+use super::objects::{Listening, Role, Service};
 use super::{Engine, LinkId};
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::rdmap::{Linger, Offer, reject};
@@ -14,25 +13,6 @@ use crate::net::Channel;
 use crate::queues::Topic;
 use crate::stream::StreamStatus;
 use crate::{ConnectionInfo, Error, ErrorKind, Event, Result};
-
-/// What a listener's connections speak.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Service {
-    Rdma,
-    Plain,
-}
-
-pub(super) struct Listening {
-    id: u64,
-    service: Service,
-    /// Connected, with no whole request yet. Oldest first.
-    silent: BTreeSet<LinkId>,
-    /// For the program to take.
-    waiting: VecDeque<LinkId>,
-    last_failure: Option<Error>,
-    /// An event is out that the program has not acted on.
-    announced: bool,
-}
 
 const EXPIRED: Error = Error::fixed(
     ErrorKind::TimedOut,
@@ -127,7 +107,7 @@ impl Engine {
         };
         let was_silent = request.is_none();
         let taken = if was_silent {
-            lower.take_greeting().map(|greeting| *request = greeting)
+            lower.take_startup().map(|startup| *request = startup)
         } else {
             Ok(())
         };
@@ -177,7 +157,7 @@ impl Engine {
     }
 
     fn announce(&mut self, listener: usize) {
-        self.stirred = true;
+        self.has_changed = true;
         if let Some(listening) = &mut self.listeners[listener]
             && self.resources.events.is_some()
             && !std::mem::replace(&mut listening.announced, true)
@@ -193,7 +173,7 @@ impl Engine {
         let link = &mut self.links[id.key];
         let mut info = link.describe(&mut self.network);
         if let Role::Incoming { request: Some(request), .. } = &link.role {
-            info.note_greeting(request);
+            info.note_startup(request);
         }
         Some((id, info))
     }
@@ -234,7 +214,7 @@ impl Engine {
         drop(lower);
         self.pairs[pair].link = Some(id.key);
         self.schedule(id.key);
-        self.stirred = true;
+        self.has_changed = true;
         self.transmit(now);
         Ok(())
     }
@@ -246,7 +226,7 @@ impl Engine {
         else {
             return Err(EXPIRED);
         };
-        lower.greet(&reject(request, offer)?);
+        lower.send_startup(&reject(request, offer)?);
         drop(lower);
         let now = self.now();
         self.linger(now, id.key, Linger::new(None));

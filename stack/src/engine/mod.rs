@@ -1,27 +1,31 @@
 //! The engine: joins connections to transports, and runs them to completion on one thread.
 
+mod burst;
 mod json;
 mod links;
 mod listeners;
+mod objects;
 mod pairs;
 mod plain;
+mod reclaim;
 mod spin;
 mod stat;
+pub(crate) mod timing;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use placewire_sys::Time;
 use placewire_sys::inspect::Answerer;
 use slab::Slab;
 
-use self::links::Link;
-pub(crate) use self::links::LinkId;
-use self::listeners::Listening;
-pub(crate) use self::listeners::Service;
-use self::pairs::Pair;
+use self::burst::Burst;
+use self::objects::{Link, Listening, Pair};
+pub(crate) use self::objects::{LinkId, Service};
 pub(crate) use self::pairs::PairPlan;
+use self::reclaim::Reclaim;
 use self::spin::Spin;
+use self::timing::{BURST_WAIT, DRAIN_CHECK};
 use crate::iwarp::mpa::MpaSettings;
 use crate::iwarp::rdmap::Timeouts;
 use crate::memory::RegionTable;
@@ -29,17 +33,7 @@ use crate::net::{Network, Signal};
 use crate::queues::Resources;
 use crate::{Counters, Error, ErrorKind, Result};
 
-/// How many postings in a row each go to the wire at once. Those that follow with no poll in
-/// between are a burst, and wait for the next poll so that they share segments.
-const EAGER_POSTS: u32 = 4;
-
-/// How long the end of a burst waits for a poll before the background thread sends it.
-const BURST_WAIT: Duration = Duration::from_micros(50);
-
 const POLLS_PER_CLOCK_READING: u32 = 4;
-
-/// How often a wait for the peer's last acknowledgement looks for it.
-const DRAIN_CHECK: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -63,7 +57,7 @@ pub(crate) struct Engine {
     pub(crate) resources: Resources,
     pub(crate) network: Network,
     /// Something has happened that a blocked thread may be waiting for.
-    pub(crate) stirred: bool,
+    pub(crate) has_changed: bool,
     clock: Clock,
     links: Slab<Link>,
     pairs: Slab<Pair>,
@@ -76,7 +70,8 @@ pub(crate) struct Engine {
     starved: Vec<(usize, usize)>,
     /// The queue pair that is likeliest to get the next message.
     last_driven: Option<usize>,
-    posts_since_progress: u32,
+    burst: Burst,
+    reclaim: Reclaim,
     /// When to run a round that no event will ask for: to send the end of a burst, or to see whether
     /// the peer has acknowledged everything.
     due_at: Time,
@@ -100,7 +95,7 @@ impl Engine {
             settings,
             resources: Resources::new(regions),
             network,
-            stirred: false,
+            has_changed: false,
             clock,
             links: Slab::new(),
             pairs: Slab::new(),
@@ -109,7 +104,8 @@ impl Engine {
             timers: BTreeSet::new(),
             starved: Vec::new(),
             last_driven: None,
-            posts_since_progress: 0,
+            burst: Burst::default(),
+            reclaim: Reclaim::new(),
             due_at: Time::NEVER,
             spin: Spin::default(),
             polls_without_round: 0,
@@ -147,7 +143,12 @@ impl Engine {
     /// One round: a batch in, a turn for each link that is ready, a batch out. `woken` says that
     /// the descriptor may be readable. True if there was anything to do.
     pub(crate) fn progress(&mut self, woken: bool) -> bool {
+        self.round(woken, false)
+    }
+
+    fn round(&mut self, woken: bool, is_poll: bool) -> bool {
         let now = self.now();
+        self.burst.end(now, is_poll);
         let is_due = now >= self.due_at;
         if is_due {
             self.due_at = Time::NEVER;
@@ -157,7 +158,7 @@ impl Engine {
         while let Some(signal) = self.network.next_signal() {
             match signal {
                 Signal::Ready(token) => self.schedule(token as usize),
-                Signal::Question => self.answer_questions(now),
+                Signal::Stat => self.answer_stat(now),
                 Signal::Exhausted { listener, error } => self.relieve(listener, error),
                 Signal::Accepted { listener, channel } => self.admit(now, listener, channel),
             }
@@ -166,28 +167,45 @@ impl Engine {
             self.set_timer(key, Time::NEVER);
             self.schedule(key);
         }
+        if !self.ready.is_empty() {
+            self.reclaim.note_work(now, self.links.len().max(self.pairs.len()));
+        }
         for _ in 0..self.ready.len() {
             let Some(key) = self.ready.pop_front() else { break };
             busy = true;
             self.drive(now, key);
         }
         self.transmit(now);
-        if !busy {
+        if busy {
+            self.spin.note_work(now);
+        } else {
             self.prefetch_receive();
         }
-        self.posts_since_progress = 0;
-        self.stirred |= busy;
+        if now >= self.reclaim.deadline() {
+            self.reclaim_memory(now);
+        }
+        self.has_changed |= busy;
         busy
     }
 
     /// A poll's round, unless the program spins and plainly nothing has come.
     #[inline]
     pub(crate) fn poll(&mut self) -> bool {
-        if self.network.is_silent() && self.spin.may_skip(self.deadline()) {
-            self.posts_since_progress = 0;
-            return false;
-        }
-        self.progress(false)
+        let may_skip =
+            self.burst.is_over() && self.network.is_silent() && self.spin.may_skip(self.deadline());
+        !may_skip && self.round(false, true)
+    }
+
+    /// Whether the caller of a poll that found nothing should let other threads run.
+    #[inline]
+    pub(crate) fn should_yield(&mut self) -> bool {
+        self.spin.should_yield() && self.is_real_time()
+    }
+
+    /// Whether postings wait for the next round.
+    #[inline]
+    pub(crate) fn holds_a_burst(&self) -> bool {
+        self.burst.is_held()
     }
 
     /// For a poll that found what it wanted at once. A program that is behind may never see an
@@ -196,9 +214,9 @@ impl Engine {
     pub(crate) fn keep_up(&mut self) {
         self.polls_without_round = self.polls_without_round.wrapping_add(1);
         if self.polls_without_round.is_multiple_of(POLLS_PER_CLOCK_READING)
-            && self.now() >= self.spin.last_round + BURST_WAIT
+            && self.now() >= self.spin.last_round + BURST_WAIT / 2
         {
-            self.progress(false);
+            self.round(false, true);
         }
     }
 
@@ -209,7 +227,7 @@ impl Engine {
             return Time::default();
         }
         let timer = self.timers.first().map_or(Time::NEVER, |first| first.0);
-        timer.min(self.due_at).min(self.network.deadline())
+        timer.min(self.due_at).min(self.reclaim.deadline()).min(self.network.deadline())
     }
 
     /// Makes the descriptor readable by the deadline.
@@ -235,11 +253,26 @@ impl Engine {
     /// nothing would send a burst's end, so then every posting goes at once.
     #[inline(always)]
     fn transmit_posted(&mut self) {
-        self.posts_since_progress = self.posts_since_progress.saturating_add(1);
-        if self.posts_since_progress <= EAGER_POSTS || !self.settings.background {
-            self.transmit(self.now());
+        if !(self.settings.background && self.burst.holds_next()) {
+            let now = self.now();
+            self.transmit(now);
+            self.burst.note_sent(now);
+            self.spin.note_work(now);
+        } else if self.burst.is_long() {
+            self.round(false, true);
+            self.burst.go_on();
         } else {
-            self.due_at = self.due_at.min(self.spin.last_round + BURST_WAIT);
+            self.due_at = self.due_at.min(self.burst.sent_at() + BURST_WAIT);
+        }
+    }
+
+    #[cold]
+    fn reclaim_memory(&mut self, now: Time) {
+        if self.reclaim.is_due(now, self.links.len().max(self.pairs.len())) {
+            self.links.shrink_to_fit();
+            self.pairs.shrink_to_fit();
+            self.network.free_spare_memory();
+            placewire_sys::trim_heap();
         }
     }
 

@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 use placewire_sys::Time;
 
 use super::Engine;
-use super::links::Role;
+use super::objects::{Pair, Role};
+use crate::iwarp::ddp::segmenter::SEGMENT_COST;
 use crate::iwarp::rdmap::{Connection, Offer, Requester, SEND_SHARE, Step};
 use crate::iwarp::wire::startup::Side;
 use crate::memory::Scope;
@@ -21,15 +22,6 @@ pub(crate) struct PairPlan {
     pub(crate) send_depth: usize,
     pub(crate) receive_depth: usize,
     pub(crate) shared_receives: Option<usize>,
-}
-
-pub(super) struct Pair {
-    pub(super) connection: Connection,
-    pub(super) link: Option<usize>,
-    /// What the link had to tell when it left.
-    last_info: Option<ConnectionInfo>,
-    /// The local address that the program asked for.
-    source: Option<SocketAddr>,
 }
 
 impl Engine {
@@ -56,6 +48,7 @@ impl Engine {
         let now = self.now();
         self.detach(now, pair, None);
         self.transmit(now);
+        self.reclaim.note_work(now, self.pairs.len());
         let connection = self.pairs.remove(pair).connection;
         if let Some(queue) = connection.shared_queue() {
             self.starved.retain(|starved| starved.0 != pair);
@@ -115,7 +108,7 @@ impl Engine {
                 self.detach(now, pair, None);
             }
         }
-        self.stirred = true;
+        self.has_changed = true;
         self.transmit(now);
     }
 
@@ -127,7 +120,7 @@ impl Engine {
         connection.want_no_more(&mut self.resources);
         connection.end(&mut self.resources, Some(error));
         self.detach(now, pair, None);
-        self.stirred = true;
+        self.has_changed = true;
         self.transmit(now);
     }
 
@@ -154,7 +147,7 @@ impl Engine {
                 break;
             }
             // A kernel socket can take any amount, and the other connections wait for this lock.
-            share = share.saturating_sub(work.cost());
+            share = share.saturating_sub(work.local.len() + SEGMENT_COST);
             is_queueing = is_queueing || share == 0 || !self.send_at_once(pair, work);
             match batch.pop_front() {
                 Some(work) if is_queueing => {
@@ -172,7 +165,7 @@ impl Engine {
 
     #[inline]
     fn send_at_once(&mut self, pair: usize, work: &mut Work) -> bool {
-        self.stirred = true;
+        self.has_changed = true;
         let Pair { connection, link: Some(key), .. } = &mut self.pairs[pair] else { return false };
         connection.send_at_once(
             &mut self.links[*key].split(&mut self.network).0,
@@ -183,7 +176,7 @@ impl Engine {
 
     #[inline]
     fn frame_posted(&mut self, pair: usize) {
-        self.stirred = true;
+        self.has_changed = true;
         let Pair { connection, link: Some(key), .. } = &mut self.pairs[pair] else { return };
         let key = *key;
         let step = connection
@@ -197,7 +190,7 @@ impl Engine {
     pub(crate) fn post_receive(&mut self, pair: usize, receive: Receive) -> Result<(), PostError> {
         let Pair { connection, link, .. } = &mut self.pairs[pair];
         connection.post_receive(&mut self.resources, receive)?;
-        self.stirred |= connection.state() == State::Closed;
+        self.has_changed |= connection.state() == State::Closed;
         if let Some(key) = link.filter(|_| connection.is_held()) {
             self.schedule(key);
         }
@@ -269,7 +262,7 @@ impl Engine {
             }
             connection.flush_if_closed(&mut self.resources);
             self.starved.extend(connection.is_held().then_some((pair, queue)));
-            self.stirred = true;
+            self.has_changed = true;
         }
     }
 
@@ -278,7 +271,7 @@ impl Engine {
         match step {
             Step::Wait => {}
             Step::Again => self.schedule(key),
-            Step::Ended(farewell) => self.detach(now, pair, farewell),
+            Step::Ended(terminate_message) => self.detach(now, pair, terminate_message),
             Step::Abandoned => {
                 self.detach(now, pair, None);
                 if self.links.contains(key) {
@@ -297,7 +290,7 @@ impl Engine {
         }
     }
 
-    fn detach(&mut self, now: Time, pair: usize, farewell: Option<crate::Terminate>) {
+    fn detach(&mut self, now: Time, pair: usize, terminate_message: Option<crate::Terminate>) {
         let Some(key) = self.pairs[pair].link else { return };
         self.pairs[pair].last_info = self.pair_info(pair);
         self.pairs[pair].link = None;
@@ -305,7 +298,7 @@ impl Engine {
         if let Some(queue) = self.pairs[pair].connection.shared_queue() {
             self.note_starved(pair, queue);
         }
-        let linger = self.pairs[pair].connection.linger(farewell, now);
+        let linger = self.pairs[pair].connection.linger(terminate_message, now);
         self.linger(now, key, linger);
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::task::Poll;
 
-use super::links::Role;
+use super::objects::Role;
 use super::{Engine, LinkId};
 use crate::iwarp::rdmap::Linger;
 use crate::iwarp::wire::startup::Side;
@@ -72,7 +72,7 @@ impl Engine {
 
     pub(crate) fn shutdown_plain(&mut self, link: LinkId) {
         self.network.stream(&self.links[link.key].channel).shutdown();
-        self.stirred = true;
+        self.has_changed = true;
         self.transmit(self.now());
     }
 

@@ -1,11 +1,11 @@
-//! Tells when a poll can do without the clock, whose reading is half the cost of an empty one.
-
-use std::time::Duration;
+//! A program that spins on an empty queue: when its poll can do without the clock, whose reading is
+//! half the cost of one, and when it should yield.
 
 use placewire_sys::Time;
 
-/// Rounds this close together, so many times in a row, show that the program spins.
-const CLOSE: Duration = Duration::from_micros(2);
+use super::timing::{SPIN_GAP, YIELD_AFTER};
+
+/// So many close rounds in a row show that the program spins.
 const STREAK: u32 = 3;
 /// If it stops spinning, a timer or a kernel socket waits for at most so many more polls.
 const SKIPS: u32 = 7;
@@ -15,20 +15,36 @@ pub(super) struct Spin {
     pub(super) last_round: Time,
     streak: u32,
     skips_left: u32,
+    yield_at: Time,
 }
 
 impl Spin {
     #[inline]
     pub(super) fn note_round(&mut self, now: Time) {
-        self.streak = if now < self.last_round + CLOSE { STREAK.min(self.streak + 1) } else { 0 };
+        self.streak =
+            if now < self.last_round + SPIN_GAP { STREAK.min(self.streak + 1) } else { 0 };
         self.skips_left = if self.streak == STREAK { SKIPS } else { 0 };
         self.last_round = now;
+    }
+
+    #[inline]
+    pub(super) fn note_work(&mut self, now: Time) {
+        self.yield_at = now + YIELD_AFTER;
+    }
+
+    #[inline]
+    pub(super) fn should_yield(&mut self) -> bool {
+        let should = self.streak == STREAK && self.last_round >= self.yield_at;
+        if should {
+            self.note_work(self.last_round);
+        }
+        should
     }
 
     /// Whether this poll can go without a round, given when one is due.
     #[inline]
     pub(super) fn may_skip(&mut self, due: Time) -> bool {
-        let may = self.skips_left > 0 && due > self.last_round + CLOSE;
+        let may = self.skips_left > 0 && due > self.last_round + SPIN_GAP;
         self.skips_left -= u32::from(may);
         may
     }
@@ -42,6 +58,17 @@ mod tests {
         let mut spin = Spin::default();
         rounds.iter().for_each(|&nanoseconds| spin.note_round(Time(nanoseconds)));
         (0..100).filter(|_| spin.may_skip(due)).count()
+    }
+
+    #[test]
+    fn a_program_yields_only_once_it_has_spun_in_vain_for_a_while() {
+        let mut spin = Spin::default();
+        spin.note_work(Time(0));
+        let mut yields = |microseconds: &u64| {
+            spin.note_round(Time(microseconds * 1000));
+            spin.should_yield()
+        };
+        assert_eq!(Vec::from_iter((0..50).chain([100, 200]).filter(&mut yields)), [20, 40]);
     }
 
     #[test]

@@ -1,24 +1,21 @@
 //! What an endpoint tells `placewire stat`: a line of JSON for itself, and one for each connection.
 
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use placewire_sys::Time;
 use placewire_sys::inspect::Answerer;
 
 use super::Engine;
-use super::links::Role;
+use super::objects::Role;
+use super::timing::STAT_REFUSAL_PAUSE;
 use crate::engine::json::Object;
 use crate::{ConnectionInfo, Error, PathInfo, State};
 
-/// Any user can connect, and must not get to spend the time of the thread that moves the data.
-const REST_AFTER_REFUSAL: Duration = Duration::from_millis(100);
-
 impl Engine {
     /// An endpoint that cannot be asked is still of use, so a failure is only a warning.
-    pub(crate) fn open_to_questions(&mut self, random: u64) {
+    pub(crate) fn listen_for_stat(&mut self, random: u64) {
         let opened = Answerer::open(random)
-            .and_then(|answerer| self.network.watch_questions(answerer.as_fd()).map(|()| answerer));
+            .and_then(|answerer| self.network.watch_stat(answerer.as_fd()).map(|()| answerer));
         match opened {
             Ok(answerer) => self.answerer = Some(answerer),
             Err(error) => self.network.warn(Error::system("listen for `placewire stat`", error)),
@@ -26,13 +23,13 @@ impl Engine {
     }
 
     #[cold]
-    pub(super) fn answer_questions(&mut self, now: Time) {
+    pub(super) fn answer_stat(&mut self, now: Time) {
         if now < self.answers_from {
             return self.network.accept_again(self.answers_from);
         }
         let Some(answerer) = self.answerer.take() else { return };
         match answerer.answer(|| self.description()) {
-            Ok(true) => self.answers_from = now + REST_AFTER_REFUSAL,
+            Ok(true) => self.answers_from = now + STAT_REFUSAL_PAUSE,
             Ok(false) => {}
             Err(_) => self.network.accept_later(now),
         }

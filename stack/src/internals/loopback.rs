@@ -9,8 +9,9 @@ use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::mpa::{Mpa, MpaSettings};
 use crate::iwarp::rdmap::{Connection, Linger, Offer, Requester, Step, Timeouts};
 use crate::iwarp::wire::startup::Side;
+use crate::memory::pool::Pool;
 use crate::memory::{RegionTable, Scope};
-use crate::queues::{Mailbox, Receive, ReceiveQueue, ReceiveSource, Resources};
+use crate::queues::{NotifyQueue, Receive, ReceiveQueue, ReceiveSource, Resources};
 use crate::stream::{ByteStream, StreamStatus, TcpTraits};
 use crate::{
     Access, Buffer, Completion, Error, ErrorKind, ReadDepths, Result, ScatterList, Span, State,
@@ -152,6 +153,7 @@ pub struct Loopback {
     connection: Connection,
     resources: Resources,
     mpa: Mpa,
+    pool: Pool,
     settings: LoopbackSettings,
     stream: MemoryStream,
     linger: Option<Linger>,
@@ -163,7 +165,7 @@ impl Loopback {
     /// An initiator's Request is in the output at once.
     pub fn new(settings: LoopbackSettings) -> Result<Self> {
         let mut resources = Resources::new(RegionTable::new([7; 32], DEPTH));
-        let completions = resources.completions.insert(Mailbox::new(4 * DEPTH));
+        let completions = resources.completions.insert(NotifyQueue::new(4 * DEPTH));
         let requester = Requester::new(SCOPE, completions, DEPTH, resources.regions.unused_stag());
         let receives = (completions, ReceiveSource::Own(ReceiveQueue::new(DEPTH)));
         let timeouts = Timeouts::default();
@@ -173,8 +175,17 @@ impl Loopback {
         }
         let (mpa, stream) = settings.lower_layer();
         let (linger, regions, now) = (None, Vec::new(), Time(0));
-        let mut loopback =
-            Self { connection, resources, mpa, settings, stream, linger, regions, now };
+        let mut loopback = Self {
+            connection,
+            resources,
+            mpa,
+            pool: Pool::default(),
+            settings,
+            stream,
+            linger,
+            regions,
+            now,
+        };
         loopback.run();
         Ok(loopback)
     }
@@ -257,13 +268,14 @@ impl Loopback {
 
     fn run(&mut self) {
         loop {
-            let (mut lower, resources) = (self.mpa.over(&mut self.stream), &mut self.resources);
+            let (mut lower, resources) =
+                (self.mpa.over(&mut self.stream, &mut self.pool), &mut self.resources);
             let step = match (&mut self.linger, self.connection.state()) {
                 (Some(linger), _) => match linger.drive(&mut lower, self.now) {
                     Step::Again => Step::Again,
                     _ => Step::Wait,
                 },
-                (None, State::Idle) => match lower.take_greeting() {
+                (None, State::Idle) => match lower.take_startup() {
                     Ok(None) => Step::Wait,
                     Ok(Some(request)) => {
                         let accepted = self.connection.accept(
@@ -290,7 +302,9 @@ impl Loopback {
                 Step::Again => {}
                 Step::Redial => (self.mpa, self.stream) = self.settings.lower_layer(),
                 Step::Abandoned => self.linger = Some(Linger::new(None)),
-                Step::Ended(farewell) => self.linger = Some(Linger::new(farewell)),
+                Step::Ended(terminate_message) => {
+                    self.linger = Some(Linger::new(terminate_message))
+                }
             }
         }
     }

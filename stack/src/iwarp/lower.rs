@@ -1,12 +1,13 @@
 //! The upper seam: a reliable, ordered carrier of DDP segments (RFC 5041 §3).
 
+use crate::ConnectionInfo;
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::{EnhancedWord, StartupError};
-use crate::iwarp::wire::terminate::Code;
 use crate::stream::{StreamStatus, TcpTraits};
 
 /// What one end says to start a connection, or to answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Greeting {
+pub(crate) struct StartupFrame {
     pub(crate) enhanced: Option<EnhancedWord>,
     pub(crate) private_data: Vec<u8>,
     pub(crate) reject: bool,
@@ -48,11 +49,11 @@ pub(crate) enum Input {
 pub(crate) trait LowerLayer {
     fn status(&self) -> StreamStatus;
 
-    /// Sends this end's greeting, once. It fits any open carrier, so false means a failed one.
-    fn greet(&mut self, greeting: &Greeting) -> bool;
+    /// Sends this end's startup frame, once. It fits any open carrier, so false means a failed one.
+    fn send_startup(&mut self, startup: &StartupFrame) -> bool;
 
-    /// The peer's greeting, once, when it is whole.
-    fn take_greeting(&mut self) -> Result<Option<Greeting>, StartupError>;
+    /// The peer's startup frame, once, when it is whole.
+    fn take_startup(&mut self) -> Result<Option<StartupFrame>, StartupError>;
 
     /// What is agreed so far.
     fn framing(&self) -> Framing;
@@ -94,4 +95,20 @@ pub(crate) trait LowerLayer {
 
     /// Whether the peer has acknowledged all that was queued.
     fn is_drained(&self) -> bool;
+}
+
+impl ConnectionInfo {
+    pub(crate) fn note_framing(&mut self, framing: Framing) {
+        (self.mpa_revision, self.crc) = (framing.revision, framing.crc);
+        (self.sends_markers, self.receives_markers) =
+            (framing.sends_markers, framing.receives_markers);
+    }
+
+    pub(crate) fn note_startup(&mut self, startup: &StartupFrame) {
+        self.private_data.clone_from(&startup.private_data);
+        if let Some(word) = startup.enhanced {
+            (self.peer_to_peer, self.peer_ird, self.peer_ord) =
+                (word.peer_to_peer, word.ird, word.ord);
+        }
+    }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod ddp;
 pub(crate) mod lower;
 pub(crate) mod mpa;
+mod quirks;
 pub(crate) mod rdmap;
 pub(crate) mod sctp;
+pub(crate) mod timing;
 pub(crate) mod wire;

@@ -37,3 +37,66 @@ impl Pool {
         if len == SHORT_BLOCK { &mut self.short } else { &mut self.long }
     }
 }
+
+/// Bytes that wait to be sent or read, up to [`LONG_BLOCK`] of them.
+#[derive(Default)]
+pub(crate) struct ByteQueue {
+    block: Box<[u8]>,
+    start: usize,
+    end: usize,
+}
+
+impl ByteQueue {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    /// How many bytes it has taken since it was last empty.
+    #[inline]
+    pub(crate) fn end(&self) -> usize {
+        self.end
+    }
+
+    #[inline]
+    pub(crate) fn waiting(&mut self) -> &mut [u8] {
+        &mut self.block[self.start..self.end]
+    }
+
+    /// All the room after the bytes, which is at least `len` unless that passes the limit.
+    #[inline]
+    pub(crate) fn room(&mut self, len: usize, pool: &mut Pool) -> &mut [u8] {
+        if self.end + len > self.block.len() && self.block.len() < LONG_BLOCK {
+            let mut block = pool.take(self.end + len);
+            block[self.start..self.end].copy_from_slice(self.waiting());
+            pool.give_back(std::mem::replace(&mut self.block, block));
+        }
+        &mut self.block[self.end..]
+    }
+
+    #[inline]
+    pub(crate) fn commit(&mut self, len: usize) {
+        self.end += len;
+    }
+
+    #[inline]
+    pub(crate) fn consume(&mut self, len: usize) {
+        self.start += len;
+        if self.start == self.end {
+            (self.start, self.end) = (0, 0);
+        }
+    }
+
+    /// Gives its block back if it is empty, or trades it for a short one if little is left.
+    #[inline]
+    pub(crate) fn shrink(&mut self, pool: &mut Pool) {
+        let len = self.len();
+        if len == 0 {
+            pool.give_back(std::mem::take(&mut self.block));
+        } else if len <= SHORT_BLOCK && self.block.len() > SHORT_BLOCK {
+            let mut block = pool.take(len);
+            block[..len].copy_from_slice(self.waiting());
+            pool.give_back(std::mem::replace(self, Self { block, start: 0, end: len }).block);
+        }
+    }
+}

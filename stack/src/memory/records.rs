@@ -68,6 +68,11 @@ impl Records {
         }
     }
 
+    pub(crate) fn free_unused(&mut self) {
+        self.compact();
+        self.bytes.shrink_to_fit();
+    }
+
     pub(crate) fn clear(&mut self) {
         if self.capacity() > KEPT_CAPACITY {
             self.bytes = Vec::new();

@@ -1,6 +1,5 @@
 //! The name of a range of registered memory.
 
-use crate::iwarp::wire::{put, u32_at, u64_at};
 use crate::{Error, Result};
 
 /// Names a range of registered memory, on this host or on the peer.
@@ -38,9 +37,9 @@ impl Span {
     /// The three fields, big-endian, to send to the peer.
     pub fn to_bytes(self) -> [u8; 20] {
         let mut bytes = [0; 20];
-        put(&mut bytes, 0, self.stag.to_be_bytes());
-        put(&mut bytes, 4, self.offset.to_be_bytes());
-        put(&mut bytes, 12, self.len.to_be_bytes());
+        bytes[..4].copy_from_slice(&self.stag.to_be_bytes());
+        bytes[4..12].copy_from_slice(&self.offset.to_be_bytes());
+        bytes[12..].copy_from_slice(&self.len.to_be_bytes());
         bytes
     }
 
@@ -53,6 +52,12 @@ impl Span {
         if bytes.len() != 20 {
             return Err(Error::invalid(format!("a span has 20 bytes, not {}", bytes.len())));
         }
-        Ok(Self { stag: u32_at(bytes, 0), offset: u64_at(bytes, 4), len: u64_at(bytes, 12) })
+        let number =
+            |field: &[u8]| field.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        Ok(Self {
+            stag: number(&bytes[..4]) as u32,
+            offset: number(&bytes[4..12]),
+            len: number(&bytes[12..]),
+        })
     }
 }

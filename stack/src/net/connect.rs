@@ -1,36 +1,18 @@
 //! Opening a channel to a peer.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use placewire_sys::Time;
 
-use super::kernel::{Socket, new_socket};
-use super::network::bound_address;
-use super::select::{KernelPlan, Selection};
-use super::{Channel, Network, Transport};
-use crate::address::canonical;
-use crate::tcp::transcript::Sender;
-use crate::{Error, Result};
-
-/// Gives out local addresses in a simulation, which has no kernel to do so.
-pub(super) struct SimulatedSource {
-    address: IpAddr,
-    last_port: u16,
-}
-
-impl SimulatedSource {
-    #[cfg(feature = "internals")]
-    pub(super) fn new(address: IpAddr) -> Self {
-        Self { address, last_port: 0 }
-    }
-
-    fn next_address(&mut self) -> SocketAddr {
-        self.last_port = self.last_port.wrapping_add(1) | 0x8000;
-        (self.address, self.last_port).into()
-    }
-}
+use super::kernel::{Socket, bound_address, new_socket};
+use super::network::KernelPlan;
+use super::select::Selection;
+use super::{Channel, Network};
+use crate::net::address::canonical;
+use crate::tcp::capture::Sender;
+use crate::{Error, Result, Transport};
 
 impl Network {
     pub(crate) fn connect(
@@ -47,15 +29,16 @@ impl Network {
             )));
         }
         let failed = |error: io::Error| Error::system(format_args!("connect to {remote}"), error);
-        if let Some(simulated) = &mut self.simulated {
-            let local = simulated.next_address();
+        if let Some(last) = &mut self.simulated {
+            last.set_port(last.port().wrapping_add(1) | 0x8000);
+            let local = *last;
             let flow = self.bypasses[0].tcp.connect(now, local, remote, token).map_err(failed)?;
             return Ok(self.bypass_channel(0, flow));
         }
         let source = source.map(canonical);
         let wanted = source.map(|source| source.ip()).filter(|ip| !ip.is_unspecified());
         if self.settings.transport == Transport::Sctp {
-            return self.connect_sctp(remote, wanted, token);
+            return self.sctp.connect((&self.settings, &self.poller), remote, wanted, token);
         }
         let (selection, source_ip) = self.select_outgoing(remote, wanted)?;
         let socket = new_socket(remote, self.settings.transport).map_err(failed)?;

@@ -1,58 +1,8 @@
-//! The host's interfaces, and which transports would work on each.
-
-use std::net::IpAddr;
+//! The host's interfaces.
 
 use placewire_nic::host::{self, Interface};
 
-use super::select::passed_over;
-use super::{Transport, TransportChoice, mptcp, sctp, xdp};
 use crate::{Error, ErrorKind, Result};
-
-/// One of the host's interfaces, and the transports that would work on it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct InterfaceReport {
-    /// Such as `eth0`.
-    pub name: String,
-    /// The interface's own addresses.
-    pub addresses: Vec<IpAddr>,
-    /// Its MTU.
-    pub mtu: usize,
-    /// How many receive queues it has.
-    pub queues: u32,
-    /// The speed of its link in Mb/s, if that is known.
-    pub speed_mbps: Option<u32>,
-    /// Each transport but `Auto` and `Dpdk`, fastest first. An error tells the cause and the cure.
-    pub transports: Vec<(Transport, Result<()>)>,
-    /// What `Auto` would move a connection to that the host leaves unaltered, if any works.
-    pub auto: Option<TransportChoice>,
-}
-
-/// Lists the interfaces of the calling thread's network namespace. It changes nothing.
-///
-/// # Errors
-///
-/// If the kernel will not list them, or the process is out of descriptors.
-pub fn survey() -> Result<Vec<InterfaceReport>> {
-    let report = |interface: Interface| InterfaceReport {
-        auto: assess_ip(&interface).ok().map(|()| match xdp::assess_takeover(&interface) {
-            Ok(()) => TransportChoice::new(Transport::Xdp, "after the kernel's handshake"),
-            Err(cause) => passed_over(cause),
-        }),
-        transports: vec![
-            (Transport::Xdp, xdp::assess(&interface).and_then(|()| assess_ip(&interface))),
-            (Transport::Kernel, assess_ip(&interface)),
-            (Transport::Mptcp, mptcp::assess().and_then(|()| assess_ip(&interface))),
-            (Transport::Sctp, sctp::is_loaded().and_then(|()| assess_ip(&interface))),
-        ],
-        name: interface.name,
-        addresses: interface.addresses,
-        mtu: interface.mtu,
-        queues: interface.receive_queues,
-        speed_mbps: interface.speed,
-    };
-    Ok(interfaces()?.into_iter().map(report).collect())
-}
 
 pub(super) fn assess_ip(interface: &Interface) -> Result<()> {
     let name = &interface.name;

@@ -9,31 +9,20 @@ use std::time::Duration;
 use placewire_sys::Time;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::kernel::{Socket, new_socket};
-use super::mptcp::open_to_joins;
-use super::network::bound_address;
+use super::kernel::mptcp::open_to_joins;
+use super::kernel::{Socket, bound_address, bound_socket};
+use super::network::{Acceptor, KernelPlan};
 use super::poller::Source;
-use super::select::{KernelPlan, Selection};
-use super::{Channel, Network, Signal, Transport, TransportChoice};
-use crate::address::canonical;
+use super::select::Selection;
+use super::timing::ACCEPT_RETRY;
+use super::{Channel, Network, Signal};
+use crate::net::address::canonical;
 use crate::tcp::FlowId;
-use crate::tcp::transcript::Sender;
-use crate::{Error, Result};
-
-/// How soon to accept again after the process ran out of descriptors or memory.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+use crate::tcp::capture::Sender;
+use crate::{Error, Result, Transport, TransportChoice};
 
 /// How many connections one round accepts, so that the backlog is checked in between.
 const ACCEPT_BATCH: usize = 64;
-
-pub(super) struct Acceptor {
-    /// Reserves the port, and takes the connections that never reach a bypass.
-    socket: Option<Arc<Socket>>,
-    local: SocketAddr,
-    bypass: Option<usize>,
-    /// For the connections that arrive on the socket.
-    plan: KernelPlan,
-}
 
 impl Acceptor {
     /// A listener on `::` takes IPv4 too.
@@ -48,27 +37,6 @@ fn has_waiting(listening: &Socket) -> bool {
     poll(&mut [PollFd::new(&**listening, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
-/// `device` comes first, since only then can the address be one of a VRF's.
-pub(super) fn bound_socket(
-    local: SocketAddr,
-    transport: Transport,
-    device: Option<&str>,
-) -> io::Result<Socket> {
-    let socket = match new_socket(local, transport) {
-        Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
-            return bound_socket((Ipv4Addr::UNSPECIFIED, local.port()).into(), transport, device);
-        }
-        socket => socket?,
-    };
-    socket.set_reuse_address(true)?;
-    if local.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    device.map_or(Ok(()), |name| socket.bind_device(Some(name.as_bytes())))?;
-    socket.bind(&local.into())?;
-    Ok(socket)
-}
-
 impl Network {
     /// Returns the key that [`Signal::Accepted`] will carry.
     pub(crate) fn listen(&mut self, local: SocketAddr) -> Result<usize> {
@@ -79,7 +47,7 @@ impl Network {
             Selection::Bypass(0)
         } else if self.settings.transport == Transport::Sctp {
             let choice;
-            (local, choice) = self.listen_sctp(local, key)?;
+            (local, choice) = self.sctp.listen((&self.settings, &self.poller), local, key)?;
             Selection::Kernel(choice.into())
         } else {
             // The port comes first: nothing is attached for a listener that cannot start.
@@ -231,9 +199,4 @@ impl Network {
         }
         self.add_stream(socket, ((local, remote), Sender::Peer), plan, 0).ok()
     }
-}
-
-/// The test of the allow-list. An empty one allows all.
-pub(super) fn allow_list(subnets: Vec<crate::Subnet>) -> Arc<dyn Fn(IpAddr) -> bool + Send + Sync> {
-    Arc::new(move |peer| subnets.is_empty() || subnets.iter().any(|subnet| subnet.contains(peer)))
 }

@@ -7,107 +7,55 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use placewire_nic::host::{Interface, IpsecPolicies};
-use placewire_nic::{Capture, Recorder};
+use placewire_nic::Capture;
+use placewire_nic::host::IpsecPolicies;
 use placewire_sys::Time;
 use placewire_sys::tcp_info::TcpInfo;
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 use slab::Slab;
 
-use super::any_lower::AnyLower;
 use super::bypass::{Attachment, Bypass};
-use super::connect::SimulatedSource;
-use super::kernel::{KernelStream, Socket, keep_alive};
-use super::kernel_acks::AckTimers;
-use super::listen::{Acceptor, allow_list};
-use super::mptcp::Multipath;
+use super::channel::{Backend, Channel, Signal};
+use super::dispatch::{AnyLower, AnyStream};
+use super::kernel::mptcp::Multipath;
+use super::kernel::{AckTimers, KernelIo, KernelStream, Socket, keep_alive};
 use super::poller::{Poller, Source};
-use super::sctp::{Sctp, SessionId};
-use super::select::KernelPlan;
-use super::{AnyStream, Transport, TransportChoice};
-use crate::address::canonical;
+use super::sctp::Sctp;
+use super::settings::NetworkSettings;
+use super::timing::KERNEL_CHECK;
 use crate::iwarp::mpa::Mpa;
-use crate::net::warnings::Warnings;
-use crate::stream::{ByteStream, StreamStatus};
-use crate::tcp::transcript::{Sender, Transcript};
+use crate::memory::pool::Pool;
+use crate::stream::StreamStatus;
+use crate::tcp::capture::{Sender, SyntheticCapture};
 use crate::tcp::{self, FlowId};
-use crate::{ConnectionInfo, Counters, Error, Result, Subnet};
-
-/// While only bypasses carry traffic, the kernel's descriptors are looked at this often, so that
-/// a poll makes no system call.
-const KERNEL_CHECK_INTERVAL: Duration = Duration::from_millis(1);
+use crate::{ConnectionInfo, Counters, Error, Result, Transport, TransportChoice};
 
 /// A watched port makes the kernel run a wake-up for every frame, even with nobody asleep. So the
 /// ports are watched only for a sleeper, and no longer once a program has polled this often.
 const POLLS_BEFORE_IGNORING_PORTS: u32 = 4096;
 
-pub(crate) struct NetworkSettings {
-    pub(crate) transport: Transport,
-    pub(crate) interface: Option<Interface>,
-    pub(crate) allow: Vec<Subnet>,
-    pub(crate) sctp_addresses: Vec<Subnet>,
-    pub(crate) busy_poll: bool,
-    pub(crate) tcp: tcp::Settings,
-    pub(crate) warnings: Warnings,
-    pub(crate) recorder: Option<Recorder>,
+/// What becomes of a connection that a kernel socket makes.
+#[derive(Clone)]
+pub(super) struct KernelPlan {
+    pub(super) choice: TransportChoice,
+    /// The bypass that is to take it over, if it can.
+    pub(super) takeover: Option<usize>,
 }
 
-impl NetworkSettings {
-    /// The interface that a listener is kept to. No other host can reach one on loopback.
-    pub(super) fn device_for(&self, local: SocketAddr) -> Option<&str> {
-        self.interface.as_ref().filter(|_| !local.ip().is_loopback()).map(|named| &*named.name)
+impl From<TransportChoice> for KernelPlan {
+    fn from(choice: TransportChoice) -> Self {
+        Self { choice, takeover: None }
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Carrier {
-    Kernel(usize),
-    Bypass(usize, FlowId),
-    Sctp(SessionId),
-}
-
-/// One TCP connection or SCTP session. Give it back with [`Network::release`] or
-/// [`Network::abort`].
-pub(crate) struct Channel {
-    pub(super) carrier: Carrier,
-    pub(crate) local: SocketAddr,
-    pub(crate) remote: SocketAddr,
-    pub(crate) choice: TransportChoice,
-    /// The bypass that may yet take it over, and who opened it.
-    pub(super) candidate: Option<(usize, Sender)>,
-}
-
-impl Channel {
-    pub(super) fn new(
-        carrier: Carrier,
-        (local, remote): (SocketAddr, SocketAddr),
-        choice: TransportChoice,
-    ) -> Self {
-        Self { carrier, local, remote, choice, candidate: None }
-    }
-
-    /// If so, call [`Network::settle`] before each use.
-    #[inline]
-    pub(crate) fn is_unsettled(&self) -> bool {
-        self.candidate.is_some()
-    }
-}
-
-pub(crate) enum Signal {
-    /// Something changed on the channel that has this token.
-    Ready(u64),
-    /// `placewire stat` may be waiting for an answer.
-    Question,
-    /// A connection waits that the process has no descriptor or memory for.
-    Exhausted {
-        listener: usize,
-        error: Error,
-    },
-    Accepted {
-        listener: usize,
-        channel: Channel,
-    },
+pub(super) struct Acceptor {
+    /// Reserves the port, and takes the connections that never reach a bypass.
+    pub(super) socket: Option<Arc<Socket>>,
+    pub(super) local: SocketAddr,
+    pub(super) bypass: Option<usize>,
+    /// For the connections that arrive on the socket.
+    pub(super) plan: KernelPlan,
 }
 
 pub(crate) struct Network {
@@ -121,12 +69,16 @@ pub(crate) struct Network {
     pub(super) allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     pub(super) accept_again_at: Time,
     pub(super) signals: VecDeque<Signal>,
-    pub(super) simulated: Option<SimulatedSource>,
+    /// In a simulation, which has no kernel to give them out: the last local address.
+    pub(super) simulated: Option<SocketAddr>,
     pub(super) multipath: Multipath,
     pub(super) sctp: Sctp,
     pub(super) streams: Slab<KernelStream>,
     /// The kernel streams that may have bytes to flush.
     touched: Vec<usize>,
+    /// For the kernel streams, and for MPA.
+    stream_pool: Pool,
+    mpa_pool: Pool,
     ack_timers: AckTimers,
     kernel_check_at: Time,
     /// While the ports' descriptors are watched: how many more polls, with no sleeper, end that.
@@ -134,13 +86,11 @@ pub(crate) struct Network {
     random: ChaCha12Rng,
 }
 
-pub(super) fn bound_address(socket: &Socket) -> io::Result<SocketAddr> {
-    socket.local_addr()?.as_socket().map(canonical).ok_or(io::ErrorKind::InvalidData.into())
-}
-
 impl Network {
     pub(crate) fn new(settings: NetworkSettings, seed: [u8; 32]) -> Result<Self> {
-        let allows = allow_list(settings.allow.clone());
+        let subnets = settings.allow.clone();
+        let allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync> =
+            Arc::new(move |peer| subnets.is_empty() || subnets.iter().any(|it| it.contains(peer)));
         Ok(Self {
             sctp: Sctp::new(settings.tcp.timeout, Arc::clone(&allows)),
             allows,
@@ -156,6 +106,8 @@ impl Network {
             multipath: Multipath::default(),
             streams: Slab::new(),
             touched: Vec::new(),
+            stream_pool: Pool::default(),
+            mpa_pool: Pool::default(),
             ack_timers: AckTimers::new(),
             kernel_check_at: Time::default(),
             ports_watched_for: None,
@@ -171,7 +123,7 @@ impl Network {
         routes: Box<dyn placewire_nic::Routes>,
         address: IpAddr,
     ) -> Result<()> {
-        self.simulated = Some(SimulatedSource::new(address));
+        self.simulated = Some((address, 0).into());
         let choice = TransportChoice::new(Transport::Simulated, "for tests");
         let name = String::new();
         self.attach(Attachment { port, routes, witness: None, interface: 0, name, choice })
@@ -217,21 +169,21 @@ impl Network {
             _ => keep_alive(&stream.socket, tcp)?,
         }
         let mut channel =
-            Channel::new(Carrier::Kernel(self.streams.insert(stream)), ends, plan.choice.clone());
+            Channel::new(Backend::Kernel(self.streams.insert(stream)), ends, plan.choice.clone());
         match plan.takeover {
             Some(bypass) => channel.candidate = Some((bypass, opener)),
-            None => self.transcribe(key, &channel, opener),
+            None => self.start_capture(key, &channel, opener),
         }
         Ok(channel)
     }
 
     /// Records a connection that stays with the kernel, if the endpoint records.
-    pub(super) fn transcribe(&mut self, key: usize, channel: &Channel, opener: Sender) {
+    pub(super) fn start_capture(&mut self, key: usize, channel: &Channel, opener: Sender) {
         let (stream, ends) = (&mut self.streams[key], (channel.local, channel.remote));
-        let transcribe = |recorder| Box::new(Transcript::new(recorder, ends, opener));
-        stream.transcript = self.settings.recorder.clone().map(transcribe);
+        let start_capture = |recorder| Box::new(SyntheticCapture::new(recorder, ends, opener));
+        stream.capture = self.settings.recorder.clone().map(start_capture);
         if stream.was_reset() {
-            stream.record(|transcript| transcript.reset(Sender::Peer));
+            stream.record(|capture| capture.reset(Sender::Peer));
         }
     }
 
@@ -247,25 +199,31 @@ impl Network {
             }
             address
         });
-        Channel::new(Carrier::Bypass(index, flow), (local, remote), choice.clone())
+        Channel::new(Backend::Bypass(index, flow), (local, remote), choice.clone())
     }
 
     /// Sets what [`Signal::Ready`] carries for an accepted channel.
     pub(crate) fn set_token(&mut self, channel: &Channel, token: u64) {
-        match channel.carrier {
-            Carrier::Kernel(key) => self.streams[key].token = token,
-            Carrier::Bypass(index, flow) => self.bypasses[index].tcp.set_token(flow, token),
-            Carrier::Sctp(session) => self.sctp.set_token(session, token),
+        match channel.backend {
+            Backend::Kernel(key) => self.streams[key].token = token,
+            Backend::Bypass(index, flow) => self.bypasses[index].tcp.set_token(flow, token),
+            Backend::Sctp(session) => self.sctp.set_token(session, token),
         }
     }
 
     /// The channel as a carrier of DDP segments. One of TCP needs `mpa` for that.
     #[inline]
     pub(crate) fn lower<'a>(&'a mut self, channel: &Channel, mpa: &'a mut Mpa) -> AnyLower<'a> {
-        match channel.carrier {
-            Carrier::Sctp(session) => AnyLower::Sctp(self.sctp.layer(session)),
-            _ => AnyLower::Mpa(mpa.over(self.stream(channel))),
-        }
+        let stream = match channel.backend {
+            Backend::Kernel(key) => {
+                kernel_io(&mut self.streams, key, &mut self.touched, &mut self.stream_pool)
+            }
+            Backend::Bypass(index, flow) => {
+                AnyStream::Bypass(self.bypasses[index].tcp.stream(flow))
+            }
+            Backend::Sctp(session) => return AnyLower::Sctp(self.sctp.layer(session)),
+        };
+        AnyLower::Mpa(mpa.over(stream, &mut self.mpa_pool))
     }
 
     /// Call it before making a channel that is to be used as a [`Network::stream`].
@@ -279,59 +237,59 @@ impl Network {
 
     #[inline(always)]
     pub(crate) fn stream(&mut self, channel: &Channel) -> AnyStream<'_> {
-        match channel.carrier {
-            Carrier::Kernel(key) => {
-                let stream = &mut self.streams[key];
-                if !std::mem::replace(&mut stream.listed, true) {
-                    self.touched.push(key);
-                }
-                AnyStream::Kernel(stream)
+        match channel.backend {
+            Backend::Kernel(key) => {
+                kernel_io(&mut self.streams, key, &mut self.touched, &mut self.stream_pool)
             }
-            Carrier::Bypass(index, flow) => {
+            Backend::Bypass(index, flow) => {
                 AnyStream::Bypass(self.bypasses[index].tcp.stream(flow))
             }
-            Carrier::Sctp(_) => unreachable!("an SCTP session is no byte stream"),
+            Backend::Sctp(_) => unreachable!("an SCTP session is no byte stream"),
         }
     }
 
     /// Fills in what only the transport knows.
     pub(crate) fn describe(&self, channel: &Channel, info: &mut ConnectionInfo) {
-        match channel.carrier {
-            Carrier::Kernel(key) => {
+        match channel.backend {
+            Backend::Kernel(key) => {
                 let tcp = TcpInfo::of(self.streams[key].socket.as_fd());
                 info.retransmissions = tcp.map_or(0, |tcp| tcp.retransmissions.into());
                 if self.settings.transport == Transport::Mptcp {
-                    self.describe_paths(key, info);
+                    self.multipath.describe(
+                        (key, &self.streams[key]),
+                        info,
+                        &self.settings.warnings,
+                    );
                 }
             }
-            Carrier::Bypass(index, flow) => {
+            Backend::Bypass(index, flow) => {
                 info.retransmissions = self.bypasses[index].tcp.retransmissions(flow);
             }
-            Carrier::Sctp(session) => self.sctp.describe(session, info),
+            Backend::Sctp(session) => self.sctp.describe(session, info),
         }
     }
 
     /// Closes in good order.
     pub(crate) fn release(&mut self, now: Time, channel: Channel) {
-        match channel.carrier {
-            Carrier::Kernel(key) => self.remove_stream(key).shutdown(),
-            Carrier::Bypass(index, flow) => self.bypasses[index].tcp.release(now, flow),
-            Carrier::Sctp(session) => self.sctp.release(session),
+        match channel.backend {
+            Backend::Kernel(key) => self.remove_stream(key).shutdown(),
+            Backend::Bypass(index, flow) => self.bypasses[index].tcp.release(now, flow),
+            Backend::Sctp(session) => self.sctp.release(session),
         }
     }
 
     /// Closes with a reset.
     pub(crate) fn abort(&mut self, channel: Channel) {
-        match channel.carrier {
-            Carrier::Kernel(key) => {
+        match channel.backend {
+            Backend::Kernel(key) => {
                 let mut stream = self.remove_stream(key);
                 let _ = stream.socket.set_linger(Some(Duration::ZERO));
                 if stream.status() == StreamStatus::Open {
-                    stream.record(|transcript| transcript.reset(Sender::Us));
+                    stream.record(|capture| capture.reset(Sender::Us));
                 }
             }
-            Carrier::Bypass(index, flow) => self.bypasses[index].tcp.abort(flow),
-            Carrier::Sctp(session) => self.sctp.abort(session),
+            Backend::Bypass(index, flow) => self.bypasses[index].tcp.abort(flow),
+            Backend::Sctp(session) => self.sctp.abort(session),
         }
     }
 
@@ -385,7 +343,7 @@ impl Network {
 
     fn check_kernel(&mut self, now: Time) {
         let more = self.poller.fetch();
-        self.kernel_check_at = if more { now } else { now + KERNEL_CHECK_INTERVAL };
+        self.kernel_check_at = if more { now } else { now + KERNEL_CHECK };
         while let Some((source, flags)) = self.poller.next() {
             match source {
                 Source::Stream(key) => {
@@ -397,7 +355,7 @@ impl Network {
                 Source::Acceptor(key) => self.accept_from_kernel(key, now),
                 Source::Routes(index) => self.bypasses[index].tcp.follow_routes(now),
                 Source::Ipsec => self.follow_ipsec(now),
-                Source::Questions => self.signals.push_back(Signal::Question),
+                Source::Stat => self.signals.push_back(Signal::Stat),
                 Source::Sctp(key) => self.sctp.note_readable(key),
                 Source::Port | Source::Alarm => {}
             }
@@ -407,11 +365,12 @@ impl Network {
             self.ack_timers.on_timer(now, &mut self.streams, wake);
         }
         if now >= self.multipath.deadline() {
-            self.watch_paths(now);
+            let wake = |token| self.signals.push_back(Signal::Ready(token));
+            self.multipath.on_timer(now, &mut self.streams, &self.settings, wake);
         }
         if now >= self.accept_again_at {
             self.accept_again_at = Time::NEVER;
-            self.signals.push_back(Signal::Question);
+            self.signals.push_back(Signal::Stat);
             let keys: Vec<usize> = self.acceptors.iter().map(|(key, _)| key).collect();
             keys.into_iter().for_each(|key| self.accept_from_kernel(key, now));
         }
@@ -442,6 +401,7 @@ impl Network {
             stream.listed = false;
             let before = stream.status();
             stream.flush();
+            stream.shrink(&mut self.stream_pool);
             if self.ack_timers.review(now, key, stream) || stream.status() != before {
                 self.signals.push_back(Signal::Ready(stream.token));
             }
@@ -463,9 +423,9 @@ impl Network {
         self.bypasses.iter().map(Bypass::deadline).fold(own, Time::min)
     }
 
-    /// Makes [`Signal::Question`] follow each connection to this socket.
-    pub(crate) fn watch_questions(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
-        self.poller.add(socket, Source::Questions)
+    /// Makes [`Signal::Stat`] follow each connection to this socket.
+    pub(crate) fn watch_stat(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        self.poller.add(socket, Source::Stat)
     }
 
     pub(crate) fn warn(&self, warning: Error) {
@@ -486,7 +446,7 @@ impl Network {
                 .is_err()
         {
             self.ignore_ports();
-            deadline = deadline.min(now + KERNEL_CHECK_INTERVAL);
+            deadline = deadline.min(now + KERNEL_CHECK);
         }
         self.poller.wake_by(now, deadline);
     }
@@ -500,6 +460,14 @@ impl Network {
     fn port_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let ports = self.bypasses.iter().map(|bypass| bypass.tcp.port());
         ports.flat_map(|port| (0..).map_while(|queue| port.descriptor(queue)))
+    }
+
+    /// Frees what is kept for the next messages and connections.
+    pub(crate) fn free_spare_memory(&mut self) {
+        (self.stream_pool, self.mpa_pool) = Default::default();
+        self.streams.shrink_to_fit();
+        self.bypasses.iter_mut().for_each(|bypass| bypass.tcp.free_spare_memory());
+        self.sctp.free_spare_memory();
     }
 
     /// Whether a released channel has bytes that would be lost with this process.
@@ -518,4 +486,19 @@ impl Network {
             counters.retransmissions += tcp.retransmissions;
         }
     }
+}
+
+/// The stream, which is listed to be flushed.
+#[inline(always)]
+fn kernel_io<'a>(
+    streams: &'a mut Slab<KernelStream>,
+    key: usize,
+    touched: &mut Vec<usize>,
+    pool: &'a mut Pool,
+) -> AnyStream<'a> {
+    let stream = &mut streams[key];
+    if !std::mem::replace(&mut stream.listed, true) {
+        touched.push(key);
+    }
+    AnyStream::Kernel(KernelIo { stream, pool })
 }

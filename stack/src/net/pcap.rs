@@ -11,6 +11,7 @@ use placewire_nic::Recorder;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, geteuid, getrlimit};
 
+use super::timing::RETRY;
 use crate::net::warnings::Warnings;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,8 +20,6 @@ const MAGIC_NUMBERS: [u32; 3] = [0xa1b2_c3d4, 0xa1b2_3c4d, 0x0a0d_0d0a];
 
 /// The file will hold the contents of the program's memory.
 const PRIVATE: u32 = 0o600;
-
-const READER_CHECK: Duration = Duration::from_millis(10);
 
 /// Replaces an earlier capture, and no other file. A pipe's reader gets `patience` to come, and
 /// then each time to make room.
@@ -85,7 +84,7 @@ fn open_existing(path: &Path, patience: Duration) -> io::Result<File> {
         if start.elapsed() >= patience {
             return Err(io::Error::other("nothing reads that pipe; start its reader first"));
         }
-        sleep(READER_CHECK);
+        sleep(RETRY);
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) enum Source {
     /// Only wakes a sleeper, since ports are polled anyway.
     Port,
     Alarm,
-    Questions,
+    Stat,
     Ipsec,
 }
 
@@ -37,7 +37,7 @@ impl Source {
             Self::Alarm => (4, 0),
             Self::Sctp(key) => (5, key),
             Self::Ipsec => (6, 0),
-            Self::Questions => (7, 0),
+            Self::Stat => (7, 0),
         };
         (key as u64) << 3 | kind
     }
@@ -51,7 +51,7 @@ impl Source {
             3 => Self::Port,
             5 => Self::Sctp(key),
             6 => Self::Ipsec,
-            7 => Self::Questions,
+            7 => Self::Stat,
             _ => Self::Alarm,
         }
     }
@@ -86,9 +86,7 @@ impl Poller {
             Source::Stream(_) => {
                 EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET
             }
-            Source::Acceptor(_) | Source::Sctp(_) | Source::Questions => {
-                EventFlags::IN | EventFlags::ET
-            }
+            Source::Acceptor(_) | Source::Sctp(_) | Source::Stat => EventFlags::IN | EventFlags::ET,
             _ => EventFlags::IN,
         };
         Ok(epoll::add(&self.epoll, descriptor, EventData::new_u64(source.pack()), flags)?)

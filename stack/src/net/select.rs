@@ -5,29 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 
 use placewire_nic::host::{self, Interface};
 
-use super::bypass::Attachment;
+use super::bypass::{Attachment, Dpdk, xdp};
 use super::interfaces::{assess_ip, interface_at, interfaces};
-use super::{Dpdk, Network, Transport, TransportChoice, xdp};
-use crate::{Error, ErrorKind, Result};
+use super::network::{KernelPlan, Network};
+use crate::{Error, ErrorKind, Result, Transport, TransportChoice};
 
 pub(super) enum Selection {
     Kernel(KernelPlan),
     /// The bypass with this index, which makes its own handshakes.
     Bypass(usize),
-}
-
-/// What becomes of a connection that a kernel socket makes.
-#[derive(Clone)]
-pub(super) struct KernelPlan {
-    pub(super) choice: TransportChoice,
-    /// The bypass that is to take it over, if it can.
-    pub(super) takeover: Option<usize>,
-}
-
-impl From<TransportChoice> for KernelPlan {
-    fn from(choice: TransportChoice) -> Self {
-        Self { choice, takeover: None }
-    }
 }
 
 impl Selection {
@@ -58,7 +44,7 @@ impl Network {
 
     /// Gives a link-local address its scope, and reads an IPv4-mapped one as IPv4.
     pub(super) fn complete(&self, address: SocketAddr) -> Result<SocketAddr> {
-        match (crate::address::canonical(address), &self.settings.interface) {
+        match (crate::net::address::canonical(address), &self.settings.interface) {
             (SocketAddr::V6(mut address), named)
                 if address.ip().is_unicast_link_local() && address.scope_id() == 0 =>
             {

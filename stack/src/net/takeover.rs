@@ -17,12 +17,12 @@ use placewire_sys::tcp_repair::SocketState;
 use socket2::SockFilter;
 
 use super::bypass::Bypass;
+use super::channel::Backend;
 use super::kernel::Socket;
-use super::network::Carrier;
 use super::poller::Source;
 use super::select::passed_over;
 use super::{Channel, Network};
-use crate::stream::{ByteStream, StreamError, StreamStatus};
+use crate::stream::{StreamError, StreamStatus};
 use crate::tcp::{EarlyInput, FlowId, KernelSocket};
 
 const DROP_ALL: [SockFilter; 1] = [SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0)];
@@ -53,7 +53,7 @@ impl Network {
     /// Decides on a channel that is a candidate for takeover, once its handshake is over.
     #[cold]
     pub(crate) fn settle(&mut self, now: Time, channel: &mut Channel) {
-        let (Some((index, opener)), Carrier::Kernel(key)) = (channel.candidate, channel.carrier)
+        let (Some((index, opener)), Backend::Kernel(key)) = (channel.candidate, channel.backend)
         else {
             return;
         };
@@ -64,14 +64,14 @@ impl Network {
         channel.candidate = None;
         match (status == StreamStatus::Open).then(|| self.take_over(now, index, key, channel)) {
             Some(Ok(flow)) => {
-                channel.carrier = Carrier::Bypass(index, flow);
+                channel.backend = Backend::Bypass(index, flow);
                 channel.choice = self.bypasses[index].choice.clone();
                 return;
             }
             Some(Err(cause)) => channel.choice = passed_over(cause),
             None => {}
         }
-        self.transcribe(key, channel, opener);
+        self.start_capture(key, channel, opener);
     }
 
     /// Our TCP can only send plain text, so it gives up what a new policy covers.

@@ -1,15 +1,20 @@
 //! Work, receives and completions, and the queues that hold them.
 
+mod atomic;
 mod completion;
+mod notify;
 mod receives;
 mod resources;
 mod waiters;
 mod work;
 
+pub(crate) use atomic::Atomic;
 pub use completion::{Completion, Operation};
-pub(crate) use receives::{Receive, ReceiveQueue, ReceiveSource};
-pub use resources::{Event, Notify};
-pub(crate) use resources::{Mailbox, Resources, enqueue, queue_for};
+pub use notify::Notify;
+pub(crate) use notify::{NotifyQueue, enqueue, queue_for};
+pub(crate) use receives::{Receive, ReceiveQueue};
+pub use resources::Event;
+pub(crate) use resources::{ReceiveSource, Resources};
 pub(crate) use waiters::Topic;
 #[cfg(feature = "tokio")]
 pub(crate) use waiters::Wakeups;

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::resources::{enqueue, queue_for};
-use super::{Completion, Event, Operation, Resources};
+use super::notify::{enqueue, queue_for};
+use super::{Completion, Operation};
 use crate::memory::{Access, BufferStack, RegionTable, ScatterList, Scope};
 use crate::{Error, ErrorKind, PostError};
 
@@ -22,10 +22,10 @@ impl Receive {
 }
 
 pub(crate) struct ReceiveQueue {
-    posted: VecDeque<Receive>,
+    pub(super) posted: VecDeque<Receive>,
     depth: usize,
     /// The shared queue's id and low-water mark, while it is armed.
-    low_water: Option<(u64, usize)>,
+    pub(super) low_water: Option<(u64, usize)>,
 }
 
 impl ReceiveQueue {
@@ -58,46 +58,5 @@ impl ReceiveQueue {
 
     pub(crate) fn len(&self) -> usize {
         self.posted.len()
-    }
-}
-
-/// Where a queue pair's receives come from.
-pub(crate) enum ReceiveSource {
-    Own(ReceiveQueue),
-    Shared(usize),
-}
-
-impl ReceiveSource {
-    #[inline(always)]
-    pub(crate) fn take(&mut self, resources: &mut Resources) -> Option<Receive> {
-        let shared = match self {
-            Self::Own(queue) => return queue.posted.pop_front(),
-            Self::Shared(key) => &mut resources.shared_receives[*key],
-        };
-        let receive = shared.posted.pop_front()?;
-        let left = shared.len();
-        if let Some((id, _)) = shared.low_water.take_if(|&mut (_, mark)| left < mark) {
-            resources.announce(Event::LowWater(id));
-        }
-        Some(receive)
-    }
-
-    #[inline]
-    pub(crate) fn prefetch_next(&mut self, resources: &mut Resources, scope: Scope) {
-        let queue = match self {
-            Self::Own(queue) => queue,
-            Self::Shared(key) => &mut resources.shared_receives[*key],
-        };
-        if let Some(next) = queue.posted.front_mut() {
-            next.memory.prefetch_start(&mut resources.regions, scope);
-        }
-    }
-
-    /// The next receive to flush. Those of a shared queue stay for the other queue pairs.
-    pub(crate) fn take_own(&mut self) -> Option<Receive> {
-        match self {
-            Self::Own(queue) => queue.posted.pop_front(),
-            Self::Shared(_) => None,
-        }
     }
 }

@@ -1,24 +1,11 @@
 //! What the connections of an endpoint share.
 
-use std::collections::VecDeque;
-use std::task::Waker;
-
 use slab::Slab;
 
 use super::waiters::{Topic, Waiters};
-use super::{Completion, ReceiveQueue};
-use crate::memory::RegionTable;
+use super::{Completion, NotifyQueue, Receive, ReceiveQueue};
+use crate::memory::{RegionTable, Scope};
 use crate::{Error, ErrorKind, Result};
-
-/// Which completions make an armed queue's descriptor readable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Notify {
-    /// The next one.
-    Next,
-    /// The next one that is a failure, or the receipt of a solicited event.
-    Solicited,
-}
 
 /// Something that happened apart from a completion. Each holds the `id()` of its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,53 +22,12 @@ pub enum Event {
     LowWater(u64),
 }
 
-/// A queue that can wake whoever waits for it, once for each arming.
-pub(crate) struct Mailbox<T> {
-    pub(crate) items: VecDeque<T>,
-    armed: Option<(Notify, Waker)>,
-    capacity: usize,
-}
-
-impl<T> Mailbox<T> {
-    pub(crate) fn new(capacity: usize) -> Self {
-        Self { items: queue_for(capacity), armed: None, capacity }
-    }
-
-    pub(crate) fn arm(&mut self, notify: Notify, waker: Waker) {
-        let wider = self.armed.as_ref().is_some_and(|armed| armed.0 == Notify::Next);
-        self.armed = Some((if wider { Notify::Next } else { notify }, waker));
-    }
-
-    #[inline]
-    fn push(&mut self, item: T, solicited: bool) {
-        enqueue(&mut self.items, item);
-        if let Some((_, waker)) = self.armed.take_if(|armed| solicited || armed.0 == Notify::Next) {
-            waker.wake();
-        }
-    }
-}
-
-/// A queue with room for `depth` items, or for as many as most programs use if that is more.
-pub(crate) fn queue_for<T>(depth: usize) -> VecDeque<T> {
-    VecDeque::with_capacity(depth.min(4096))
-}
-
-/// Appends to a queue. An empty one starts again at its front, so that one that is never deep
-/// keeps few pages resident and few cache lines warm.
-#[inline]
-pub(crate) fn enqueue<T>(queue: &mut VecDeque<T>, item: T) {
-    if queue.is_empty() {
-        queue.clear();
-    }
-    queue.push_back(item);
-}
-
 pub(crate) struct Resources {
     pub(crate) regions: RegionTable,
-    pub(crate) completions: Slab<Mailbox<Completion>>,
+    pub(crate) completions: Slab<NotifyQueue<Completion>>,
     pub(crate) shared_receives: Slab<ReceiveQueue>,
     /// `None` until the program asks for events, since nobody would take them.
-    pub(crate) events: Option<Mailbox<Event>>,
+    pub(crate) events: Option<NotifyQueue<Event>>,
     pub(crate) waiters: Waiters,
 }
 
@@ -122,6 +68,47 @@ impl Resources {
         if let Some(events) = &mut self.events {
             events.push(event, true);
             self.waiters.wake(Topic::Events);
+        }
+    }
+}
+
+/// Where a queue pair's receives come from.
+pub(crate) enum ReceiveSource {
+    Own(ReceiveQueue),
+    Shared(usize),
+}
+
+impl ReceiveSource {
+    #[inline(always)]
+    pub(crate) fn take(&mut self, resources: &mut Resources) -> Option<Receive> {
+        let shared = match self {
+            Self::Own(queue) => return queue.posted.pop_front(),
+            Self::Shared(key) => &mut resources.shared_receives[*key],
+        };
+        let receive = shared.posted.pop_front()?;
+        let left = shared.len();
+        if let Some((id, _)) = shared.low_water.take_if(|&mut (_, mark)| left < mark) {
+            resources.announce(Event::LowWater(id));
+        }
+        Some(receive)
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_next(&mut self, resources: &mut Resources, scope: Scope) {
+        let queue = match self {
+            Self::Own(queue) => queue,
+            Self::Shared(key) => &mut resources.shared_receives[*key],
+        };
+        if let Some(next) = queue.posted.front_mut() {
+            next.memory.prefetch_start(&mut resources.regions, scope);
+        }
+    }
+
+    /// The next receive to flush. Those of a shared queue stay for the other queue pairs.
+    pub(crate) fn take_own(&mut self) -> Option<Receive> {
+        match self {
+            Self::Own(queue) => queue.posted.pop_front(),
+            Self::Shared(_) => None,
         }
     }
 }

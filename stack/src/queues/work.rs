@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use super::Operation;
-use crate::iwarp::ddp::segmenter::SEGMENT_COST;
-use crate::iwarp::wire::bodies::Atomic;
+use super::{Atomic, Operation};
 use crate::memory::{Access, Binding, BufferStack, Buffers, RegionTable, ScatterList, Scope, Span};
 use crate::{Error, Result};
 
@@ -182,12 +180,6 @@ impl Work {
             other => *other = Action::Unsupported("only CmpSwap takes compare and swap masks"),
         }
         self
-    }
-
-    /// What it takes of a connection's share, if it goes as one segment.
-    #[inline]
-    pub(crate) fn cost(&self) -> usize {
-        self.local.len() + SEGMENT_COST
     }
 
     /// Whether the peer has to answer before it completes.

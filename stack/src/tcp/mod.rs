@@ -6,6 +6,7 @@
 pub(crate) mod ack_delay;
 mod acks;
 mod addresses;
+pub(crate) mod capture;
 mod checksum;
 mod congestion;
 mod context;
@@ -39,7 +40,6 @@ mod tests;
 mod timers;
 mod timestamps;
 mod timing;
-pub(crate) mod transcript;
 
 pub(crate) use flow::KernelSocket;
 pub(crate) use host::Tcp;

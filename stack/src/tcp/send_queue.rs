@@ -223,13 +223,13 @@ mod tests {
     proptest! {
         #[test]
         fn any_segment_reads_as_it_was_written(
-            steps in prop::collection::vec((0..6, 1..=MAX_RECORD, 0..12), 1..120),
+            steps in prop::collection::vec((0..6, 1..=MAX_RECORD, 0..12usize), 1..120),
         ) {
             let pattern: Vec<u8> = (0..2 * MAX_RECORD).map(|at| (at % 251) as u8).collect();
             let from = |position: u64, len| &pattern[position as usize % 251..][..len];
             let (mut queue, pool) = (SendQueue::new(300 << 10), &mut Pool::default());
             for (action, len, shift) in steps {
-                let len = (len >> shift).max(1);
+                let len = usize::max(len >> shift, 1);
                 let bytes = from(queue.end, len);
                 queue.renew();
                 match action {

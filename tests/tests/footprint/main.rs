@@ -6,4 +6,5 @@
 mod common;
 
 mod allocation;
+mod many;
 mod resident;

@@ -6,56 +6,77 @@ use std::time::{Duration, Instant};
 
 use lab::{Bridge, Link, PATIENCE, Pair, alone, resident, wait_until};
 use placewire::{Transport, Work};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::common::*;
 
-/// The resident memory once idle connections have given their pages back.
+/// The resident memory once the endpoints have been quiet for long enough to give some back.
 fn settled_resident() -> usize {
-    let mut last = usize::MAX;
+    let (start, mut last) = (Instant::now(), usize::MAX);
     loop {
         thread::sleep(Duration::from_millis(500));
         let now = resident();
-        if now >= std::mem::replace(&mut last, now) {
+        if now >= std::mem::replace(&mut last, now) && start.elapsed() > Duration::from_secs(4) {
             return now;
         }
     }
 }
 
 #[test]
-fn ten_thousand_idle_connections_take_under_64_kib_each() {
+fn idle_connections_are_small_over_xdp() {
+    take_under_32_kib_each_and_give_it_back(Transport::Xdp, 10_000);
+}
+
+#[test]
+fn idle_connections_are_small_over_kernel() {
+    take_under_32_kib_each_and_give_it_back(Transport::Kernel, 10_000);
+}
+
+/// They share their buffering with the two above.
+#[test]
+fn idle_connections_are_small_over_auto_and_mptcp() {
+    for transport in [Transport::Auto, Transport::Mptcp] {
+        take_under_32_kib_each_and_give_it_back(transport, scaled(1000, 10_000));
+    }
+}
+
+fn take_under_32_kib_each_and_give_it_back(transport: Transport, count: usize) {
     alone(|| {
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+        // Each end may take a descriptor.
+        let count = count.min(limit.maximum.map_or(usize::MAX, |most| (most as usize - 200) / 2));
         let net = Pair::new(Link::default().mtu(9000));
-        let (a, b) = (Side::new(&net.a, Transport::Xdp), Side::new(&net.b, Transport::Xdp));
+        let (a, b) = (Side::new(&net.a, transport), Side::new(&net.b, transport));
         let listener = b.listen(net.b.v4);
         let (source, sink) = (a.share(patterned(0, MIB)), a.share(patterned(1, MIB)));
         let target = b.share(patterned(2, MIB));
-        let mut connections = Vec::with_capacity(10_001);
-        let mut grow_by = |count: usize, len: usize| {
-            let (start, first) = (Instant::now(), connections.len());
-            connections.extend(a.connect_many(&b, &listener, count));
-            let connecting = start.elapsed();
+        let connect = |count: usize, len: usize| {
+            let connections = a.connect_many(&b, &listener, count);
             let [source, sink, target] =
                 [&source, &sink, &target].map(|region| region.span().slice(0, len as u64));
-            for (near, _) in &connections[first..] {
+            for (near, _) in &connections {
                 near.run(Work::write(source, target));
                 near.run(Work::read(sink, target));
             }
-            let (total, moving) = (connections.len(), start.elapsed() - connecting);
-            eprintln!("to {total}: connecting {connecting:.1?}, moving {len} bytes {moving:.1?}");
-            settled_resident()
+            connections
         };
-        let base = grow_by(1, MIB);
-        let at_1000 = grow_by(1000, MIB);
-        let at_10_000 = grow_by(9000, scaled(128 * KIB, MIB));
-        check(0, &sink.deregister());
-
+        let _first = connect(1, MIB);
+        let base = resident();
+        let connections = connect(count, scaled(128 * KIB, MIB));
         // Both ends of each connection are in this process.
-        let (each_of_1000, each_of_10_000) = ((at_1000 - base) / 2000, (at_10_000 - base) / 20_000);
-        eprintln!("resident bytes each: {each_of_1000} of 1,000, {each_of_10_000} of 10,000");
-        assert!(each_of_1000.max(each_of_10_000) < 64 * KIB);
-        assert!(each_of_10_000 < each_of_1000 * 3 / 2, "memory grows faster than the connections");
+        let each = || settled_resident().saturating_sub(base) / (2 * count);
+        let idle = each();
         assert!(connections.iter().all(|(near, far)| near.error().or(far.error()).is_none()));
+        drop(connections);
+        wait_until("the closes", || {
+            [&a, &b].map(|it| it.endpoint.counters().connections) == [1; 2]
+        });
+        let closed = each();
+        eprintln!("{transport}: {idle} resident bytes for each of {count}, {closed} once closed");
+        assert!(idle < 32 * KIB && closed < idle / 8, "{idle}, then {closed}");
+        check(0, &sink.deregister());
     });
 }
 

@@ -177,7 +177,7 @@ fn the_end_of_a_burst_goes_with_no_further_call(transport: Transport) {
     let (client, server) = a.connect(&b, net.b.v4);
     for (round, len) in (1..=60).zip([8, 1000, 100_000].into_iter().cycle()) {
         (0..round).for_each(|id| server.post_receive(id, Buffer::zeroed(len)).unwrap());
-        // The background thread is met both on watch and in a nap.
+        // The background thread is met both on watch and off duty.
         assert!((0..round % 2 * 100).all(|_| client.completions.poll().is_none()));
         (0..round).for_each(|_| client.post(Work::send(patterned(0, len))).unwrap());
         let start = Instant::now();
@@ -185,6 +185,19 @@ fn the_end_of_a_burst_goes_with_no_further_call(transport: Transport) {
         // A keep-alive would push the burst out too, after a third of the timeout.
         assert!(start.elapsed() < PATIENCE / 6, "a burst of {round} was left waiting");
         (0..round).for_each(|_| drop(client.next()));
+    }
+}
+
+#[test]
+fn a_first_burst_leaves_as_it_is_posted() {
+    let (net, a, b) = sides(Transport::Xdp);
+    let (client, _server) = a.connect(&b, net.b.v4);
+    let region = b.share(Buffer::zeroed(8));
+    assert!((0..100).all(|_| client.completions.poll().is_none()));
+    for posted in 1..=9 {
+        let before = a.endpoint.counters().frames_sent;
+        client.post(Work::write(Buffer::zeroed(8), region.span()).signalled(false)).unwrap();
+        assert!(a.endpoint.counters().frames_sent > before, "posting {posted} waits");
     }
 }
 

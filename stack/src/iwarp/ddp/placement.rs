@@ -3,8 +3,8 @@
 use arrayvec::ArrayVec;
 
 use crate::iwarp::wire::bodies::MAX_BODY;
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::Opcode;
-use crate::iwarp::wire::terminate::Code;
 use crate::memory::{Access, Denied, RegionTable, Scope, Span, Unmapped};
 
 /// Places a Write's segment. An empty one is not checked (RFC 5041 §5.2).

@@ -1,17 +1,15 @@
 //! Finds the segments in a stream of FPDUs, however it is cut (RFC 5044 §6).
 
 use crate::iwarp::lower::{Framing, Input, Verdict};
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::fpdu::{self, CRC_LEN, LENGTH_LEN, MARKER_INTERVAL, MARKER_LEN, Markers};
-use crate::iwarp::wire::terminate::Code;
 use crate::iwarp::wire::u16_at;
-
-/// Room for the longest FPDU that a length field can announce, with its markers.
-const STAGE_CAPACITY: usize = 66 * 1024;
+use crate::memory::pool::{ByteQueue, Pool};
 
 #[derive(Default)]
 pub(super) struct Deframer {
     /// An FPDU that came in pieces or has markers. All others are read where they lie.
-    stage: Vec<u8>,
+    stage: ByteQueue,
     /// The staged FPDU is whole, checked and free of markers.
     checked: bool,
     /// Bytes before the staged FPDU since the place of the last marker.
@@ -20,7 +18,7 @@ pub(super) struct Deframer {
 
 impl Deframer {
     pub(super) fn is_between_frames(&self) -> bool {
-        self.stage.is_empty()
+        self.stage.len() == 0
     }
 
     /// Offers the segments that `bytes` completes. Returns how many bytes it used, which is all
@@ -30,10 +28,9 @@ impl Deframer {
         &mut self,
         framing: Framing,
         bytes: &[u8],
+        pool: &mut Pool,
         on_segment: &mut impl FnMut(&[u8]) -> Verdict,
     ) -> (usize, Option<Input>) {
-        // Reserved up front, and untouched until needed, so that no later message allocates.
-        self.stage.reserve_exact(STAGE_CAPACITY - self.stage.len());
         let mut rest = bytes;
         let stop = loop {
             if let Some(fpdu) = self.whole_fpdu(framing, rest) {
@@ -47,17 +44,18 @@ impl Deframer {
                 continue;
             }
             if !self.checked {
-                if !self.gather(framing, &mut rest) {
+                if rest.is_empty() || !self.gather(framing, &mut rest, pool) {
                     break None;
                 }
                 if let Err(code) = self.check_stage(framing) {
                     break Some(Input::Corrupt(code));
                 }
             }
-            if on_segment(segment_of(&self.stage)) == Verdict::Held {
+            if on_segment(segment_of(self.stage.waiting())) == Verdict::Held {
                 break Some(Input::Held);
             }
-            self.stage.clear();
+            self.stage.consume(self.stage.len());
+            self.stage.shrink(pool);
             self.checked = false;
         };
         (bytes.len() - rest.len(), stop)
@@ -65,7 +63,7 @@ impl Deframer {
 
     #[inline]
     fn whole_fpdu<'a>(&self, framing: Framing, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        if framing.receives_markers || !self.stage.is_empty() || bytes.len() < LENGTH_LEN {
+        if framing.receives_markers || self.stage.len() > 0 || bytes.len() < LENGTH_LEN {
             return None;
         }
         bytes.get(..fpdu::unmarked_len(u16_at(bytes, 0).into()))
@@ -73,20 +71,21 @@ impl Deframer {
 
     /// Moves bytes to the stage. True once it holds a whole FPDU.
     #[inline(always)]
-    fn gather(&mut self, framing: Framing, rest: &mut &[u8]) -> bool {
+    fn gather(&mut self, framing: Framing, rest: &mut &[u8], pool: &mut Pool) -> bool {
         loop {
             let missing = self.known_len(framing) - self.stage.len();
             if missing == 0 || rest.is_empty() {
                 return missing == 0;
             }
             let (taken, left) = rest.split_at(missing.min(rest.len()));
-            self.stage.extend_from_slice(taken);
+            self.stage.room(missing, pool)[..taken.len()].copy_from_slice(taken);
+            self.stage.commit(taken.len());
             *rest = left;
         }
     }
 
     /// The length of the staged FPDU, or of as much as it takes to learn that.
-    fn known_len(&self, framing: Framing) -> usize {
+    fn known_len(&mut self, framing: Framing) -> usize {
         match self.staged_unmarked_len(framing) {
             Err(needed) => needed,
             Ok(len) if framing.receives_markers => {
@@ -96,19 +95,19 @@ impl Deframer {
         }
     }
 
-    fn staged_unmarked_len(&self, framing: Framing) -> Result<usize, usize> {
+    fn staged_unmarked_len(&mut self, framing: Framing) -> Result<usize, usize> {
         let at = if framing.receives_markers && self.position == 0 { MARKER_LEN } else { 0 };
-        let field = self.stage.get(at..at + LENGTH_LEN).ok_or(at + LENGTH_LEN)?;
+        let field = self.stage.waiting().get(at..at + LENGTH_LEN).ok_or(at + LENGTH_LEN)?;
         Ok(fpdu::unmarked_len(u16_at(field, 0).into()))
     }
 
     fn check_stage(&mut self, framing: Framing) -> Result<(), Code> {
-        if !crc_passes(framing, &self.stage) {
+        if !crc_passes(framing, self.stage.waiting()) {
             return Err(Code::CRC);
         }
         if let (true, Ok(len)) = (framing.receives_markers, self.staged_unmarked_len(framing)) {
             let markers = Markers::new(self.position, len);
-            strip_markers(&mut self.stage, markers)?;
+            strip_markers(self.stage.waiting(), markers)?;
             self.position = (self.position + self.stage.len()) % MARKER_INTERVAL;
         }
         self.checked = true;

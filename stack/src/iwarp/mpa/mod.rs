@@ -7,9 +7,10 @@ mod tests;
 
 use self::deframer::Deframer;
 use self::framer::Framer;
-use crate::iwarp::lower::{Framing, Greeting, Input, LowerLayer, Verdict};
+use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
 use crate::iwarp::wire::fpdu::{MIN_MULPDU, longest_segment};
 use crate::iwarp::wire::startup::{EnhancedWord, HEADER_LEN, Side, StartupError, StartupHeader};
+use crate::memory::pool::Pool;
 use crate::stream::{ByteStream, StreamStatus, TcpTraits};
 
 /// How many bytes one connection may take in before the others get a turn.
@@ -27,7 +28,7 @@ pub(crate) struct Mpa {
     side: Side,
     framing: Framing,
     /// The peer's start-up frame so far.
-    greeting: Vec<u8>,
+    startup: Vec<u8>,
     framer: Framer,
     deframer: Deframer,
 }
@@ -38,22 +39,27 @@ impl Mpa {
         Self {
             side,
             framing: Framing { revision: 1, crc, sends_markers: false, receives_markers: markers },
-            greeting: Vec::new(),
+            startup: Vec::new(),
             framer: Framer::default(),
             deframer: Deframer::default(),
         }
     }
 
-    pub(crate) fn over<S: ByteStream>(&mut self, stream: S) -> MpaLayer<'_, S> {
-        MpaLayer { mpa: self, stream }
+    /// `pool` lends the room for an FPDU that arrives in pieces.
+    pub(crate) fn over<'a, S: ByteStream>(
+        &'a mut self,
+        stream: S,
+        pool: &'a mut Pool,
+    ) -> MpaLayer<'a, S> {
+        MpaLayer { mpa: self, stream, pool }
     }
 
-    fn read_greeting(&mut self, header: StartupHeader) -> Result<Greeting, StartupError> {
+    fn read_startup(&mut self, header: StartupHeader) -> Result<StartupFrame, StartupError> {
         // The CRC is on if either end asks; markers go to the end that asks (RFC 5044 §7.1.1).
         self.framing.crc |= header.crc;
         self.framing.sends_markers = header.markers;
         self.framing.revision = header.revision;
-        let frame = std::mem::take(&mut self.greeting);
+        let frame = std::mem::take(&mut self.startup);
         let body = &frame[HEADER_LEN..];
         let (enhanced, private_data) = match body.split_first_chunk() {
             Some((word, rest)) if header.enhanced => (Some(EnhancedWord::parse(word)), rest),
@@ -61,24 +67,28 @@ impl Mpa {
             None if header.enhanced && !header.reject => return Err(StartupError::NoEnhancedWord),
             _ => (None, body),
         };
-        Ok(Greeting { enhanced, private_data: private_data.to_vec(), reject: header.reject })
+        Ok(StartupFrame { enhanced, private_data: private_data.to_vec(), reject: header.reject })
     }
 }
 
 pub(crate) struct MpaLayer<'a, S> {
     mpa: &'a mut Mpa,
     stream: S,
+    pool: &'a mut Pool,
 }
 
 impl<S: ByteStream> MpaLayer<'_, S> {
     /// Reads the stream with `take`, which says how much it used and whether to stop.
     #[inline]
-    fn read(&mut self, mut take: impl FnMut(&mut Mpa, &[u8]) -> (usize, Option<Input>)) -> Input {
+    fn read(
+        &mut self,
+        mut take: impl FnMut(&mut Mpa, &[u8], &mut Pool) -> (usize, Option<Input>),
+    ) -> Input {
         let mut taken = 0;
         while taken < RECEIVE_SHARE {
             let bytes = self.stream.received();
             let drained = bytes.is_empty();
-            let (used, stop) = take(self.mpa, bytes);
+            let (used, stop) = take(self.mpa, bytes, self.pool);
             self.stream.consume(used);
             taken += used;
             match stop {
@@ -98,43 +108,47 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
         self.stream.status()
     }
 
-    fn greet(&mut self, greeting: &Greeting) -> bool {
+    fn send_startup(&mut self, startup: &StartupFrame) -> bool {
         let framing = &mut self.mpa.framing;
-        if greeting.enhanced.is_some() {
+        if startup.enhanced.is_some() {
             framing.revision = 2;
         }
-        let word_len = greeting.enhanced.map_or(0, |_| EnhancedWord::LEN);
+        let word_len = startup.enhanced.map_or(0, |_| EnhancedWord::LEN);
         let header = StartupHeader {
             markers: framing.receives_markers,
             crc: framing.crc,
-            reject: greeting.reject,
-            enhanced: greeting.enhanced.is_some(),
+            reject: startup.reject,
+            enhanced: startup.enhanced.is_some(),
             revision: framing.revision,
-            private_len: word_len + greeting.private_data.len(),
+            private_len: word_len + startup.private_data.len(),
         };
         let len = HEADER_LEN + header.private_len;
         let Some(frame) = self.stream.reserve(len) else { return false };
         header.emit(self.mpa.side, frame);
-        if let Some(word) = greeting.enhanced {
+        if let Some(word) = startup.enhanced {
             word.emit(&mut frame[HEADER_LEN..]);
         }
-        frame[HEADER_LEN + word_len..len].copy_from_slice(&greeting.private_data);
+        frame[HEADER_LEN + word_len..len].copy_from_slice(&startup.private_data);
         self.stream.commit(len);
         true
     }
 
-    fn take_greeting(&mut self) -> Result<Option<Greeting>, StartupError> {
+    fn take_startup(&mut self) -> Result<Option<StartupFrame>, StartupError> {
         loop {
-            let header = StartupHeader::parse(&self.mpa.greeting, self.mpa.side.other());
+            let header = StartupHeader::parse(&self.mpa.startup, self.mpa.side.other());
             if header == Err(StartupError::Revision(0)) && self.mpa.side == Side::Responder {
                 // The Consortium's adapters learn our revision from a Reply (RFC 5044 §C.2.1).
-                self.greet(&Greeting { enhanced: None, private_data: Vec::new(), reject: true });
+                self.send_startup(&StartupFrame {
+                    enhanced: None,
+                    private_data: Vec::new(),
+                    reject: true,
+                });
             }
             let header = header?;
             let len = HEADER_LEN + header.map_or(0, |header| header.private_len);
-            let missing = len - self.mpa.greeting.len();
+            let missing = len - self.mpa.startup.len();
             if let Some(header) = header.filter(|_| missing == 0) {
-                return self.mpa.read_greeting(header).map(Some);
+                return self.mpa.read_startup(header).map(Some);
             }
             // FPDUs may follow at once, and stay in the stream.
             let bytes = self.stream.received();
@@ -142,7 +156,7 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
             if used == 0 {
                 return Ok(None);
             }
-            self.mpa.greeting.extend_from_slice(&bytes[..used]);
+            self.mpa.startup.extend_from_slice(&bytes[..used]);
             self.stream.consume(used);
         }
     }
@@ -179,12 +193,14 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
 
     #[inline]
     fn receive(&mut self, mut on_segment: impl FnMut(&[u8]) -> Verdict) -> Input {
-        self.read(|mpa, bytes| mpa.deframer.deframe(mpa.framing, bytes, &mut on_segment))
+        self.read(|mpa, bytes, pool| {
+            mpa.deframer.deframe(mpa.framing, bytes, pool, &mut on_segment)
+        })
     }
 
     fn discard(&mut self) -> Input {
         self.mpa.deframer = Deframer::default();
-        self.read(|_, bytes| (bytes.len(), None))
+        self.read(|_, bytes, _| (bytes.len(), None))
     }
 
     fn peer_closed(&self) -> bool {

@@ -5,9 +5,10 @@ use std::convert::Infallible;
 use super::deframer::Deframer;
 use super::framer::Framer;
 use crate::iwarp::lower::{Framing, Input, Verdict};
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::fpdu::{crc, longest_segment};
-use crate::iwarp::wire::terminate::Code;
 use crate::iwarp::wire::tests::hex;
+use crate::memory::pool::Pool;
 
 fn framing(markers: bool) -> Framing {
     Framing { revision: 1, crc: true, sends_markers: markers, receives_markers: markers }
@@ -32,7 +33,7 @@ fn deframe_all<'a>(
 ) -> (Vec<Vec<u8>>, Option<Input>) {
     let (mut deframer, mut segments) = (Deframer::default(), Vec::new());
     let stop = pieces.into_iter().find_map(|piece| {
-        let (used, stop) = deframer.deframe(framing, piece, &mut |segment| {
+        let (used, stop) = deframer.deframe(framing, piece, &mut Pool::default(), &mut |segment| {
             segments.push(segment.to_vec());
             Verdict::Taken
         });
@@ -154,11 +155,12 @@ fn a_held_segment_is_offered_again_and_only_once_more() {
         let (mut deframer, mut taken, mut hold) = (Deframer::default(), Vec::new(), false);
         for mut piece in stream.chunks(size) {
             loop {
-                let (used, stop) = deframer.deframe(framing, piece, &mut |segment| {
-                    hold = !hold;
-                    taken.extend((!hold).then(|| segment.to_vec()));
-                    if hold { Verdict::Held } else { Verdict::Taken }
-                });
+                let (used, stop) =
+                    deframer.deframe(framing, piece, &mut Pool::default(), &mut |segment| {
+                        hold = !hold;
+                        taken.extend((!hold).then(|| segment.to_vec()));
+                        if hold { Verdict::Held } else { Verdict::Taken }
+                    });
                 piece = &piece[used..];
                 if stop.is_none() {
                     break;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::iwarp::wire::terminate::Code;
+use crate::iwarp::wire::code::Code;
 use crate::stream::StreamError;
 use crate::{Error, ErrorKind, Terminate};
 
@@ -35,8 +35,8 @@ impl Fault {
             }
         };
         // A Terminate is never answered with another (RFC 5040 §5.4).
-        let farewell = (kind != ErrorKind::TerminateReceived).then(|| terminate.clone());
-        (Error::terminated(kind, text, terminate), farewell)
+        let terminate_message = (kind != ErrorKind::TerminateReceived).then(|| terminate.clone());
+        (Error::terminated(kind, text, terminate), terminate_message)
     }
 }
 
@@ -59,7 +59,7 @@ impl StreamError {
             Self::Ipsec => {
                 (ErrorKind::ConnectionLost, "a new IPsec policy covers it; connect again".into())
             }
-            Self::Sctp(breach) => (ErrorKind::Protocol, breach.to_string()),
+            Self::Sctp(violation) => (ErrorKind::Protocol, violation.to_string()),
             Self::Other(kind) => (ErrorKind::of(kind), kind.to_string()),
         };
         let what = if was_open { "lost the connection" } else { "cannot connect" };

@@ -1,10 +1,10 @@
 //! Delivers Sends and Immediate Data into posted receives (RFC 5040 §5.3, RFC 7306 §6).
 
-use super::requester::Refusal;
+use super::requester::ResponseFault;
 use crate::iwarp::ddp::coverage::Coverage;
 use crate::iwarp::ddp::placement::check_untagged;
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::Opcode;
-use crate::iwarp::wire::terminate::Code;
 use crate::memory::{Denied, Scope};
 use crate::queues::{Operation, Receive, ReceiveSource, Resources};
 use crate::{Error, PostError};
@@ -90,7 +90,7 @@ impl Inbound {
         &mut self,
         resources: &mut Resources,
         segment: SendSegment<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ResponseFault> {
         let SendSegment { opcode, invalidate, offset, payload, last } = segment;
         let memory = &mut self.claimed.as_mut().ok_or(Code::NO_BUFFER)?.memory;
         let regions = &mut resources.regions;
@@ -113,7 +113,7 @@ impl Inbound {
                 },
             )?;
         }
-        memory.scatter(regions, self.scope, offset, payload).map_err(Refusal::Local)?;
+        memory.scatter(regions, self.scope, offset, payload).map_err(ResponseFault::Local)?;
         self.at_fault = false;
         if let Some(receive) = self.claimed.take_if(|_| last) {
             let mut completion = receive.into_completion(self.scope.queue_pair, Operation::Receive);

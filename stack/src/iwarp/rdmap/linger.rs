@@ -2,7 +2,7 @@
 
 use placewire_sys::Time;
 
-use super::connection::Step;
+use super::Step;
 use crate::Terminate;
 use crate::iwarp::ddp::segmenter::Segmenter;
 use crate::iwarp::lower::{Input, LowerLayer};
@@ -12,18 +12,18 @@ use crate::stream::StreamStatus;
 /// Closes gracefully, and reads on until the peer does too: a reset could overtake the Terminate,
 /// the rejection or the data that is still queued (RFC 5040 §6.2.1).
 pub(crate) struct Linger {
-    farewell: Option<Terminate>,
+    terminate_message: Option<Terminate>,
     /// Until when the FIN waits, unless the peer closes first.
     fin_at: Option<Time>,
 }
 
 impl Linger {
-    pub(crate) fn new(farewell: Option<Terminate>) -> Self {
-        Self { farewell, fin_at: None }
+    pub(crate) fn new(terminate_message: Option<Terminate>) -> Self {
+        Self { terminate_message, fin_at: None }
     }
 
     pub(super) fn closing_at(fin_at: Time) -> Self {
-        Self { farewell: None, fin_at: Some(fin_at) }
+        Self { terminate_message: None, fin_at: Some(fin_at) }
     }
 
     pub(crate) fn deadline(&self) -> Time {
@@ -37,7 +37,7 @@ impl Linger {
         // It is the only message of its queue, so a fresh segmenter numbers it rightly.
         let mut segmenter = Segmenter::new();
         segmenter.share = 1;
-        self.farewell
+        self.terminate_message
             .take_if(|last| segmenter.send_body(lower, Opcode::Terminate, last.as_bytes()));
         self.fin_at.take_if(|fin_at| now >= *fin_at || lower.peer_closed());
         if self.has_said_all() {
@@ -55,6 +55,6 @@ impl Linger {
     }
 
     fn has_said_all(&self) -> bool {
-        self.farewell.is_none() && self.fin_at.is_none()
+        self.terminate_message.is_none() && self.fin_at.is_none()
     }
 }

@@ -8,14 +8,14 @@ mod negotiation;
 mod requester;
 mod responder;
 mod session;
+mod step;
 #[cfg(test)]
 mod tests;
 mod watchdog;
 
-pub use connection::State;
-pub(crate) use connection::{Connection, LAST_CALL, Step, Timeouts};
+pub(crate) use connection::{Connection, Timeouts};
 pub(crate) use linger::Linger;
 pub(crate) use negotiation::{Offer, reject};
-pub use negotiation::{ReadDepths, ReadyToReceive};
 pub(crate) use requester::Requester;
 pub(crate) use session::SEND_SHARE;
+pub(crate) use step::Step;

@@ -1,33 +1,12 @@
 //! Agreeing on read depths and on the first message (RFC 6581 §9).
 
-use crate::iwarp::lower::Greeting;
+use crate::iwarp::lower::StartupFrame;
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::{EnhancedWord, RtrKinds};
-use crate::iwarp::wire::terminate::Code;
 use crate::limits::{MAX_ENHANCED_PRIVATE_DATA, MAX_PRIVATE_DATA, MAX_READ_DEPTH};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, ReadDepths, ReadyToReceive, Result};
 
 const ALL_KINDS: RtrKinds = RtrKinds { send: true, write: true, read: true };
-
-/// How many Reads and atomics may be in flight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ReadDepths {
-    /// IRD: how many this end holds from its peer.
-    pub incoming: u16,
-    /// ORD: how many this end has outstanding.
-    pub outgoing: u16,
-}
-
-/// The empty message by which an initiator lets the responder send (RFC 6581 §9.2).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ReadyToReceive {
-    /// An empty Send.
-    Send,
-    /// An empty Write.
-    Write,
-    /// An empty Read.
-    Read,
-}
 
 /// What this end brings to a start-up.
 #[derive(Clone, Debug)]
@@ -40,14 +19,14 @@ pub(crate) struct Offer {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Agreement {
+pub(super) struct Negotiated {
     pub(super) depths: ReadDepths,
     /// The kinds that the initiator may start with. None outside peer-to-peer mode.
     pub(super) rtr: RtrKinds,
 }
 
 impl Offer {
-    pub(crate) fn request(&self) -> Result<Greeting> {
+    pub(crate) fn request(&self) -> Result<StartupFrame> {
         self.check(self.enhanced)?;
         let rtr = if self.peer_to_peer { ALL_KINDS } else { RtrKinds::default() };
         let enhanced = self.enhanced.then_some(EnhancedWord {
@@ -56,15 +35,15 @@ impl Offer {
             ird: Some(self.depths.incoming),
             ord: Some(self.depths.outgoing),
         });
-        Ok(Greeting { enhanced, private_data: self.private_data.clone(), reject: false })
+        Ok(StartupFrame { enhanced, private_data: self.private_data.clone(), reject: false })
     }
 
     /// The responder's side.
-    pub(super) fn answer(&self, request: &Greeting) -> Result<(Greeting, Agreement)> {
+    pub(super) fn answer(&self, request: &StartupFrame) -> Result<(StartupFrame, Negotiated)> {
         self.check(request.enhanced.is_some())?;
-        let mut agreement = Agreement { depths: self.depths, rtr: RtrKinds::default() };
+        let mut negotiated = Negotiated { depths: self.depths, rtr: RtrKinds::default() };
         let enhanced = request.enhanced.map(|word| {
-            let Agreement { depths, rtr } = &mut agreement;
+            let Negotiated { depths, rtr } = &mut negotiated;
             depths.outgoing = depths.outgoing.min(word.ird.unwrap_or(u16::MAX));
             if word.peer_to_peer {
                 let none_offered = word.rtr == RtrKinds::default();
@@ -80,27 +59,28 @@ impl Offer {
                 ord: word.ird.map(|_| depths.outgoing),
             }
         });
-        let reply = Greeting { enhanced, private_data: self.private_data.clone(), reject: false };
-        Ok((reply, agreement))
+        let reply =
+            StartupFrame { enhanced, private_data: self.private_data.clone(), reject: false };
+        Ok((reply, negotiated))
     }
 
     /// The initiator's side, given an accepting Reply.
-    pub(super) fn conclude(&self, reply: &Greeting) -> Result<Agreement, Code> {
+    pub(super) fn conclude(&self, reply: &StartupFrame) -> Result<Negotiated, Code> {
         let mut depths = self.depths;
         let Some(word) = reply.enhanced else {
-            return Ok(Agreement { depths, rtr: RtrKinds::default() });
+            return Ok(Negotiated { depths, rtr: RtrKinds::default() });
         };
         depths.outgoing = depths.outgoing.min(word.ird.unwrap_or(u16::MAX));
         depths.incoming = depths.incoming.max(word.ord.unwrap_or(0));
         if depths.incoming > MAX_READ_DEPTH {
             return Err(Code::INSUFFICIENT_IRD);
         }
-        let agreement = Agreement { depths, rtr: word.rtr };
-        let has_rtr = agreement.first_message().is_some();
+        let negotiated = Negotiated { depths, rtr: word.rtr };
+        let has_rtr = negotiated.first_message().is_some();
         if word.peer_to_peer != self.peer_to_peer || has_rtr != self.peer_to_peer {
             return Err(Code::NO_MATCHING_RTR);
         }
-        Ok(agreement)
+        Ok(negotiated)
     }
 
     fn check(&self, enhanced: bool) -> Result<()> {
@@ -113,7 +93,7 @@ impl Offer {
     }
 }
 
-impl Agreement {
+impl Negotiated {
     /// A Write is best, since it uses up nothing at the peer.
     pub(super) fn first_message(&self) -> Option<ReadyToReceive> {
         match self.rtr {
@@ -126,14 +106,14 @@ impl Agreement {
 }
 
 /// The Reply that turns `request` down, and tells the depths that this end has in mind.
-pub(crate) fn reject(request: &Greeting, offer: &Offer) -> Result<Greeting> {
+pub(crate) fn reject(request: &StartupFrame, offer: &Offer) -> Result<StartupFrame> {
     offer.check(request.enhanced.is_some())?;
     let enhanced = request.enhanced.map(|word| EnhancedWord {
         ird: word.ord.map(|_| offer.depths.incoming),
         ord: word.ird.map(|_| offer.depths.outgoing),
         ..word
     });
-    Ok(Greeting { enhanced, private_data: offer.private_data.clone(), reject: true })
+    Ok(StartupFrame { enhanced, private_data: offer.private_data.clone(), reject: true })
 }
 
 fn check_private_data(data: &[u8], enhanced: bool) -> Result<()> {

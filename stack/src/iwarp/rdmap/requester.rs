@@ -2,17 +2,16 @@
 
 use std::collections::VecDeque;
 
-use super::ReadyToReceive;
 use super::fault::Fault;
 use crate::iwarp::ddp::coverage::Coverage;
 use crate::iwarp::ddp::segmenter::{Message, Segmenter};
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Opcode, Queue, Target};
-use crate::iwarp::wire::terminate::Code;
 use crate::memory::{BufferStack, Scope, Span};
 use crate::queues::{Action, Completion, Resources, Work, enqueue, queue_for};
-use crate::{Error, ErrorKind, Terminate};
+use crate::{Error, ErrorKind, ReadyToReceive, Terminate};
 
 /// The target of our own empty messages. Some adapters refuse STag 0 even there.
 pub(super) const NOWHERE: Span = Span { stag: 1, offset: 0, len: 0 };
@@ -28,12 +27,12 @@ struct Entry {
 }
 
 /// Why a response was not taken.
-pub(super) enum Refusal {
+pub(super) enum ResponseFault {
     Peer(Code),
     Local(Error),
 }
 
-impl From<Code> for Refusal {
+impl From<Code> for ResponseFault {
     fn from(code: Code) -> Self {
         Self::Peer(code)
     }
@@ -332,7 +331,7 @@ impl Requester {
         (stag, offset): (u32, u64),
         payload: &[u8],
         last: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ResponseFault> {
         self.complete_before_response(resources);
         let local = match self.entries.front_mut().filter(|_| self.issued > 0) {
             Some(Entry { work: Work { action: Action::Read { .. }, local, .. }, .. }) => local,
@@ -361,7 +360,7 @@ impl Requester {
         }
         local
             .scatter(&mut resources.regions, self.scope, offset as usize, payload)
-            .map_err(Refusal::Local)?;
+            .map_err(ResponseFault::Local)?;
         self.culprit = None;
         if last {
             self.progress += local.len() as u64 + 1;
@@ -375,7 +374,7 @@ impl Requester {
         &mut self,
         resources: &mut Resources,
         response: AtomicResponse,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ResponseFault> {
         self.complete_before_response(resources);
         let oldest =
             self.entries.front_mut().filter(|entry| self.issued > 0 && entry.msn == response.id);
@@ -386,7 +385,7 @@ impl Requester {
         self.culprit = Some(0);
         local
             .scatter(&mut resources.regions, self.scope, 0, &response.old.to_ne_bytes())
-            .map_err(Refusal::Local)?;
+            .map_err(ResponseFault::Local)?;
         self.culprit = None;
         self.complete_answered(resources, Some(response.old));
         Ok(())

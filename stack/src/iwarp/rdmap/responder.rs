@@ -6,8 +6,8 @@ use crate::Terminate;
 use crate::iwarp::ddp::segmenter::{Message, Segmenter};
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Opcode, UNTAGGED_LEN};
-use crate::iwarp::wire::terminate::Code;
 use crate::memory::{Access, Buffer, Denied, RegionTable, Scope, Span, Unmapped};
 use crate::queues::enqueue;
 

@@ -1,21 +1,21 @@
 //! The flow of segments on a connection that has started: who gets each, and whose goes next.
 
+use super::Requester;
 use super::fault::Fault;
 use super::inbound::{Inbound, SendSegment};
-use super::negotiation::Agreement;
-use super::requester::{NOWHERE, Refusal};
+use super::negotiation::Negotiated;
+use super::requester::{NOWHERE, ResponseFault};
 use super::responder::Responder;
-use super::{ReadyToReceive, Requester};
-use crate::Terminate;
 use crate::iwarp::ddp::placement::{UntaggedQueue, place_tagged};
 use crate::iwarp::ddp::segmenter::Segmenter;
 use crate::iwarp::lower::{Input, LowerLayer, Verdict};
 use crate::iwarp::wire::bodies::{AtomicResponse, parse_immediate};
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Header, Opcode, Queue, Target};
 use crate::iwarp::wire::startup::{RtrKinds, Side};
-use crate::iwarp::wire::terminate::Code;
 use crate::memory::records::Records;
 use crate::queues::{Resources, Work};
+use crate::{ReadyToReceive, Terminate};
 
 /// How many bytes one connection may send before the others get a turn.
 pub(crate) const SEND_SHARE: usize = 256 * 1024;
@@ -77,15 +77,15 @@ impl Session {
         }
     }
 
-    pub(super) fn start(&mut self, side: Side, agreement: Agreement) {
-        self.requester.start(agreement.depths.outgoing);
-        self.responder.start(agreement.depths.incoming);
+    pub(super) fn start(&mut self, side: Side, negotiated: Negotiated) {
+        self.requester.start(negotiated.depths.outgoing);
+        self.responder.start(negotiated.depths.incoming);
         if side == Side::Responder {
-            self.expected_rtr = agreement.rtr;
+            self.expected_rtr = negotiated.rtr;
             return;
         }
         self.may_send = true;
-        self.ready_to_receive = agreement.first_message();
+        self.ready_to_receive = negotiated.first_message();
         if let Some(kind) = self.ready_to_receive {
             self.requester.insert_empty(kind);
         }
@@ -244,9 +244,9 @@ impl Session {
         may_hold: bool,
     ) -> Result<Verdict, Fault> {
         let found = |code: Code| Fault::Found(Terminate::about(code, segment, segment.len()));
-        let refused = |refusal: Refusal| match refusal {
-            Refusal::Peer(code) => found(code),
-            Refusal::Local(error) => Fault::Local(Code::PLACEMENT_FAULT, error),
+        let refused = |refusal: ResponseFault| match refusal {
+            ResponseFault::Peer(code) => found(code),
+            ResponseFault::Local(error) => Fault::Local(Code::PLACEMENT_FAULT, error),
         };
         self.may_send = true;
         let (header, payload) = Header::parse(segment).map_err(found)?;
@@ -254,7 +254,7 @@ impl Session {
         let is_rtr = self.segments_received == 0 && self.note_rtr(header, payload);
         let scope = self.requester.scope();
         match (target, opcode.queue()) {
-            // A peer's nudge may fall between its program's Write and the Immediate Data after it.
+            // An empty Write that hurries an ACK may fall between its program's Write and the Immediate Data after it.
             (Target::Tagged { stag, .. }, _)
                 if opcode == Opcode::Write
                     && payload.is_empty()

@@ -54,8 +54,9 @@ fn the_known_bytes_of_a_send_and_an_immediate_are_delivered() {
 
 #[test]
 fn an_atomic_and_its_response_are_the_known_bytes() {
-    use crate::iwarp::wire::bodies::{Atomic, AtomicRequest, AtomicResponse};
+    use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse};
     use crate::iwarp::wire::segment::Header;
+    use crate::queues::Atomic;
 
     let request = hex(
         "0046414a 00*4 00000001 00000001 00*8 00000007 00000100 00*7 08 00*7 01 00*16 ff*8 c7f788d1",

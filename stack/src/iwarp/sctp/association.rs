@@ -6,7 +6,8 @@ use slab::Slab;
 use super::inbox::Budget;
 use super::outbox::{Chunk, Outbox};
 use super::session::{Session, Stage};
-use crate::iwarp::wire::chunk::{self, Body, Breach, NUMBER_LEN, SEGMENT};
+use crate::error::Violation;
+use crate::iwarp::wire::chunk::{self, Body, NUMBER_LEN, SEGMENT};
 use crate::iwarp::wire::startup::Side;
 use crate::stream::StreamError;
 
@@ -60,6 +61,12 @@ pub(crate) struct Association {
 }
 
 impl Association {
+    pub(crate) fn free_spare_memory(&mut self) {
+        self.outbox.chunks.free_unused();
+        self.sessions.iter_mut().for_each(|(_, session)| session.inbox.segments.free_unused());
+        self.sessions.shrink_to_fit();
+    }
+
     pub(crate) fn new(side: Side, budget: Budget) -> Self {
         Self {
             side,
@@ -87,7 +94,7 @@ impl Association {
         self.freed_streams.retain(|&stream| stream < streams);
         for (_, session) in &mut self.sessions {
             if session.stream >= streams {
-                session.fail(Breach::NoStream);
+                session.fail(Violation::NoStream);
             }
             self.woken.extend(session.token);
         }
@@ -134,7 +141,7 @@ impl Association {
         if let Some(&key) = self.by_stream.get(&stream) {
             let session = &mut self.sessions[key];
             session.receive(protocol, bytes);
-            self.knows_enhanced |= session.greeting.as_ref().is_some_and(|g| g.enhanced.is_some());
+            self.knows_enhanced |= session.startup.as_ref().is_some_and(|g| g.enhanced.is_some());
             self.wake(key);
             self.advance(key);
             return None;
@@ -256,7 +263,7 @@ impl Association {
         self.abandoned_mark > self.outbox.acknowledged
     }
 
-    /// Whether, since the last call, a session has worked off some of a large arrear.
+    /// Whether, since the last call, a session has worked off some of a large backlog.
     pub(crate) fn take_catching_up(&mut self) -> bool {
         std::mem::take(&mut self.is_catching_up)
     }

@@ -21,10 +21,10 @@ struct Load {
 }
 
 #[derive(Clone, Copy)]
-struct Question {
+struct SackRequest {
     chunks: u64,
     load: Load,
-    /// No answer to an earlier question can still be waiting in the socket.
+    /// No answer to an earlier request can still be waiting in the socket.
     is_fresh: bool,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Flight {
     pub(crate) peer_window: usize,
     /// The last chunk waits for another to share its packet, so the kernel may be sending nothing.
     pub(crate) is_corked: bool,
-    question: Option<Question>,
+    request: Option<SackRequest>,
     /// How often the socket had been read to its end when the last answer came.
     answered_at: Option<u64>,
 }
@@ -55,7 +55,7 @@ impl Flight {
     }
 
     pub(crate) fn is_asking(&self) -> bool {
-        self.question.is_some()
+        self.request.is_some()
     }
 
     /// The kernel has been asked to tell when it is dry, after taking this many chunks. It repeats
@@ -63,21 +63,21 @@ impl Flight {
     /// to its end since. `emptied` is how often that has happened.
     pub(crate) fn ask(&mut self, chunks: u64, emptied: u64) {
         let is_fresh = self.answered_at.is_none_or(|answered_at| emptied > answered_at);
-        self.question = Some(Question { chunks, load: self.load, is_fresh });
+        self.request = Some(SackRequest { chunks, load: self.load, is_fresh });
     }
 
     /// Takes in an answer, when the kernel has taken `taken` chunks. `is_quiet` says that none is
-    /// on its way now. Returns how many the peer has for certain, or leaves the question open.
+    /// on its way now. Returns how many the peer has for certain, or leaves the request open.
     pub(crate) fn answer(&mut self, taken: u64, is_quiet: bool, emptied: u64) -> Option<u64> {
-        let (chunks, load) = match self.question? {
+        let (chunks, load) = match self.request? {
             // Chunks that have never left do not count as on their way. But only a cork keeps them
             // back while nothing else is.
             _ if is_quiet && !self.is_corked => (taken, self.load),
-            Question { chunks, load, is_fresh: true } => (chunks, load),
-            Question { is_fresh: false, .. } => return None,
+            SackRequest { chunks, load, is_fresh: true } => (chunks, load),
+            SackRequest { is_fresh: false, .. } => return None,
         };
         self.load = Load { bytes: self.load.bytes - load.bytes, cost: self.load.cost - load.cost };
-        (self.question, self.answered_at) = (None, Some(emptied));
+        (self.request, self.answered_at) = (None, Some(emptied));
         Some(chunks)
     }
 }

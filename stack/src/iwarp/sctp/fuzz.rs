@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 
 use super::{Association, Budget};
-use crate::iwarp::lower::{Greeting, Input, LowerLayer, Verdict};
+use crate::iwarp::lower::{Input, LowerLayer, StartupFrame, Verdict};
 use crate::iwarp::wire::chunk::{CONTROL, SEGMENT};
 use crate::iwarp::wire::startup::Side;
 use crate::stream::{StreamError, StreamStatus};
@@ -93,8 +93,8 @@ impl End {
     fn open(&mut self, name: u32) {
         if let Some(key) = self.association.open_session(0) {
             let request =
-                Greeting { private_data: name.to_be_bytes().into(), ..Greeting::default() };
-            self.association.layer(key).greet(&request);
+                StartupFrame { private_data: name.to_be_bytes().into(), ..StartupFrame::default() };
+            self.association.layer(key).send_startup(&request);
             self.own(key, Some(name));
         }
     }
@@ -117,8 +117,8 @@ impl End {
         } else if self.association.awaits_acknowledgement() {
             self.association.acknowledge(self.association.chunks_taken());
         }
-        let breach = to.association.sessions.iter().find_map(|(_, session)| session.breach);
-        assert!(!is_honest || breach.is_none(), "an honest peer is accused: {breach:?}");
+        let violation = to.association.sessions.iter().find_map(|(_, session)| session.violation);
+        assert!(!is_honest || violation.is_none(), "an honest peer is accused: {violation:?}");
     }
 
     /// True if there was anything to do.
@@ -139,12 +139,12 @@ impl End {
             14 if at.is_multiple_of(4) => self.association.release(self.owners.remove(index).key),
             15 if at.is_multiple_of(4) => self.association.abort(self.owners.remove(index).key),
             _ if !owner.is_running => {
-                let Ok(Some(greeting)) = layer.take_greeting() else { return };
-                let name = greeting.private_data.first_chunk().copied().map(u32::from_be_bytes);
+                let Ok(Some(startup)) = layer.take_startup() else { return };
+                let name = startup.private_data.first_chunk().copied().map(u32::from_be_bytes);
                 assert!(!is_honest || owner.name.is_none_or(|own| Some(own) == name));
-                let reject = if self.side == Side::Responder { call == 7 } else { greeting.reject };
-                let is_answered =
-                    self.side == Side::Initiator || layer.greet(&Greeting { reject, ..greeting });
+                let reject = if self.side == Side::Responder { call == 7 } else { startup.reject };
+                let is_answered = self.side == Side::Initiator
+                    || layer.send_startup(&StartupFrame { reject, ..startup });
                 (owner.name, owner.is_running) = (name, is_answered && !reject);
             }
             ..=10 => {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::iwarp::wire::chunk::{Breach, SEGMENT};
+use crate::error::Violation;
+use crate::iwarp::wire::chunk::SEGMENT;
 use crate::memory::records::Records;
 
 /// SCTP can hold back a whole socket but not one stream, so what a session cannot take yet waits
@@ -45,19 +46,24 @@ impl Inbox {
     }
 
     /// True if it is this chunk's turn, and then the caller acts on it. Otherwise it is kept.
-    pub(super) fn sort(&mut self, number: u16, protocol: u32, body: &[u8]) -> Result<bool, Breach> {
+    pub(super) fn sort(
+        &mut self,
+        number: u16,
+        protocol: u32,
+        body: &[u8],
+    ) -> Result<bool, Violation> {
         match number.wrapping_sub(self.turn as u16) {
             0 => {
                 self.turn += 1;
                 Ok(true)
             }
-            NUMBER_WINDOW.. => Err(Breach::Number),
+            NUMBER_WINDOW.. => Err(Violation::Number),
             ahead => {
                 let turn = self.turn + u64::from(ahead);
                 let (word, bit) = place(turn);
                 let is_hollow = self.hollow.get(&word).is_some_and(|bits| bits & bit != 0);
                 if is_hollow || self.early.contains_key(&turn) {
-                    return Err(Breach::Number);
+                    return Err(Violation::Number);
                 }
                 if protocol == SEGMENT && body.is_empty() {
                     *self.hollow.entry(word).or_default() |= bit;

@@ -2,16 +2,16 @@
 
 use super::association::{Association, BACKLOG_LIMIT, Phase};
 use super::session::{Session, Stage};
-use crate::iwarp::lower::{Framing, Greeting, Input, LowerLayer, Verdict};
+use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::StartupError;
-use crate::iwarp::wire::terminate::Code;
 use crate::stream::{StreamError, StreamStatus, TcpTraits};
 
 /// How many bytes one connection may take in before the others get a turn.
 const RECEIVE_SHARE: usize = 256 << 10;
 
 /// A session with this much left to deliver has fallen behind its peer.
-const ARREAR: usize = 256 << 10;
+const LARGE_BACKLOG: usize = 256 << 10;
 
 pub(crate) struct SctpLayer<'a> {
     association: &'a mut Association,
@@ -49,8 +49,8 @@ impl SctpLayer<'_> {
 impl LowerLayer for SctpLayer<'_> {
     fn status(&self) -> StreamStatus {
         let session = self.session();
-        match (session.breach, self.association.phase) {
-            (Some(breach), _) => StreamStatus::Failed(StreamError::Sctp(breach)),
+        match (session.violation, self.association.phase) {
+            (Some(violation), _) => StreamStatus::Failed(StreamError::Sctp(violation)),
             _ if self.was_refused() => StreamStatus::Failed(StreamError::Refused),
             (_, Phase::Connecting) => StreamStatus::Connecting,
             (_, Phase::ShutDown) if session.backlog > 0 || session.is_blocked => {
@@ -61,20 +61,20 @@ impl LowerLayer for SctpLayer<'_> {
         }
     }
 
-    fn greet(&mut self, greeting: &Greeting) -> bool {
+    fn send_startup(&mut self, startup: &StartupFrame) -> bool {
         let may_send = self.may_send(Stage::Silent);
         if may_send {
             let Association { sessions, outbox, .. } = self.association;
-            sessions[self.key].greet(outbox, greeting);
+            sessions[self.key].send_startup(outbox, startup);
         }
         may_send
     }
 
-    fn take_greeting(&mut self) -> Result<Option<Greeting>, StartupError> {
+    fn take_startup(&mut self) -> Result<Option<StartupFrame>, StartupError> {
         self.association.is_retired |= self.was_refused();
-        match (self.session_mut().greeting.take(), self.session().breach) {
-            (None, Some(breach)) => Err(StartupError::Sctp(breach)),
-            (greeting, _) => Ok(greeting),
+        match (self.session_mut().startup.take(), self.session().violation) {
+            (None, Some(violation)) => Err(StartupError::Sctp(violation)),
+            (startup, _) => Ok(startup),
         }
     }
 
@@ -121,7 +121,7 @@ impl LowerLayer for SctpLayer<'_> {
             }
         };
         inbox.charge();
-        self.association.is_catching_up |= (ARREAR..before).contains(&inbox.segments.size());
+        self.association.is_catching_up |= (LARGE_BACKLOG..before).contains(&inbox.segments.size());
         input
     }
 

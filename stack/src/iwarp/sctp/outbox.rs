@@ -18,7 +18,7 @@ pub(crate) struct Chunk<'a> {
 /// A chunk's mark is its place among all that the association has queued, from 1.
 #[derive(Default)]
 pub(super) struct Outbox {
-    chunks: Records,
+    pub(super) chunks: Records,
     /// The marks up to which chunks have been queued, taken by SCTP, and acknowledged by the peer.
     pub(super) queued: u64,
     pub(super) taken: u64,

@@ -7,8 +7,9 @@ use std::convert::Infallible;
 
 use super::inbox::{Budget, Inbox};
 use super::outbox::Outbox;
-use crate::iwarp::lower::Greeting;
-use crate::iwarp::wire::chunk::{self, Body, Breach, CONTROL, Function, SEGMENT};
+use crate::error::Violation;
+use crate::iwarp::lower::StartupFrame;
+use crate::iwarp::wire::chunk::{self, Body, CONTROL, Function, SEGMENT};
 use crate::iwarp::wire::startup::Side;
 
 /// How far one direction has come.
@@ -26,14 +27,14 @@ pub(super) struct Session {
     pub(super) token: Option<u64>,
     /// Its owner has let go, and it lives on only to end in good order.
     pub(super) is_released: bool,
-    pub(super) breach: Option<Breach>,
+    pub(super) violation: Option<Violation>,
     /// Whether the Initiate was enhanced.
     pub(super) is_enhanced: bool,
 
     pub(super) heard: Stage,
     pub(super) inbox: Inbox,
     /// The peer's, until it is taken.
-    pub(super) greeting: Option<Greeting>,
+    pub(super) startup: Option<StartupFrame>,
     /// The peer answered the Initiate with a Terminate (§6.4).
     pub(super) was_turned_away: bool,
     /// Segments are dropped as their turn comes.
@@ -43,13 +44,13 @@ pub(super) struct Session {
 
     pub(super) said: Stage,
     next_number: u16,
-    /// The mark of our greeting, or 0 once the peer has shown that it has it.
+    /// The mark of our startup, or 0 once the peer has shown that it has it.
     greeting_mark: u64,
     /// The mark of our last chunk.
     pub(super) last_mark: u64,
     /// Its owner waits for SCTP to take the chunks up to this mark.
     pub(super) awaited_mark: u64,
-    /// Our Terminate is due, and may be waiting for our greeting to arrive.
+    /// Our Terminate is due, and may be waiting for our startup to arrive.
     pub(super) wants_to_close: bool,
     /// We turned the peer away, so it owes us no Terminate.
     pub(super) has_declined: bool,
@@ -66,11 +67,11 @@ impl Session {
             stream,
             token: None,
             is_released: false,
-            breach: None,
+            violation: None,
             is_enhanced: false,
             heard: Stage::Silent,
             inbox: Inbox::new(budget),
-            greeting: None,
+            startup: None,
             was_turned_away: false,
             discards: false,
             has_overflowed: false,
@@ -88,27 +89,27 @@ impl Session {
 
     /// Takes in a chunk of its stream. One that fits no legal sequence ends the session (§6.1).
     pub(super) fn receive(&mut self, protocol: u32, chunk: &[u8]) {
-        if self.breach.is_none()
-            && let Err(breach) = self.sort(protocol, chunk)
+        if self.violation.is_none()
+            && let Err(violation) = self.sort(protocol, chunk)
         {
-            self.fail(breach);
+            self.fail(violation);
         }
     }
 
-    /// The segments that came before the breach stay readable.
-    pub(super) fn fail(&mut self, breach: Breach) {
-        (self.breach, self.wants_to_close) = (Some(breach), true);
+    /// The segments that came before the violation stay readable.
+    pub(super) fn fail(&mut self, violation: Violation) {
+        (self.violation, self.wants_to_close) = (Some(violation), true);
         self.inbox.drop_early();
         self.inbox.charge();
     }
 
-    fn sort(&mut self, protocol: u32, chunk: &[u8]) -> Result<(), Breach> {
+    fn sort(&mut self, protocol: u32, chunk: &[u8]) -> Result<(), Violation> {
         let (number, bytes) = chunk::split(chunk)?;
         let body = Body::parse(protocol, bytes)?;
         // Before our answer only the Initiate may come, and then a Terminate (§6.6).
         let is_unanswered = self.side == Side::Responder && self.said == Stage::Silent;
         if is_unanswered && number != u16::from(self.heard != Stage::Silent) {
-            return Err(Breach::Sequence);
+            return Err(Violation::Sequence);
         }
         let kept = if self.discards && protocol == SEGMENT { &[] } else { bytes };
         if self.inbox.sort(number, protocol, kept)? {
@@ -124,23 +125,23 @@ impl Session {
         // goes on, to carry DDP's Terminate and to end in good order.
         self.discard();
         if !self.inbox.charge() {
-            return Err(Breach::Gap);
+            return Err(Violation::Gap);
         }
         self.has_overflowed = true;
         Ok(())
     }
 
-    fn act_on(&mut self, body: Body<'_>) -> Result<(), Breach> {
+    fn act_on(&mut self, body: Body<'_>) -> Result<(), Violation> {
         let is_initiator = self.side == Side::Initiator;
         let has_greeted = self.said != Stage::Silent && !self.has_declined;
         match (self.heard, body) {
-            (Stage::Silent, Body::Greeting { function, enhanced, private_data })
+            (Stage::Silent, Body::StartupFrame { function, enhanced, private_data })
                 if (function != Function::Initiate) == is_initiator
                     && has_greeted == is_initiator =>
             {
                 let reject = function == Function::Reject;
-                self.greeting =
-                    Some(Greeting { enhanced, private_data: private_data.into(), reject });
+                self.startup =
+                    Some(StartupFrame { enhanced, private_data: private_data.into(), reject });
                 self.heard = Stage::Greeted;
                 if is_initiator {
                     self.greeting_mark = 0;
@@ -162,7 +163,7 @@ impl Session {
                 }
             }
             (Stage::Greeted, Body::Terminate) => self.heard = Stage::Closed,
-            _ => return Err(Breach::Sequence),
+            _ => return Err(Violation::Sequence),
         }
         Ok(())
     }
@@ -175,14 +176,14 @@ impl Session {
         }
     }
 
-    pub(super) fn greet(&mut self, outbox: &mut Outbox, greeting: &Greeting) {
-        let Greeting { enhanced, ref private_data, reject } = *greeting;
+    pub(super) fn send_startup(&mut self, outbox: &mut Outbox, startup: &StartupFrame) {
+        let StartupFrame { enhanced, ref private_data, reject } = *startup;
         let function = match self.side {
             Side::Initiator => Function::Initiate,
             Side::Responder if reject => Function::Reject,
             Side::Responder => Function::Accept,
         };
-        self.send_control(outbox, Body::Greeting { function, enhanced, private_data });
+        self.send_control(outbox, Body::StartupFrame { function, enhanced, private_data });
         (self.greeting_mark, self.is_enhanced) = (self.last_mark, enhanced.is_some());
         self.has_declined = function == Function::Reject;
         self.said = if self.has_declined { Stage::Closed } else { Stage::Greeted };
@@ -199,7 +200,7 @@ impl Session {
         Ok(())
     }
 
-    /// Sends the Terminate that is due, unless it could overtake our greeting (§6.6).
+    /// Sends the Terminate that is due, unless it could overtake our startup (§6.6).
     pub(super) fn close_if_due(&mut self, outbox: &mut Outbox) {
         if !self.wants_to_close {
             return;
@@ -220,7 +221,7 @@ impl Session {
 
     /// Whether nothing more is to come or go on its stream, so that another session may have it.
     pub(super) fn is_over(&self, outbox: &Outbox) -> bool {
-        let has_heard_all = self.heard == Stage::Closed && self.breach.is_none();
+        let has_heard_all = self.heard == Stage::Closed && self.violation.is_none();
         // The initiator starts the next session, so it waits until no chunk is outstanding (§6.6).
         let gone = if self.side == Side::Initiator { outbox.acknowledged } else { outbox.taken };
         self.said == Stage::Closed && (has_heard_all || self.has_declined) && self.last_mark <= gone

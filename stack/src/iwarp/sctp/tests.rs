@@ -10,10 +10,10 @@ use proptest::prelude::*;
 use super::association::BACKLOG_LIMIT;
 use super::inbox::{ENDPOINT_LIMIT, SCARCE_LIMIT, SESSION_LIMIT};
 use super::{Association, Budget, Flight, Pause, cost};
-use crate::iwarp::lower::{Greeting, Input, LowerLayer, Verdict};
-use crate::iwarp::wire::chunk::Breach;
+use crate::error::Violation;
+use crate::iwarp::lower::{Input, LowerLayer, StartupFrame, Verdict};
+use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::{EnhancedWord, RtrKinds, Side, StartupError};
-use crate::iwarp::wire::terminate::Code;
 use crate::stream::{StreamError, StreamStatus};
 
 const WORD: EnhancedWord = EnhancedWord {
@@ -38,8 +38,8 @@ fn segment(number: u16, data: &[u8]) -> Vec<u8> {
     [&number.to_be_bytes(), data].concat()
 }
 
-fn greeting(is_enhanced: bool, reject: bool) -> Greeting {
-    Greeting { enhanced: is_enhanced.then_some(WORD), private_data: b"hi".into(), reject }
+fn startup(is_enhanced: bool, reject: bool) -> StartupFrame {
+    StartupFrame { enhanced: is_enhanced.then_some(WORD), private_data: b"hi".into(), reject }
 }
 
 /// The stream, protocol and bytes of all that is queued.
@@ -56,14 +56,14 @@ fn sent(association: &mut Association) -> Vec<(u16, u32, Vec<u8>)> {
 /// Accepts a session on `stream`. Its next DDP-SSN is 1 in both directions.
 fn accept(association: &mut Association, stream: u16) -> usize {
     let key = association.receive(stream, 17, &control(0, 1, b"")).unwrap();
-    assert!(association.layer(key).greet(&Greeting::default()));
+    assert!(association.layer(key).send_startup(&StartupFrame::default()));
     sent(association);
     key
 }
 
 fn initiate(association: &mut Association, is_enhanced: bool) -> usize {
     let key = association.open_session(7).unwrap();
-    assert!(association.layer(key).greet(&greeting(is_enhanced, false)));
+    assert!(association.layer(key).send_startup(&startup(is_enhanced, false)));
     key
 }
 
@@ -84,9 +84,9 @@ fn delivered(association: &mut Association, key: usize) -> (Vec<Vec<u8>>, Input)
     (segments, input)
 }
 
-fn breach(association: &mut Association, key: usize) -> Option<Breach> {
+fn violation(association: &mut Association, key: usize) -> Option<Violation> {
     match association.layer(key).status() {
-        StreamStatus::Failed(StreamError::Sctp(breach)) => Some(breach),
+        StreamStatus::Failed(StreamError::Sctp(violation)) => Some(violation),
         _ => None,
     }
 }
@@ -103,13 +103,13 @@ fn each_greeting_has_its_function_code_in_both_directions() {
             assert_eq!(sent(&mut active), [(0, 17, request.clone())]);
 
             let far = passive.receive(0, 17, &request).unwrap();
-            assert_eq!(passive.layer(far).take_greeting(), Ok(Some(greeting(is_enhanced, false))));
-            passive.layer(far).greet(&greeting(is_enhanced, reject));
+            assert_eq!(passive.layer(far).take_startup(), Ok(Some(startup(is_enhanced, false))));
+            passive.layer(far).send_startup(&startup(is_enhanced, reject));
             let reply = control(0, base + answer, data);
             assert_eq!(sent(&mut passive), [(0, 17, reply.clone())]);
 
             active.receive(0, 17, &reply);
-            assert_eq!(active.layer(near).take_greeting(), Ok(Some(greeting(is_enhanced, reject))));
+            assert_eq!(active.layer(near).take_startup(), Ok(Some(startup(is_enhanced, reject))));
             // No Terminate follows a Reject (§6.3).
             active.release(near);
             assert_eq!(sent(&mut active).is_empty(), reject);
@@ -124,7 +124,7 @@ fn reordered_chunks_are_delivered_in_order_and_may_overtake_the_accept() {
     active.receive(0, 17, &control(4, 4, b""));
     active.receive(0, 16, &segment(3, b"c"));
     active.receive(0, 16, &segment(1, b"a"));
-    assert_eq!(active.layer(key).take_greeting(), Ok(None));
+    assert_eq!(active.layer(key).take_startup(), Ok(None));
     active.receive(0, 17, &control(0, 2, b""));
     assert_eq!(delivered(&mut active, key), (vec![b"a".to_vec()], Input::Drained));
     assert!(!active.layer(key).peer_closed());
@@ -150,27 +150,27 @@ fn the_numbers_wrap_in_both_directions_even_within_a_gap() {
 #[test]
 fn a_chunk_that_fits_no_sequence_ends_its_session_and_no_other() {
     for (protocol, chunk, expected) in [
-        (18, segment(2, b"x"), Breach::Protocol),
-        (16, vec![0], Breach::Length),
-        (17, segment(2, &[0]), Breach::Length),
-        (17, control(2, 4, b"x"), Breach::Length),
-        (17, control(2, 8, b""), Breach::Function),
-        (17, control(2, 1, b""), Breach::Sequence),
-        (17, control(2, 2, b""), Breach::Sequence),
-        (16, segment(1, b"again"), Breach::Number),
-        (16, segment(5, b"again"), Breach::Number),
-        (16, segment(2 + 32_768, b"far"), Breach::Number),
+        (18, segment(2, b"x"), Violation::Protocol),
+        (16, vec![0], Violation::Length),
+        (17, segment(2, &[0]), Violation::Length),
+        (17, control(2, 4, b"x"), Violation::Length),
+        (17, control(2, 8, b""), Violation::Function),
+        (17, control(2, 1, b""), Violation::Sequence),
+        (17, control(2, 2, b""), Violation::Sequence),
+        (16, segment(1, b"again"), Violation::Number),
+        (16, segment(5, b"again"), Violation::Number),
+        (16, segment(2 + 32_768, b"far"), Violation::Number),
     ] {
         let mut passive = established(Side::Responder);
         let (key, other) = (accept(&mut passive, 0), accept(&mut passive, 1));
         for number in [1, 5, 1 + 32_768] {
             passive.receive(0, 16, &segment(number, b"fine"));
         }
-        assert_eq!(breach(&mut passive, key), None);
+        assert_eq!(violation(&mut passive, key), None);
         passive.receive(0, protocol, &chunk);
         passive.receive(0, 16, &segment(2, b"too late"));
         assert_eq!(
-            (breach(&mut passive, key), breach(&mut passive, other)),
+            (violation(&mut passive, key), violation(&mut passive, other)),
             (Some(expected), None)
         );
         assert_eq!(delivered(&mut passive, key).0, [b"fine"]);
@@ -181,16 +181,16 @@ fn a_chunk_that_fits_no_sequence_ends_its_session_and_no_other() {
 #[test]
 fn a_session_that_starts_wrongly_is_answered_with_a_terminate() {
     for (protocol, chunk, expected) in [
-        (17, control(0, 1, &[0; 513]), Breach::PrivateData),
-        (17, control(0, 5, &[0; 513]), Breach::PrivateData),
-        (17, control(0, 5, &[0; 3]), Breach::Length),
-        (17, control(0, 2, b""), Breach::Sequence),
-        (17, control(1, 1, b""), Breach::Sequence),
-        (16, segment(0, b"x"), Breach::Sequence),
+        (17, control(0, 1, &[0; 513]), Violation::PrivateData),
+        (17, control(0, 5, &[0; 513]), Violation::PrivateData),
+        (17, control(0, 5, &[0; 3]), Violation::Length),
+        (17, control(0, 2, b""), Violation::Sequence),
+        (17, control(1, 1, b""), Violation::Sequence),
+        (16, segment(0, b"x"), Violation::Sequence),
     ] {
         let mut passive = established(Side::Responder);
         let key = passive.receive(2, protocol, &chunk).unwrap();
-        assert_eq!(passive.layer(key).take_greeting(), Err(StartupError::Sctp(expected)));
+        assert_eq!(passive.layer(key).take_startup(), Err(StartupError::Sctp(expected)));
         // However much follows, one Terminate waits.
         (0..10).for_each(|_| assert_eq!(passive.receive(2, protocol, &chunk), None));
         assert_eq!(sent(&mut passive), [(2, 17, control(0, 4, b""))]);
@@ -204,9 +204,9 @@ fn nothing_is_kept_for_a_session_that_is_not_accepted_yet() {
     for number in [1, 2] {
         let mut passive = established(Side::Responder);
         let key = passive.receive(0, 17, &control(0, 1, &[0; 512])).unwrap();
-        assert_eq!(breach(&mut passive, key), None);
+        assert_eq!(violation(&mut passive, key), None);
         passive.receive(0, 16, &segment(number, b"x"));
-        assert_eq!(breach(&mut passive, key), Some(Breach::Sequence));
+        assert_eq!(violation(&mut passive, key), Some(Violation::Sequence));
     }
 }
 
@@ -259,7 +259,7 @@ fn a_session_beyond_the_peers_streams_fails() {
     let mut active = Association::new(Side::Initiator, Budget::default());
     let keys = [0, 1].map(|token| active.open_session(token).unwrap());
     active.establish(1);
-    assert_eq!(keys.map(|key| breach(&mut active, key)), [None, Some(Breach::NoStream)]);
+    assert_eq!(keys.map(|key| violation(&mut active, key)), [None, Some(Violation::NoStream)]);
     active.abort(keys[1]);
     assert_eq!(active.open_session(0), None);
 }
@@ -315,8 +315,9 @@ fn a_session_that_is_held_back_or_has_a_gap_overflows_and_ends_in_good_order() {
             assert_eq!(passive.layer(key).discard(), Input::Closed);
             assert_eq!(budget.0.load(Ordering::Relaxed), others);
             passive.release(key);
-            let farewell = [(0, 16, segment(1, b"DDP's Terminate")), (0, 17, control(2, 4, b""))];
-            assert_eq!(sent(&mut passive), farewell);
+            let terminate_message =
+                [(0, 16, segment(1, b"DDP's Terminate")), (0, 17, control(2, 4, b""))];
+            assert_eq!(sent(&mut passive), terminate_message);
             accept(&mut passive, 0);
             passive.receive(1, 16, &segment(1, b"x"));
             assert_eq!(delivered(&mut passive, other).0, [b"x"]);
@@ -328,14 +329,14 @@ fn a_session_that_is_held_back_or_has_a_gap_overflows_and_ends_in_good_order() {
 fn a_session_that_discards_still_refuses_twins_and_a_flood_of_early_control_chunks() {
     let twins = vec![(16, segment(2, b"x")); 2];
     let flood = Vec::from_iter((2..32_000).map(|number| (17, control(number, 1, &[0; 512]))));
-    for (chunks, expected) in [(twins, Breach::Number), (flood, Breach::Gap)] {
+    for (chunks, expected) in [(twins, Violation::Number), (flood, Violation::Gap)] {
         let mut passive = established(Side::Responder);
         let key = accept(&mut passive, 0);
         passive.layer(key).discard();
         for (protocol, chunk) in chunks {
             passive.receive(0, protocol, &chunk);
         }
-        assert_eq!(breach(&mut passive, key), Some(expected));
+        assert_eq!(violation(&mut passive, key), Some(expected));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::startup::EnhancedWord;
 use super::{put, u16_at};
+use crate::error::Violation;
 use crate::limits::MAX_PRIVATE_DATA;
 
 /// What both ends of an association announce (RFC 5043 §5.1).
@@ -19,29 +20,6 @@ const TERMINATE: u16 = 4;
 /// How far the enhanced function codes lie above the plain ones.
 const ENHANCED: u16 = 4;
 
-/// How an SCTP peer fell short of RFC 5043.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Breach {
-    #[error("its SCTP association does not announce DDP")]
-    NoAdaptation,
-    #[error("its SCTP association has no stream left")]
-    NoStream,
-    #[error("it sent an SCTP chunk whose payload protocol is not DDP's")]
-    Protocol,
-    #[error("it sent an SCTP chunk of an impossible length")]
-    Length,
-    #[error("it sent an unknown session control function")]
-    Function,
-    #[error("it sent more than {MAX_PRIVATE_DATA} bytes of private data")]
-    PrivateData,
-    #[error("it sent an SCTP chunk that does not fit the session's state")]
-    Sequence,
-    #[error("it sent a DDP sequence number twice, or far out of turn")]
-    Number,
-    #[error("it left a gap in the DDP sequence numbers, with too many control chunks behind it")]
-    Gap,
-}
-
 /// The control messages that carry private data, as their plain function codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Function {
@@ -54,47 +32,47 @@ pub(crate) enum Function {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Body<'a> {
     Segment(&'a [u8]),
-    Greeting { function: Function, enhanced: Option<EnhancedWord>, private_data: &'a [u8] },
+    StartupFrame { function: Function, enhanced: Option<EnhancedWord>, private_data: &'a [u8] },
     Terminate,
 }
 
 /// The DDP-SSN, and the bytes of the body.
-pub(crate) fn split(chunk: &[u8]) -> Result<(u16, &[u8]), Breach> {
-    let (number, body) = chunk.split_first_chunk().ok_or(Breach::Length)?;
+pub(crate) fn split(chunk: &[u8]) -> Result<(u16, &[u8]), Violation> {
+    let (number, body) = chunk.split_first_chunk().ok_or(Violation::Length)?;
     Ok((u16::from_be_bytes(*number), body))
 }
 
 impl<'a> Body<'a> {
-    pub(crate) fn parse(protocol: u32, bytes: &'a [u8]) -> Result<Self, Breach> {
+    pub(crate) fn parse(protocol: u32, bytes: &'a [u8]) -> Result<Self, Violation> {
         match protocol {
             SEGMENT => return Ok(Self::Segment(bytes)),
             CONTROL if bytes.len() >= FUNCTION_LEN => {}
-            CONTROL => return Err(Breach::Length),
-            _ => return Err(Breach::Protocol),
+            CONTROL => return Err(Violation::Length),
+            _ => return Err(Violation::Protocol),
         }
         let (code, data) = (u16_at(bytes, 0), &bytes[FUNCTION_LEN..]);
         let function = match code {
             TERMINATE if data.is_empty() => return Ok(Self::Terminate),
-            TERMINATE => return Err(Breach::Length),
+            TERMINATE => return Err(Violation::Length),
             1 | 5 => Function::Initiate,
             2 | 6 => Function::Accept,
             3 | 7 => Function::Reject,
-            _ => return Err(Breach::Function),
+            _ => return Err(Violation::Function),
         };
         if data.len() > MAX_PRIVATE_DATA {
-            return Err(Breach::PrivateData);
+            return Err(Violation::PrivateData);
         }
         if code < ENHANCED {
-            return Ok(Self::Greeting { function, enhanced: None, private_data: data });
+            return Ok(Self::StartupFrame { function, enhanced: None, private_data: data });
         }
-        let (word, private_data) = data.split_first_chunk().ok_or(Breach::Length)?;
-        Ok(Self::Greeting { function, enhanced: Some(EnhancedWord::parse(word)), private_data })
+        let (word, private_data) = data.split_first_chunk().ok_or(Violation::Length)?;
+        Ok(Self::StartupFrame { function, enhanced: Some(EnhancedWord::parse(word)), private_data })
     }
 
     pub(crate) fn len(&self) -> usize {
         match self {
             Self::Segment(segment) => segment.len(),
-            Self::Greeting { enhanced, private_data, .. } => {
+            Self::StartupFrame { enhanced, private_data, .. } => {
                 FUNCTION_LEN + enhanced.map_or(0, |_| EnhancedWord::LEN) + private_data.len()
             }
             Self::Terminate => FUNCTION_LEN,
@@ -105,7 +83,7 @@ impl<'a> Body<'a> {
     pub(crate) fn emit(&self, out: &mut [u8]) {
         match *self {
             Self::Segment(segment) => out.copy_from_slice(segment),
-            Self::Greeting { function, enhanced, private_data } => {
+            Self::StartupFrame { function, enhanced, private_data } => {
                 put(out, 0, (function as u16 + enhanced.map_or(0, |_| ENHANCED)).to_be_bytes());
                 if let Some(word) = enhanced {
                     word.emit(&mut out[FUNCTION_LEN..]);

@@ -2,10 +2,11 @@
 
 pub(crate) mod bodies;
 pub(crate) mod chunk;
+pub(crate) mod code;
 pub(crate) mod fpdu;
 pub(crate) mod segment;
 pub(crate) mod startup;
-pub(crate) mod terminate;
+mod terminate;
 #[cfg(test)]
 pub(crate) mod tests;
 

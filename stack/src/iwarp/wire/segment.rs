@@ -1,6 +1,6 @@
 //! The header of a DDP segment (RFC 5041 §4), with RDMAP's fields in it (RFC 5040 §4.1).
 
-use super::terminate::Code;
+use super::code::Code;
 use super::{put, u32_at, u64_at};
 
 pub(crate) const TAGGED_LEN: usize = 14;

@@ -1,7 +1,7 @@
 //! The MPA Request and Reply (RFC 5044 §7.1.1), and the enhanced word (RFC 6581 §9).
 
-use super::chunk::Breach;
 use super::{put, u16_at};
+use crate::error::Violation;
 use crate::limits::MAX_PRIVATE_DATA;
 
 pub(crate) const HEADER_LEN: usize = 20;
@@ -46,7 +46,7 @@ pub(crate) enum StartupError {
     #[error("its enhanced start-up frame is too short to hold IRD and ORD")]
     NoEnhancedWord,
     #[error(transparent)]
-    Sctp(Breach),
+    Sctp(Violation),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,10 +2,11 @@
 
 use proptest::prelude::*;
 
-use super::bodies::{Atomic, AtomicRequest, ReadRequest};
+use super::bodies::{AtomicRequest, ReadRequest};
 use super::segment::Header;
 use super::startup::EnhancedWord;
-use super::terminate::Terminate;
+use crate::Terminate;
+use crate::queues::Atomic;
 
 /// Reads hex digits in groups, where `xx*n` is `n` copies of a byte.
 pub(crate) fn hex(text: &str) -> Vec<u8> {

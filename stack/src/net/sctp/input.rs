@@ -9,8 +9,9 @@ use placewire_sys::sctp::{AssociationId, Message};
 
 use super::addresses::nearest;
 use super::{Peer, Port, Purpose, Sctp, SessionId};
+use crate::error::Violation;
 use crate::iwarp::sctp::Association;
-use crate::iwarp::wire::chunk::{ADAPTATION, Breach};
+use crate::iwarp::wire::chunk::ADAPTATION;
 use crate::iwarp::wire::startup::Side;
 use crate::net::Signal;
 use crate::stream::StreamError;
@@ -83,7 +84,7 @@ impl Sctp {
                 if received.as_ref().ok() == announcement.as_ref() {
                     self.establish(key, streams);
                 } else {
-                    self.break_off(key, StreamError::Sctp(Breach::NoAdaptation));
+                    self.break_off(key, StreamError::Sctp(Violation::NoAdaptation));
                 }
             }
             match received {
@@ -119,7 +120,7 @@ impl Sctp {
         let Peer { association, partial, port, .. } = &mut self.peers[key];
         let port = (*port)?;
         if partial.len() + data.len() > MAX_MESSAGE {
-            self.break_off(key, StreamError::Sctp(Breach::Length));
+            self.break_off(key, StreamError::Sctp(Violation::Length));
             return None;
         }
         if !is_whole || !partial.is_empty() {

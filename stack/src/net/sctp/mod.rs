@@ -19,20 +19,13 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 pub(crate) use self::open::{assess, is_loaded};
-use super::{Signal, TransportChoice};
+use super::channel::{SessionId, Signal};
 use crate::iwarp::sctp::{Association, Budget, Flight, Pause, SctpLayer};
 use crate::stream::StreamError;
-use crate::{ConnectionInfo, PathInfo};
+use crate::{ConnectionInfo, PathInfo, TransportChoice};
 
 /// How many looks the timeout is cut into.
 const LOOKS: u32 = 8;
-
-/// Names a session.
-#[derive(Clone, Copy)]
-pub(super) struct SessionId {
-    peer: usize,
-    session: usize,
-}
 
 /// A socket.
 struct Port {
@@ -178,6 +171,13 @@ impl Sctp {
         info.retransmissions = socket.statistics(id).map_or(0, |counts| counts.retransmissions);
         let path = |remote| PathInfo { local: None, remote, is_up: socket.is_path_up(id, remote) };
         info.paths = socket.peer_addresses(id).into_iter().flatten().map(path).collect();
+    }
+
+    pub(super) fn free_spare_memory(&mut self) {
+        for (_, peer) in &mut self.peers {
+            peer.association.free_spare_memory();
+            peer.partial.shrink_to_fit();
+        }
     }
 
     /// When there is something to do even if nothing arrives.

@@ -16,11 +16,11 @@ use super::{Peer, Port, Purpose, Sctp, SessionId};
 use crate::iwarp::sctp::{Association, Pause, STREAMS};
 use crate::iwarp::wire::chunk::ADAPTATION;
 use crate::iwarp::wire::startup::Side;
+use crate::net::channel::{Backend, Channel};
 use crate::net::interfaces::interfaces;
-use crate::net::network::Carrier;
-use crate::net::poller::Source;
-use crate::net::{Channel, Network, Transport, TransportChoice};
-use crate::{Error, ErrorKind, Result};
+use crate::net::poller::{Poller, Source};
+use crate::net::settings::NetworkSettings;
+use crate::{Error, ErrorKind, Result, Transport, TransportChoice};
 
 const MISSING: Error = Error::fixed(
     ErrorKind::Unsupported,
@@ -89,21 +89,26 @@ impl Port {
     }
 }
 
-impl Network {
+impl Sctp {
     /// Returns the address with its port, and what the listener uses.
-    pub(in crate::net) fn listen_sctp(
+    pub(in crate::net) fn listen(
         &mut self,
+        (settings, poller): (&NetworkSettings, &Poller),
         local: SocketAddr,
         listener: usize,
     ) -> Result<(SocketAddr, TransportChoice)> {
         let failed = |error| Error::system(format_args!("listen on {local}"), error);
-        let socket = match new_socket(local.ip(), self.sctp.timeout) {
+        let socket = match new_socket(local.ip(), self.timeout) {
             Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
-                return self.listen_sctp((Ipv4Addr::UNSPECIFIED, local.port()).into(), listener);
+                return self.listen(
+                    (settings, poller),
+                    (Ipv4Addr::UNSPECIFIED, local.port()).into(),
+                    listener,
+                );
             }
             socket => socket.map_err(failed)?,
         };
-        let (interfaces, subnets) = (interfaces()?, &self.settings.sctp_addresses);
+        let (interfaces, subnets) = (interfaces()?, &settings.sctp_addresses);
         let mut addresses = vec![local];
         if !subnets.is_empty() {
             addresses.retain(|named| !named.ip().is_unspecified());
@@ -116,7 +121,7 @@ impl Network {
             if local.is_ipv6() {
                 options.set_only_v6(false)?;
             }
-            if let Some(name) = self.settings.device_for(local) {
+            if let Some(name) = settings.device_for(local) {
                 options.bind_device(Some(name.as_bytes()))?;
             }
             let port =
@@ -124,27 +129,28 @@ impl Network {
             port.socket.listen(true).map(|()| port)
         };
         let is_narrow = subnets.is_empty() && has_sibling(&interfaces, local.ip());
-        let key = listen().and_then(|port| self.add_port(port)).map_err(failed)?;
+        let key = listen().and_then(|port| self.add_port(port, poller)).map_err(failed)?;
         if is_narrow {
-            self.settings.warnings.say(format_args!(
+            settings.warnings.say(format_args!(
                 "SCTP listens on {} alone, so its peers have one path; listen on all addresses, \
                  or name the others with --sctp-address",
                 local.ip()
             ));
         }
-        Ok((self.sctp.ports[key].local, self.sctp.ports[key].choice.clone()))
+        Ok((self.ports[key].local, self.ports[key].choice.clone()))
     }
 
     /// The port of `source` is of no use, since connections share their association's.
-    pub(in crate::net) fn connect_sctp(
+    pub(in crate::net) fn connect(
         &mut self,
+        (settings, poller): (&NetworkSettings, &Poller),
         remote: SocketAddr,
         source: Option<IpAddr>,
         token: u64,
     ) -> Result<Channel> {
         let failed = |error| Error::system(format_args!("connect to {remote}"), error);
         let (mut route, mut device) = (host::route(remote, None, None), None);
-        if let Some(named) = &self.settings.interface
+        if let Some(named) = &settings.interface
             && !route.as_ref().is_ok_and(|route| route.is_local)
         {
             (route, device) = (host::route(remote, None, Some(named.index)), Some(named.clone()));
@@ -153,7 +159,7 @@ impl Network {
         let usual = route.as_ref().ok().map(|route| route.source);
         let held_to = source.filter(|&source| Some(source) != usual);
         // An association may be alive on its other paths while no route leads to this address.
-        if let Some(channel) = self.sctp.join((remote, held_to), token) {
+        if let Some(channel) = self.join((remote, held_to), token) {
             return Ok(channel);
         }
         let route = route.map_err(failed)?;
@@ -162,7 +168,7 @@ impl Network {
         let mut local = remote;
         local.set_ip(held_to.unwrap_or(route.source));
         local.set_port(0);
-        let (interfaces, subnets) = (interfaces()?, &self.settings.sctp_addresses);
+        let (interfaces, subnets) = (interfaces()?, &settings.sctp_addresses);
         let is_alone = held_to.is_some() || route.is_local || is_link_local(remote.ip());
         let addresses = match (is_alone || device.is_some(), subnets.is_empty()) {
             (true, _) => vec![local],
@@ -173,9 +179,9 @@ impl Network {
             local = nearest(&addresses, remote).unwrap_or(local);
         }
 
-        let key = self.sctp.peers.vacant_key();
+        let key = self.peers.vacant_key();
         let dial = || {
-            let socket = new_socket(remote.ip(), self.sctp.timeout)?;
+            let socket = new_socket(remote.ip(), self.timeout)?;
             if remote.is_ipv6() {
                 SockRef::from(&socket).set_only_v6(false)?;
             }
@@ -185,21 +191,18 @@ impl Network {
             let port = Port::bind(socket, local, &addresses, (Purpose::Dialled(key), &interfaces))?;
             port.socket.connect(remote).map(|()| port)
         };
-        let port = dial().and_then(|port| self.add_port(port)).map_err(failed)?;
-        let sctp = &mut self.sctp;
-        let association = Association::new(Side::Initiator, sctp.budget.clone());
-        sctp.peers.insert(Peer::new(association, port, remote, &sctp.ports[port]));
-        sctp.dialled.entry((remote, held_to)).or_default().push(key);
-        Ok(sctp.join((remote, held_to), token).expect("a new association has room"))
+        let port = dial().and_then(|port| self.add_port(port, poller)).map_err(failed)?;
+        let association = Association::new(Side::Initiator, self.budget.clone());
+        self.peers.insert(Peer::new(association, port, remote, &self.ports[port]));
+        self.dialled.entry((remote, held_to)).or_default().push(key);
+        Ok(self.join((remote, held_to), token).expect("a new association has room"))
     }
 
-    fn add_port(&mut self, port: Port) -> io::Result<usize> {
-        self.poller.add(port.socket.as_fd(), Source::Sctp(self.sctp.ports.vacant_key()))?;
-        Ok(self.sctp.ports.insert(port))
+    fn add_port(&mut self, port: Port, poller: &Poller) -> io::Result<usize> {
+        poller.add(port.socket.as_fd(), Source::Sctp(self.ports.vacant_key()))?;
+        Ok(self.ports.insert(port))
     }
-}
 
-impl Sctp {
     /// Starts a session on an outgoing association that has room.
     fn join(&mut self, way: (SocketAddr, Option<IpAddr>), token: u64) -> Option<Channel> {
         let id = self.dialled.get(&way)?.iter().find_map(|&peer| {
@@ -210,7 +213,7 @@ impl Sctp {
 
     pub(super) fn channel(&self, id: SessionId) -> Channel {
         let Peer { local, remote, ref choice, .. } = self.peers[id.peer];
-        Channel::new(Carrier::Sctp(id), (local, remote), choice.clone())
+        Channel::new(Backend::Sctp(id), (local, remote), choice.clone())
     }
 
     /// The socket stays for as long as it carries connections.

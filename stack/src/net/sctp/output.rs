@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use placewire_sys::Time;
 use placewire_sys::sctp::Haste;
@@ -12,11 +11,8 @@ use crate::iwarp::sctp::cost;
 use crate::iwarp::wire::chunk::SEGMENT;
 use crate::net::Signal;
 use crate::net::poller::Poller;
+use crate::net::timing::RETRY;
 use crate::stream::StreamError;
-
-/// How soon to try again when the kernel had no room. Waiting for the socket to become writable
-/// would wake a sleeper at every acknowledgement.
-const RETRY: Duration = Duration::from_millis(2);
 
 /// How many associations without a connection the listeners keep. Then the oldest makes way.
 const MAX_IDLE: usize = 4096;

@@ -50,14 +50,10 @@ impl Connection {
         if input == Input::Closed && stuck {
             return Some(self.ended(resources, None));
         }
-        if !self.sent_fin && stuck && self.session.requester.is_idle() {
-            let fin_at = self.fin_time(now);
-            if now >= fin_at {
-                self.sent_fin = true;
-                lower.shutdown();
-            } else {
-                self.siw.due_at = fin_at;
-            }
+        if !self.sent_fin && stuck && self.session.requester.is_idle() && now >= self.fin_time(now)
+        {
+            self.sent_fin = true;
+            lower.shutdown();
         }
         // Only our own work earns more time, or a peer could keep the connection open for ever.
         let moved = self.session.own_progress();
@@ -70,6 +66,10 @@ impl Connection {
         })
     }
 
+    fn fin_time(&mut self, now: Time) -> Time {
+        self.quirks.fin_time(now, self.session.segments_received > 0, self.timeouts.peer)
+    }
+
     /// Ends at once, with `error` or in good order, and flushes all work.
     pub(crate) fn end(&mut self, resources: &mut Resources, error: Option<Error>) {
         if self.state == State::Closed {
@@ -77,17 +77,21 @@ impl Connection {
         }
         (self.state, self.error, self.dial) = (State::Closed, error, None);
         (self.give_up_at, self.hold_until) = (Time::NEVER, Time::NEVER);
-        self.siw.cancel_timers();
+        self.quirks.cancel_timers();
         self.watchdog = Watchdog::new();
         self.flush_if_closed(resources);
         resources.announce(Event::Closed(self.id()));
     }
 
     /// What is left to do on a lower layer that the connection lets go of.
-    pub(crate) fn linger(&mut self, farewell: Option<Terminate>, now: Time) -> Linger {
-        match farewell {
-            Some(_) => Linger::new(farewell),
-            None => Linger::closing_at(self.fin_time(now)),
+    pub(crate) fn linger(&mut self, terminate_message: Option<Terminate>, now: Time) -> Linger {
+        match terminate_message {
+            Some(_) => Linger::new(terminate_message),
+            None => {
+                let fin_at = self.fin_time(now);
+                self.quirks.cancel_timers();
+                Linger::closing_at(fin_at)
+            }
         }
     }
 
@@ -100,10 +104,10 @@ impl Connection {
 
     #[cold]
     pub(super) fn terminate(&mut self, resources: &mut Resources, fault: Fault) -> Step {
-        let (error, farewell) = fault.explain(self.peer);
+        let (error, terminate_message) = fault.explain(self.peer);
         self.end(resources, Some(error));
         // Nothing can follow our FIN.
-        Step::Ended(farewell.filter(|_| !self.sent_fin))
+        Step::Ended(terminate_message.filter(|_| !self.sent_fin))
     }
 
     pub(super) fn ended(&mut self, resources: &mut Resources, error: Option<Error>) -> Step {

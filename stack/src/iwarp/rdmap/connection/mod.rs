@@ -2,7 +2,6 @@
 
 mod closing;
 mod running;
-mod siw;
 mod start_up;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -10,32 +9,15 @@ use std::time::Duration;
 
 use placewire_sys::Time;
 
-pub(crate) use self::running::LAST_CALL;
-use self::siw::Precautions;
-use self::start_up::Dial;
-use super::Requester;
 use super::inbound::Inbound;
 use super::session::Session;
 use super::watchdog::Watchdog;
-use crate::iwarp::lower::{Greeting, LowerLayer};
+use super::{Offer, Requester, Step};
+use crate::iwarp::lower::{LowerLayer, StartupFrame};
+use crate::iwarp::quirks::Quirks;
+use crate::iwarp::timing::LAST_CALL;
 use crate::queues::{Receive, ReceiveSource, Resources, Work};
-use crate::{Buffers, ConnectionInfo, Error, PostError, ReadDepths, Result, Terminate};
-
-/// Where a queue pair is in its life. It only moves forward.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum State {
-    /// New. Work may be posted, and waits.
-    Idle,
-    /// Waiting for the peer to accept.
-    Connecting,
-    /// Carrying work.
-    Connected,
-    /// One end has disconnected, and what was posted before that is going out.
-    Closing,
-    /// Over. All work has been flushed, and so is any that is posted.
-    Closed,
-}
+use crate::{Buffers, ConnectionInfo, Error, PostError, ReadDepths, Result, State};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeouts {
@@ -54,19 +36,15 @@ impl Default for Timeouts {
     }
 }
 
-/// What a connection needs after it was driven.
-#[derive(Debug)]
-pub(crate) enum Step {
-    /// Nothing, until its lower layer changes or its deadline comes.
-    Wait,
-    /// Another turn, after the others.
-    Again,
-    /// A new lower layer, to start again on.
-    Redial,
-    /// Its lower layer closed, after this Terminate if there is one.
-    Ended(Option<Terminate>),
-    /// Its lower layer reset, since the peer would not take part in a close.
-    Abandoned,
+/// An initiator's start-up.
+struct Dial {
+    offer: Offer,
+    request: StartupFrame,
+    sent: bool,
+    retry_until: Time,
+    /// It was refused, and tries again when its time is up.
+    resting: bool,
+    pause: Duration,
 }
 
 pub(crate) struct Connection {
@@ -75,7 +53,7 @@ pub(crate) struct Connection {
     timeouts: Timeouts,
     peer: SocketAddr,
     dial: Option<Box<Dial>>,
-    peer_greeting: Option<Greeting>,
+    peer_startup: Option<StartupFrame>,
     depths: Option<ReadDepths>,
     /// When starting or closing has taken too long.
     give_up_at: Time,
@@ -88,7 +66,7 @@ pub(crate) struct Connection {
     has_disconnected: bool,
     /// It counts among its domain's streams, since it may still deliver.
     is_stream: bool,
-    siw: Precautions,
+    quirks: Quirks,
     watchdog: Watchdog,
     /// How far our work had come when a close last earned more time.
     closing_mark: (u64, usize),
@@ -111,7 +89,7 @@ impl Connection {
             timeouts,
             peer: (Ipv4Addr::UNSPECIFIED, 0).into(),
             dial: None,
-            peer_greeting: None,
+            peer_startup: None,
             depths: None,
             give_up_at: Time::NEVER,
             hold_until: Time::NEVER,
@@ -119,7 +97,7 @@ impl Connection {
             last_call_until: None,
             has_disconnected: false,
             is_stream: true,
-            siw: Precautions::NONE,
+            quirks: Quirks::NONE,
             watchdog: Watchdog::new(),
             closing_mark: (0, 0),
             sent_fin: false,
@@ -141,7 +119,7 @@ impl Connection {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Time {
-        self.give_up_at.min(self.hold_until).min(self.siw.deadline()).min(self.watchdog.look_at)
+        self.give_up_at.min(self.hold_until).min(self.quirks.deadline()).min(self.watchdog.look_at)
     }
 
     #[inline]
@@ -164,8 +142,8 @@ impl Connection {
 
     /// Fills in RDMAP's part.
     pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
-        if let Some(greeting) = &self.peer_greeting {
-            info.note_greeting(greeting);
+        if let Some(startup) = &self.peer_startup {
+            info.note_startup(startup);
         }
         info.read_depths = self.depths;
         info.ready_to_receive = self.session.ready_to_receive;

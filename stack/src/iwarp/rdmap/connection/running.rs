@@ -6,16 +6,15 @@ use placewire_sys::Time;
 
 use super::{Connection, State, Step, Timeouts};
 use crate::iwarp::lower::{Input, LowerLayer};
+use crate::iwarp::quirks::{Activity, Workaround};
 use crate::iwarp::rdmap::fault::Fault;
 use crate::iwarp::rdmap::session::EarlySend;
 use crate::iwarp::rdmap::watchdog::{Progress, Watchdog};
+use crate::iwarp::timing::LAST_CALL;
 use crate::iwarp::wire::segment::Queue;
 use crate::queues::Resources;
 use crate::stream::{StreamError, StreamStatus};
-use crate::{Error, ErrorKind, Result};
-
-/// How long a close waits for a Send to find a receive.
-pub(crate) const LAST_CALL: Duration = Duration::from_millis(500);
+use crate::{Error, ErrorKind, ReadyToReceive, Result};
 
 impl Connection {
     pub(crate) fn set_last_call(&mut self, wait: Duration) {
@@ -91,12 +90,14 @@ impl Connection {
         if input == Input::Closed {
             self.start_closing(now);
         }
-        if now >= self.siw.deadline() {
-            self.take_precautions(now);
+        if now >= self.quirks.deadline() {
+            self.work_round_quirks(now);
         }
         let more = !self.sent_fin && self.session.transmit(lower, resources)?;
-        if self.has_ack_to_watch() {
-            self.watch_ack(now);
+        if let Some(mark) =
+            self.session.requester.awaited_mark().filter(|_| self.has_ack_to_watch())
+        {
+            self.quirks.watch_ack(now, mark);
         }
         if self.state == State::Closing
             && let Some(step) = self.drive_close(lower, resources, input, now)
@@ -146,6 +147,28 @@ impl Connection {
             _ if now < until => Input::Held,
             input => input,
         })
+    }
+
+    #[cold]
+    fn work_round_quirks(&mut self, now: Time) {
+        let session = &mut self.session;
+        let activity = Activity {
+            may_send: session.may_send,
+            is_unanswered: session.segments_received == 0 && self.state == State::Connected,
+            has_sent_whole: session.segmenter.has_sent() && !session.is_sending_a_message(),
+            has_output: session.has_output(),
+            awaited_mark: session.requester.awaited_mark(),
+        };
+        match self.quirks.on_timer(now, &activity) {
+            Some(Workaround::EmptyWrite) => session.requester.insert_empty(ReadyToReceive::Write),
+            Some(Workaround::SendFirst) => session.may_send = true,
+            None => {}
+        }
+    }
+
+    #[inline]
+    fn has_ack_to_watch(&self) -> bool {
+        self.quirks.has_ack_to_watch(self.session.requester.awaited_mark())
     }
 
     #[inline]

@@ -1,35 +1,20 @@
 //! Starting: the initiator's dialling and the responder's answer (RFC 5044 §7.1, RFC 6581).
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use placewire_sys::Time;
 
-use super::siw::Precautions;
-use super::{Connection, State, Step};
-use crate::iwarp::lower::{Greeting, LowerLayer};
+use super::{Connection, Dial, State, Step};
+use crate::iwarp::lower::{LowerLayer, StartupFrame};
+use crate::iwarp::quirks::Quirks;
 use crate::iwarp::rdmap::Offer;
 use crate::iwarp::rdmap::fault::Fault;
-use crate::iwarp::rdmap::negotiation::Agreement;
+use crate::iwarp::rdmap::negotiation::Negotiated;
+use crate::iwarp::timing::REDIAL_PAUSE;
 use crate::iwarp::wire::startup::Side;
 use crate::queues::{Event, Resources};
 use crate::stream::{StreamError, StreamStatus};
 use crate::{Error, ErrorKind, Result, Terminate};
-
-/// The pauses after refusals double between these lengths.
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-
-/// An initiator's start-up.
-pub(super) struct Dial {
-    offer: Offer,
-    request: Greeting,
-    sent: bool,
-    retry_until: Time,
-    /// It was refused, and tries again when its time is up.
-    resting: bool,
-    pause: Duration,
-}
 
 impl Connection {
     pub(crate) fn require_idle(&self) -> Result<()> {
@@ -40,9 +25,15 @@ impl Connection {
     }
 
     /// Starts as the initiator. `request` is the one that `offer` makes.
-    pub(crate) fn connect(&mut self, peer: SocketAddr, offer: Offer, request: Greeting, now: Time) {
+    pub(crate) fn connect(
+        &mut self,
+        peer: SocketAddr,
+        offer: Offer,
+        request: StartupFrame,
+        now: Time,
+    ) {
         (self.state, self.peer) = (State::Connecting, peer);
-        let (retry_until, pause) = (now, FIRST_PAUSE);
+        let (retry_until, pause) = (now, REDIAL_PAUSE[0]);
         let dial = Dial { offer, request, sent: false, retry_until, resting: false, pause };
         self.dial = Some(Box::new(dial));
         self.give_up_at = now + self.timeouts.peer;
@@ -60,18 +51,23 @@ impl Connection {
         &mut self,
         lower: &mut impl LowerLayer,
         resources: &mut Resources,
-        (peer, request): (SocketAddr, &Greeting),
+        (peer, request): (SocketAddr, &StartupFrame),
         offer: &Offer,
     ) -> Result<()> {
         self.require_idle()?;
-        let (reply, agreement) = offer.answer(request)?;
-        if !lower.greet(&reply) {
+        let (reply, negotiated) = offer.answer(request)?;
+        if !lower.send_startup(&reply) {
             return Err(StreamError::Reset.explain(peer, true));
         }
-        (self.peer, self.peer_greeting) = (peer, Some(request.clone()));
-        self.siw = Precautions::against(&agreement, lower);
-        self.start(resources, Side::Responder, agreement);
+        (self.peer, self.peer_startup) = (peer, Some(request.clone()));
+        self.quirks = Quirks::of_peer(lower, negotiated.rtr.send);
+        self.start(resources, Side::Responder, negotiated);
         Ok(())
+    }
+
+    /// Lets a responder send to siw from `at` on, though it has heard nothing.
+    pub(crate) fn send_first_at(&mut self, at: Time) {
+        self.quirks.end_silence_at(at);
     }
 
     /// `None` once the connection has started.
@@ -92,11 +88,11 @@ impl Connection {
         }
         if status == StreamStatus::Failed(StreamError::Refused) && now < dial.retry_until {
             (dial.resting, self.give_up_at) = (true, now + dial.pause);
-            dial.pause = (dial.pause * 2).min(LONGEST_PAUSE);
+            dial.pause = (dial.pause * 2).min(REDIAL_PAUSE[1]);
             return Some(Step::Wait);
         }
         if status == StreamStatus::Open && !dial.sent {
-            dial.sent = lower.greet(&dial.request);
+            dial.sent = lower.send_startup(&dial.request);
         }
         let unfit = |cause: String| {
             Error::new(
@@ -105,7 +101,7 @@ impl Connection {
             )
         };
         let hung_up = lower.peer_closed() || status == StreamStatus::Failed(StreamError::Reset);
-        let error = match (lower.take_greeting(), status) {
+        let error = match (lower.take_startup(), status) {
             (Ok(Some(reply)), _) => return self.take_reply(lower, resources, reply, now),
             (Err(error), _) => unfit(error.to_string()),
             (Ok(None), _) if hung_up && dial.offer.enhanced => return Some(self.fall_back()),
@@ -127,7 +123,7 @@ impl Connection {
         &mut self,
         lower: &mut impl LowerLayer,
         resources: &mut Resources,
-        reply: Greeting,
+        reply: StartupFrame,
         now: Time,
     ) -> Option<Step> {
         let offer = &self.dial.as_ref()?.offer;
@@ -146,16 +142,16 @@ impl Connection {
         } else {
             None
         };
-        self.peer_greeting = Some(reply);
+        self.peer_startup = Some(reply);
         match (error, concluded) {
             (Some(error), _) => Some(self.ended(resources, Some(error))),
             (None, Err(code)) => {
                 Some(self.terminate(resources, Fault::Found(Terminate::new(code))))
             }
-            (None, Ok(agreement)) => {
-                self.siw = Precautions::against(&agreement, lower);
-                self.siw.start_nudging(now);
-                self.start(resources, Side::Initiator, agreement);
+            (None, Ok(negotiated)) => {
+                self.quirks = Quirks::of_peer(lower, negotiated.rtr.send);
+                self.quirks.watch_silence(now);
+                self.start(resources, Side::Initiator, negotiated);
                 None
             }
         }
@@ -169,10 +165,10 @@ impl Connection {
         Step::Redial
     }
 
-    fn start(&mut self, resources: &mut Resources, side: Side, agreement: Agreement) {
+    fn start(&mut self, resources: &mut Resources, side: Side, negotiated: Negotiated) {
         (self.state, self.dial, self.give_up_at) = (State::Connected, None, Time::NEVER);
-        self.depths = Some(agreement.depths);
-        self.session.start(side, agreement);
+        self.depths = Some(negotiated.depths);
+        self.session.start(side, negotiated);
         resources.announce(Event::Connected(self.id()));
     }
 }

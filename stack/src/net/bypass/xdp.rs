@@ -1,6 +1,6 @@
 //! Opening an AF_XDP port, or saying that this build has none.
 
-pub(super) use backend::{assess, assess_takeover, open, side_effects};
+pub(in crate::net) use backend::{assess, assess_takeover, open, side_effects};
 
 #[cfg(feature = "xdp")]
 mod backend {

@@ -1,32 +1,26 @@
 //! Our own TCP on one interface.
 
-use std::time::Duration;
-
 use placewire_nic::host::{HostRoutes, Interface};
 use placewire_nic::takeover::Witness;
 use placewire_nic::{Port, Routes};
 use placewire_sys::Time;
 
-use super::{Transport, TransportChoice};
+use crate::net::timing::PORT_NAP;
 use crate::tcp::{Settings, Tcp};
-use crate::{Error, Result};
-
-/// A port without a descriptor is looked at after naps that grow with its silence.
-const SHORTEST_NAP: Duration = Duration::from_micros(50);
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+use crate::{Error, Result, Transport, TransportChoice};
 
 /// What a TCP runs on.
-pub(super) struct Attachment {
-    pub(super) port: Box<dyn Port>,
-    pub(super) routes: Box<dyn Routes>,
-    pub(super) witness: Option<Box<dyn Witness>>,
-    pub(super) interface: u32,
-    pub(super) name: String,
-    pub(super) choice: TransportChoice,
+pub(in crate::net) struct Attachment {
+    pub(in crate::net) port: Box<dyn Port>,
+    pub(in crate::net) routes: Box<dyn Routes>,
+    pub(in crate::net) witness: Option<Box<dyn Witness>>,
+    pub(in crate::net) interface: u32,
+    pub(in crate::net) name: String,
+    pub(in crate::net) choice: TransportChoice,
 }
 
 impl Attachment {
-    pub(super) fn new(
+    pub(in crate::net) fn new(
         transport: Transport,
         interface: &Interface,
         port: Box<dyn Port>,
@@ -41,19 +35,19 @@ impl Attachment {
     }
 }
 
-pub(super) struct Bypass {
-    pub(super) tcp: Tcp,
+pub(in crate::net) struct Bypass {
+    pub(in crate::net) tcp: Tcp,
     /// With one, the TCP makes no handshake, and only takes connections over.
-    pub(super) witness: Option<Box<dyn Witness>>,
-    pub(super) interface: u32,
-    pub(super) name: String,
-    pub(super) choice: TransportChoice,
+    pub(in crate::net) witness: Option<Box<dyn Witness>>,
+    pub(in crate::net) interface: u32,
+    pub(in crate::net) name: String,
+    pub(in crate::net) choice: TransportChoice,
     last_look: Time,
     last_frame: Time,
 }
 
 impl Bypass {
-    pub(super) fn new(attachment: Attachment, settings: Settings, seed: [u8; 32]) -> Self {
+    pub(in crate::net) fn new(attachment: Attachment, settings: Settings, seed: [u8; 32]) -> Self {
         let Attachment { port, routes, witness, interface, name, choice } = attachment;
         let tcp =
             Tcp::new(port, routes, Settings { takes_over: witness.is_some(), ..settings }, seed);
@@ -61,7 +55,7 @@ impl Bypass {
     }
 
     #[inline]
-    pub(super) fn receive(&mut self, now: Time) -> bool {
+    pub(in crate::net) fn receive(&mut self, now: Time) -> bool {
         let busy = self.tcp.receive(now);
         self.last_look = now;
         if busy {
@@ -71,11 +65,11 @@ impl Bypass {
     }
 
     #[inline]
-    pub(super) fn deadline(&self) -> Time {
+    pub(in crate::net) fn deadline(&self) -> Time {
         if self.choice.transport() != Transport::Dpdk {
             return self.tcp.deadline();
         }
-        let nap = ((self.last_look - self.last_frame) / 4).clamp(SHORTEST_NAP, LONGEST_NAP);
+        let nap = ((self.last_look - self.last_frame) / 4).clamp(PORT_NAP[0], PORT_NAP[1]);
         self.tcp.deadline().min(self.last_look + nap)
     }
 }

@@ -1,9 +1,13 @@
 //! The one error type, whose text is a sentence with the cause.
 
+mod terminate;
+mod violation;
+
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::Terminate;
+pub use self::terminate::Terminate;
+pub(crate) use self::violation::Violation;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

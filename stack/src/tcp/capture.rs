@@ -20,7 +20,7 @@ pub(crate) enum Sender {
     Peer,
 }
 
-pub(crate) struct Transcript {
+pub(crate) struct SyntheticCapture {
     recorder: Recorder,
     /// These three are by [`Sender`].
     addresses: [SocketAddr; 2],
@@ -39,7 +39,7 @@ impl Sender {
     }
 }
 
-impl Transcript {
+impl SyntheticCapture {
     pub(crate) fn new(
         recorder: Recorder,
         (local, remote): (SocketAddr, SocketAddr),
@@ -47,15 +47,15 @@ impl Transcript {
     ) -> Self {
         // A new start tells Wireshark that the same ports now carry another connection.
         let start = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u32;
-        let mut transcript = Self {
+        let mut capture = Self {
             recorder,
             addresses: [local, remote],
             next_seq: [start; 2],
             has_closed: [false; 2],
             opener: Some(opener),
         };
-        transcript.segment(opener, SYN, &[]);
-        transcript
+        capture.segment(opener, SYN, &[]);
+        capture
     }
 
     #[cold]

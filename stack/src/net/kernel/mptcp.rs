@@ -11,17 +11,16 @@ use std::time::Duration;
 use placewire_sys::Time;
 use placewire_sys::tcp_info::{MptcpLimits, Subflow, TcpInfo, subflows};
 use rustc_hash::FxHashMap;
+use slab::Slab;
 use socket2::TcpKeepalive;
 
-use super::kernel::{KernelStream, Socket, keep_alive, new_socket, probe_interval};
-use super::listen::bound_socket;
-use super::network::bound_address;
-use super::{Network, Signal, Transport, TransportChoice};
-use crate::stream::{ByteStream, StreamStatus};
-use crate::{ConnectionInfo, Error, ErrorKind, PathInfo, Result};
-
-/// How long a new connection gets to make its other paths, which takes a few round trips.
-const JOINING: Duration = Duration::from_secs(1);
+use super::socket::{Socket, bound_address, bound_socket, keep_alive, new_socket, probe_interval};
+use super::stream::KernelStream;
+use crate::net::settings::NetworkSettings;
+use crate::net::timing::JOINING;
+use crate::net::warnings::Warnings;
+use crate::stream::StreamStatus;
+use crate::{ConnectionInfo, Error, ErrorKind, PathInfo, Result, Transport, TransportChoice};
 
 /// A path that keep-alives have given up does not come back, so they get the most tries allowed.
 const PROBES: u32 = 127;
@@ -63,7 +62,7 @@ pub(crate) fn assess() -> Result<()> {
 
 /// The kernel lets a path join only where a socket listens at its address and port. So a listener
 /// on one address trades its socket for one on all, and turns away new connections to the others.
-pub(super) fn open_to_joins(socket: Socket) -> Socket {
+pub(in crate::net) fn open_to_joins(socket: Socket) -> Socket {
     let widened = |local: SocketAddr| {
         let all: IpAddr = match local.ip() {
             ip if ip.is_loopback() || ip.is_unspecified() => return None,
@@ -78,7 +77,7 @@ pub(super) fn open_to_joins(socket: Socket) -> Socket {
 
 /// The timers of an endpoint's multipath connections.
 #[derive(Default)]
-pub(super) struct Multipath {
+pub(in crate::net) struct Multipath {
     /// By the key of the stream.
     watches: FxHashMap<usize, Watch>,
     looks: BTreeSet<(Time, usize)>,
@@ -98,13 +97,13 @@ struct Watch {
 
 impl Multipath {
     #[inline]
-    pub(super) fn deadline(&self) -> Time {
+    pub(in crate::net) fn deadline(&self) -> Time {
         let look = self.looks.first().map_or(Time::NEVER, |first| first.0);
         self.retired.iter().fold(look, |soonest, retired| soonest.min(retired.0))
     }
 
     /// Takes the place of `TCP_USER_TIMEOUT`, which these sockets refuse.
-    pub(super) fn watch(
+    pub(in crate::net) fn watch(
         &mut self,
         key: usize,
         stream: &KernelStream,
@@ -126,7 +125,7 @@ impl Multipath {
         self.watches.insert(key, watch);
     }
 
-    pub(super) fn forget(&mut self, key: usize) {
+    pub(in crate::net) fn forget(&mut self, key: usize) {
         if let Some(watch) = self.watches.remove(&key) {
             self.looks.remove(&(watch.look_at, key));
         }
@@ -134,7 +133,7 @@ impl Multipath {
 
     /// Keeps a listener's socket open while a connection is new, since a program may close its
     /// listener as soon as it has accepted. False if there is no need.
-    pub(super) fn retire(&mut self, socket: &Arc<Socket>, now: Time) -> bool {
+    pub(in crate::net) fn retire(&mut self, socket: &Arc<Socket>, now: Time) -> bool {
         let is_needed = self.watches.values().any(|watch| now < watch.joined_by);
         if is_needed {
             self.retired.push((now + JOINING, Arc::clone(socket)));
@@ -143,7 +142,7 @@ impl Multipath {
     }
 
     /// Makes way for a new listener.
-    pub(super) fn free_port(&mut self, port: u16) {
+    pub(in crate::net) fn free_port(&mut self, port: u16) {
         self.close_retired(|_, socket| bound_address(socket).is_ok_and(|ours| ours.port() == port));
     }
 
@@ -152,27 +151,41 @@ impl Multipath {
             let _ = socket.shutdown(Shutdown::Read);
         }
     }
-}
 
-impl Network {
-    /// Does what is due by [`Multipath::deadline`].
+    /// Does what is due, and tells `wake` the token of each stream that has failed.
     #[cold]
-    pub(super) fn watch_paths(&mut self, now: Time) {
-        self.multipath.close_retired(|until, _| until <= now);
-        while let Some(&(_, key)) = self.multipath.looks.first().filter(|first| first.0 <= now) {
-            self.multipath.looks.pop_first();
-            let Some(mut watch) = self.multipath.watches.remove(&key) else { continue };
-            if let Some(pause) = self.look(key, &mut watch, now) {
+    pub(in crate::net) fn on_timer(
+        &mut self,
+        now: Time,
+        streams: &mut Slab<KernelStream>,
+        settings: &NetworkSettings,
+        mut wake: impl FnMut(u64),
+    ) {
+        self.close_retired(|until, _| until <= now);
+        while let Some(&(_, key)) = self.looks.first().filter(|first| first.0 <= now) {
+            self.looks.pop_first();
+            let Some(mut watch) = self.watches.remove(&key) else { continue };
+            let stream = &mut streams[key];
+            let pause = Self::look(stream, &mut watch, now, settings);
+            if matches!(stream.status(), StreamStatus::Failed(_)) {
+                wake(stream.token);
+            }
+            if let Some(pause) = pause {
                 watch.look_at = now + pause.max(Duration::from_millis(1));
-                self.multipath.looks.insert((watch.look_at, key));
-                self.multipath.watches.insert(key, watch);
+                self.looks.insert((watch.look_at, key));
+                self.watches.insert(key, watch);
             }
         }
     }
 
     /// Returns how soon to look again, if ever.
-    fn look(&mut self, key: usize, watch: &mut Watch, now: Time) -> Option<Duration> {
-        let (stream, timeout) = (&self.streams[key], self.settings.tcp.timeout);
+    fn look(
+        stream: &mut KernelStream,
+        watch: &mut Watch,
+        now: Time,
+        settings: &NetworkSettings,
+    ) -> Option<Duration> {
+        let (warnings, timeout) = (&settings.warnings, settings.tcp.timeout);
         let step = timeout / STEPS;
         match stream.status() {
             StreamStatus::Connecting => return Some(step.min(JOINING / 10)),
@@ -180,27 +193,29 @@ impl Network {
             StreamStatus::Open => watch.joined_by = watch.joined_by.min(now + JOINING),
         }
         if MptcpLimits::of(stream.socket.as_fd()).is_none() {
-            let _ = keep_alive(&stream.socket, &self.settings.tcp);
-            self.warn_of_fallback(watch.peer);
+            let _ = keep_alive(&stream.socket, &settings.tcp);
+            warn_of_fallback(warnings, watch.peer);
             return None;
         }
         let mut paths = subflows(stream.socket.as_fd()).ok()?;
         paths.retain(|path| !path.tcp.is_connecting);
         if paths.len() == 1 && now >= watch.joined_by && !stream.peer_closed() {
-            self.warn_of_one_path(watch.peer, obstacle(&stream.socket, watch).unwrap_or(NO_JOIN));
+            warn_of_one_path(
+                warnings,
+                watch.peer,
+                obstacle(&stream.socket, watch).unwrap_or(NO_JOIN),
+            );
         }
         // Silence alone proves nothing, since probes may be rare, and each needs time for its answer.
         let is_unanswered = paths.iter().all(|path| path.tcp.timeouts > 0 || path.tcp.probes > 0);
         watch.unanswered_since =
             if is_unanswered { watch.unanswered_since.min(now) } else { Time::NEVER };
         let silence = paths.iter().map(|path| path.tcp.silence).min().unwrap_or(timeout);
-        let limit = self.settings.tcp.stall_timeout() / STEPS;
+        let limit = settings.tcp.stall_timeout() / STEPS;
         let is_lost = silence >= LOST * limit && now - watch.unanswered_since >= UNANSWERED * limit;
         // With no path left after the peer's close, all that it sent is here to be read.
         if is_lost && !(paths.is_empty() && stream.peer_closed()) {
-            let stream = &mut self.streams[key];
             stream.fail(&io::ErrorKind::TimedOut.into());
-            self.signals.push_back(Signal::Ready(stream.token));
             return None;
         }
         let pause = (SUSPECT * step).saturating_sub(silence).max(step);
@@ -208,13 +223,18 @@ impl Network {
     }
 
     /// Adds the paths of the stream with this key, or tells that it is plain TCP.
-    pub(super) fn describe_paths(&self, key: usize, info: &mut ConnectionInfo) {
-        let (stream, peer) = (&self.streams[key], info.remote.ip());
+    pub(in crate::net) fn describe(
+        &self,
+        (key, stream): (usize, &KernelStream),
+        info: &mut ConnectionInfo,
+        warnings: &Warnings,
+    ) {
+        let peer = info.remote.ip();
         let Ok(paths) = subflows(stream.socket.as_fd()) else {
             info.transport = TransportChoice::new(Transport::Kernel, "it fell back from mptcp");
             // The kernel also falls back while its SYNs have no answer.
             if stream.status() == StreamStatus::Open {
-                self.warn_of_fallback(peer);
+                warn_of_fallback(warnings, peer);
             }
             return;
         };
@@ -223,24 +243,24 @@ impl Network {
         // Said at once where it is certain, since the connection may not last until the timer.
         if paths.len() == 1
             && stream.status() == StreamStatus::Open
-            && let Some(watch) = self.multipath.watches.get(&key)
+            && let Some(watch) = self.watches.get(&key)
             && let Some(cure) = obstacle(&stream.socket, watch)
         {
-            self.warn_of_one_path(peer, cure);
+            warn_of_one_path(warnings, peer, cure);
         }
     }
+}
 
-    fn warn_of_fallback(&self, peer: IpAddr) {
-        self.settings.warnings.say(format_args!(
-            "the connection with {peer} fell back from mptcp to plain TCP, on one link; choose \
+fn warn_of_fallback(warnings: &Warnings, peer: IpAddr) {
+    warnings.say(format_args!(
+        "the connection with {peer} fell back from mptcp to plain TCP, on one link; choose \
              mptcp there too, and let no firewall between strip TCP option 30"
-        ));
-    }
+    ));
+}
 
-    fn warn_of_one_path(&self, peer: IpAddr, cure: &str) {
-        let warning = format_args!("the mptcp connection with {peer} has only one path: {cure}");
-        self.settings.warnings.say(warning);
-    }
+fn warn_of_one_path(warnings: &Warnings, peer: IpAddr, cure: &str) {
+    let warning = format_args!("the mptcp connection with {peer} has only one path: {cure}");
+    warnings.say(warning);
 }
 
 /// The cure, if this host's settings rule a second path out.

@@ -3,8 +3,44 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use crate::iwarp::lower::{Framing, Greeting};
-use crate::{ReadDepths, ReadyToReceive, TransportChoice};
+use super::TransportChoice;
+
+/// Where a queue pair is in its life. It only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// New. Work may be posted, and waits.
+    Idle,
+    /// Waiting for the peer to accept.
+    Connecting,
+    /// Carrying work.
+    Connected,
+    /// One end has disconnected, and what was posted before that is going out.
+    Closing,
+    /// Over. All work has been flushed, and so is any that is posted.
+    Closed,
+}
+
+/// How many Reads and atomics may be in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadDepths {
+    /// IRD: how many this end holds from its peer.
+    pub incoming: u16,
+    /// ORD: how many this end has outstanding.
+    pub outgoing: u16,
+}
+
+/// The empty message by which an initiator lets the responder send (RFC 6581 §9.2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReadyToReceive {
+    /// An empty Send.
+    Send,
+    /// An empty Write.
+    Write,
+    /// An empty Read.
+    Read,
+}
 
 /// What a connection negotiated and has moved, at the moment of asking.
 #[derive(Clone, Debug)]
@@ -93,20 +129,6 @@ impl ConnectionInfo {
             receives_used: 0,
             retransmissions: 0,
             paths: Vec::new(),
-        }
-    }
-
-    pub(crate) fn note_framing(&mut self, framing: Framing) {
-        (self.mpa_revision, self.crc) = (framing.revision, framing.crc);
-        (self.sends_markers, self.receives_markers) =
-            (framing.sends_markers, framing.receives_markers);
-    }
-
-    pub(crate) fn note_greeting(&mut self, greeting: &Greeting) {
-        self.private_data.clone_from(&greeting.private_data);
-        if let Some(word) = greeting.enhanced {
-            (self.peer_to_peer, self.peer_ird, self.peer_ord) =
-                (word.peer_to_peer, word.ird, word.ord);
         }
     }
 }

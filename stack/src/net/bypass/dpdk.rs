@@ -43,7 +43,7 @@ impl Dpdk {
 
     /// Returns the port, the index of its tap, and what it runs on.
     #[cfg(feature = "dpdk")]
-    pub(super) fn open(&self) -> Result<(Box<dyn Port>, u32, String)> {
+    pub(in crate::net) fn open(&self) -> Result<(Box<dyn Port>, u32, String)> {
         use placewire_nic::dpdk::{DpdkPort, DpdkSettings};
 
         let address = self.address.map(|subnet| (subnet.address(), subnet.prefix()));
@@ -60,11 +60,11 @@ impl Dpdk {
     }
 
     #[cfg(not(feature = "dpdk"))]
-    pub(super) fn open(&self) -> Result<(Box<dyn Port>, u32, String)> {
+    pub(in crate::net) fn open(&self) -> Result<(Box<dyn Port>, u32, String)> {
         Err(Self::missing())
     }
 
-    /// Why [`Transport::Dpdk`](super::Transport::Dpdk) has no port.
+    /// Why [`Transport::Dpdk`](crate::Transport::Dpdk) has no port.
     pub(crate) fn missing() -> Error {
         if cfg!(feature = "dpdk") {
             return Error::invalid("the dpdk transport needs the EAL arguments that name its port");

@@ -1,0 +1,122 @@
+//! All that is done for Linux siw, and only for a peer that has shown the signs of being siw.
+
+use std::time::Duration;
+
+use placewire_sys::Time;
+
+use super::lower::LowerLayer;
+use super::timing::{SIW_ACK_WAIT, SIW_FIN_DELAY, SIW_SILENCES};
+
+/// What a connection has done so far.
+pub(super) struct Activity {
+    pub may_send: bool,
+    /// It is connected, and the peer has sent no segment.
+    pub is_unanswered: bool,
+    /// It has sent a message, and is not in the middle of another.
+    pub has_sent_whole: bool,
+    pub has_output: bool,
+    pub awaited_mark: Option<u64>,
+}
+
+/// What a timer asks of the connection.
+pub(super) enum Workaround {
+    EmptyWrite,
+    /// The responder may send, though it has heard nothing.
+    SendFirst,
+}
+
+pub(super) struct Quirks {
+    is_siw: bool,
+    hurries_acks: bool,
+    /// The mark whose ACK was last watched for, and when that is late.
+    watched_mark: u64,
+    ack_late_at: Time,
+    /// The end of the peer's silence, or that of the FIN's wait.
+    due_at: Time,
+    silences: usize,
+    fin_at: Option<Time>,
+}
+
+impl Quirks {
+    pub(super) const NONE: Self = Self {
+        is_siw: false,
+        hurries_acks: false,
+        watched_mark: 0,
+        ack_late_at: Time::NEVER,
+        due_at: Time::NEVER,
+        silences: 0,
+        fin_at: None,
+    };
+
+    /// siw runs on Linux's TCP, and an adapter has its own. And it has neither markers nor the Send
+    /// form of ready-to-receive, which tells it from placewire.
+    pub(super) fn of_peer(lower: &impl LowerLayer, has_send_rtr: bool) -> Self {
+        let (framing, tcp) = (lower.framing(), lower.tcp_traits());
+        let is_other = has_send_rtr || framing.sends_markers || framing.receives_markers;
+        let is_siw = tcp.peer_is_a_host && !is_other;
+        Self { is_siw, hurries_acks: is_siw && tcp.waits_out_delayed_acks, ..Self::NONE }
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        self.due_at.min(self.ack_late_at)
+    }
+
+    pub(super) fn cancel_timers(&mut self) {
+        (self.due_at, self.ack_late_at) = (Time::NEVER, Time::NEVER);
+    }
+
+    /// For an initiator that has had its Reply.
+    pub(super) fn watch_silence(&mut self, now: Time) {
+        self.end_silence_at(now + SIW_SILENCES[0]);
+    }
+
+    pub(super) fn end_silence_at(&mut self, at: Time) {
+        if self.is_siw {
+            self.due_at = at;
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_ack_to_watch(&self, awaited_mark: Option<u64>) -> bool {
+        self.hurries_acks
+            && self.ack_late_at == Time::NEVER
+            && awaited_mark.is_some_and(|mark| mark != self.watched_mark)
+    }
+
+    pub(super) fn watch_ack(&mut self, now: Time, mark: u64) {
+        (self.watched_mark, self.ack_late_at) = (mark, now + SIW_ACK_WAIT);
+    }
+
+    pub(super) fn on_timer(&mut self, now: Time, activity: &Activity) -> Option<Workaround> {
+        let mut is_write_due = false;
+        if now >= self.ack_late_at {
+            self.ack_late_at = Time::NEVER;
+            is_write_due = activity.awaited_mark == Some(self.watched_mark) && !activity.has_output;
+        }
+        if now >= self.due_at {
+            self.due_at = Time::NEVER;
+            if !activity.may_send {
+                return Some(Workaround::SendFirst);
+            }
+            self.silences += 1;
+            if activity.is_unanswered {
+                is_write_due |= activity.has_sent_whole;
+                self.due_at =
+                    SIW_SILENCES.get(self.silences).map_or(Time::NEVER, |&span| now + span);
+            }
+        }
+        is_write_due.then_some(Workaround::EmptyWrite)
+    }
+
+    /// When our FIN may go. The first call starts its wait, and the deadline is then no later.
+    pub(super) fn fin_time(&mut self, now: Time, has_heard: bool, timeout: Duration) -> Time {
+        let delay =
+            if self.is_siw && has_heard { SIW_FIN_DELAY.min(timeout / 4) } else { Duration::ZERO };
+        let fin_at = *self.fin_at.get_or_insert(now + delay);
+        if now < fin_at {
+            self.due_at = fin_at;
+        }
+        fin_at
+    }
+}

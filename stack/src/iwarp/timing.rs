@@ -1,0 +1,28 @@
+//! Every fixed duration of the iWARP layers. The others follow the timeout.
+
+use std::time::Duration;
+
+/// The pause after a refused connection, which doubles from the first length to the second.
+pub(super) const REDIAL_PAUSE: [Duration; 2] =
+    [Duration::from_millis(2), Duration::from_millis(200)];
+/// How long the news of a close waits for a Send to find a receive.
+pub(crate) const LAST_CALL: Duration = Duration::from_millis(500);
+/// How long an SCTP socket that others need is left unread for the sake of one session.
+pub(super) const SHARED_SOCKET_PAUSE: Duration = Duration::from_millis(1);
+
+/// Linux siw can leave the first FPDU unread until more data comes. While it is silent, it gets an
+/// empty Write after each of these.
+pub(super) const SIW_SILENCES: [Duration; 5] = [
+    Duration::from_millis(20),
+    Duration::from_millis(100),
+    Duration::from_millis(400),
+    Duration::from_millis(1500),
+    Duration::from_secs(5),
+];
+/// A FIN that reaches siw while it is still returning from the call that sent a message makes it
+/// fail that work, although the message arrived whole. Nothing on the wire tells when it has
+/// returned, and many programs allow no Read to ask with. So our FIN waits this long.
+pub(super) const SIW_FIN_DELAY: Duration = Duration::from_millis(100);
+/// Linux may sit on an ACK for 40 ms, and gives it up when it reads a second small segment. Where
+/// our TCP cannot ask for it, an empty Write does so after this long.
+pub(super) const SIW_ACK_WAIT: Duration = Duration::from_micros(200);

@@ -1,0 +1,8 @@
+//! Our own TCP on a port.
+
+mod attachment;
+mod dpdk;
+pub(super) mod xdp;
+
+pub(super) use attachment::{Attachment, Bypass};
+pub use dpdk::Dpdk;

@@ -1,0 +1,64 @@
+//! A connection of whichever transport, and the news of one.
+
+use std::net::SocketAddr;
+
+use crate::tcp::FlowId;
+use crate::tcp::capture::Sender;
+use crate::{Error, TransportChoice};
+
+/// Names an SCTP session.
+#[derive(Clone, Copy)]
+pub(super) struct SessionId {
+    pub(super) peer: usize,
+    pub(super) session: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Backend {
+    Kernel(usize),
+    Bypass(usize, FlowId),
+    Sctp(SessionId),
+}
+
+/// One TCP connection or SCTP session. Give it back with `Network::release` or
+/// `Network::abort`.
+pub(crate) struct Channel {
+    pub(super) backend: Backend,
+    pub(crate) local: SocketAddr,
+    pub(crate) remote: SocketAddr,
+    pub(crate) choice: TransportChoice,
+    /// The bypass that may yet take it over, and who opened it.
+    pub(super) candidate: Option<(usize, Sender)>,
+}
+
+impl Channel {
+    pub(super) fn new(
+        backend: Backend,
+        (local, remote): (SocketAddr, SocketAddr),
+        choice: TransportChoice,
+    ) -> Self {
+        Self { backend, local, remote, choice, candidate: None }
+    }
+
+    /// If so, call `Network::settle` before each use.
+    #[inline]
+    pub(crate) fn is_unsettled(&self) -> bool {
+        self.candidate.is_some()
+    }
+}
+
+pub(crate) enum Signal {
+    /// Something changed on the channel that has this token.
+    Ready(u64),
+    /// `placewire stat` may be waiting for an answer.
+    Stat,
+    /// A connection waits that the process has no descriptor or memory for.
+    Exhausted {
+        listener: usize,
+        error: Error,
+    },
+    Accepted {
+        listener: usize,
+        channel: Channel,
+    },
+}

@@ -1,0 +1,11 @@
+//! The kernel's TCP and MPTCP.
+
+mod ack_timers;
+mod acks;
+pub(super) mod mptcp;
+mod socket;
+mod stream;
+
+pub(super) use ack_timers::AckTimers;
+pub(super) use socket::{Socket, bound_address, bound_socket, keep_alive, new_socket};
+pub(super) use stream::{KernelIo, KernelStream};

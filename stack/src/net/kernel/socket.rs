@@ -1,0 +1,59 @@
+//! Making and setting up the kernel's TCP sockets.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use placewire_sys::Private;
+use socket2::{Domain, Protocol, TcpKeepalive, Type};
+
+use crate::net::address::canonical;
+use crate::{Transport, tcp};
+
+/// A forked child that kept one would keep its connection open after we have died.
+pub(in crate::net) type Socket = Private<socket2::Socket>;
+
+impl tcp::KernelSocket for Socket {}
+
+pub(in crate::net) fn new_socket(address: SocketAddr, transport: Transport) -> io::Result<Socket> {
+    let kind = Type::STREAM.nonblocking();
+    let protocol = (transport == Transport::Mptcp).then_some(Protocol::MPTCP);
+    Private::open(|| socket2::Socket::new(Domain::for_address(address), kind, protocol))
+}
+
+pub(in crate::net) fn probe_interval(timeout: Duration) -> Duration {
+    (timeout / 4).clamp(Duration::from_secs(1), Duration::from_secs(3600))
+}
+
+/// Probes find a dead peer while idle; the user timeout decides when to give up.
+pub(in crate::net) fn keep_alive(socket: &Socket, settings: &tcp::Settings) -> io::Result<()> {
+    let tcp::Settings { timeout, outlasts_timeout: false, .. } = *settings else { return Ok(()) };
+    let probe = probe_interval(timeout);
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe))?;
+    socket.set_tcp_user_timeout(Some(timeout.min(Duration::from_millis(i32::MAX as u64))))
+}
+
+/// `device` comes first, since only then can the address be one of a VRF's.
+pub(in crate::net) fn bound_socket(
+    local: SocketAddr,
+    transport: Transport,
+    device: Option<&str>,
+) -> io::Result<Socket> {
+    let socket = match new_socket(local, transport) {
+        Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
+            return bound_socket((Ipv4Addr::UNSPECIFIED, local.port()).into(), transport, device);
+        }
+        socket => socket?,
+    };
+    socket.set_reuse_address(true)?;
+    if local.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    device.map_or(Ok(()), |name| socket.bind_device(Some(name.as_bytes())))?;
+    socket.bind(&local.into())?;
+    Ok(socket)
+}
+
+pub(in crate::net) fn bound_address(socket: &Socket) -> io::Result<SocketAddr> {
+    socket.local_addr()?.as_socket().map(canonical).ok_or(io::ErrorKind::InvalidData.into())
+}
