@@ -15,7 +15,7 @@ use crate::tcp::rtt::back_off;
 use crate::tcp::sender::Plan;
 use crate::tcp::timing::INITIAL_RTO;
 
-/// The least that a segment counts for in a turn, in bytes.
+/// What is sent counts in multiples of this many bytes.
 pub(in crate::tcp) const SEGMENT_COST: usize = 1024;
 
 /// How a turn ended.
@@ -75,7 +75,8 @@ impl Flow {
                 break;
             }
             let end = self.send_run(now, &plan, &addresses, port, context);
-            *quota = quota.saturating_sub(SEGMENT_COST.max((end - plan.range.start) as usize));
+            *quota = quota
+                .saturating_sub(((end - plan.range.start) as usize).next_multiple_of(SEGMENT_COST));
             if end < plan.range.end {
                 return Progress::PortFull;
             }
@@ -107,7 +108,7 @@ impl Flow {
         let seq = self.sequence(self.sender.unacknowledged().start).wrapping_sub(1);
         let header = Header { seq, ..self.bare_ack(now) };
         let has_offload = port.offloads().checksums;
-        match (probe, self.sender.queue.last_acknowledged) {
+        match (probe, self.sender.queue.last_acknowledged.filter(|_| !self.sender.is_drained())) {
             (Probe::OldByte, Some(byte))
                 if Headers::new(addresses, &header, 1).send(port, has_offload, [&[byte], &[]]) => {}
             _ => context.control.push(self.ends, addresses.hop, header),
