@@ -121,6 +121,6 @@ fn the_crc_stops_a_wrong_byte_that_tcp_lets_through() {
 
 #[test]
 fn a_run_that_stalls_fails() {
-    let found = failures(|plan| plan.faulty = false, |frame| frame.len() < 900);
+    let found = failures(|plan| plan.faulty = false, |frame| frame.len() < 150);
     assert!(found.iter().filter(|cause| cause.starts_with("hang")).count() >= 10, "{found:#?}");
 }
