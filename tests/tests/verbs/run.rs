@@ -61,11 +61,12 @@ fn it_passes_options_on_as_variables() {
     let seen =
         command.words("run --allow ::1 --allow 192.0.2.0/24 --timeout 500ms --markers -- env");
     let seen = seen.succeed().stdout;
-    for setting in ["ALLOW=::1,192.0.2.0/24", "TIMEOUT=500ms", "MARKERS=true", "NO_CRC=false"] {
+    for setting in ["ALLOW=::1,192.0.2.0/24", "TIMEOUT=500ms", "MARKERS=true"] {
         for prefix in ["PLACEWIRE_", "OMPI_PLACEWIRE_"] {
             assert!(seen.lines().any(|line| line == format!("{prefix}{setting}")), "{seen}");
         }
     }
+    assert!(!seen.contains("PLACEWIRE_NO_CRC"), "{seen}");
 }
 
 #[test]
