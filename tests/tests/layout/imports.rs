@@ -59,8 +59,7 @@ impl Crate {
                     }
                 }
                 item => {
-                    module.has_duration |= matches!(&item, Item::Const(it)
-                        if it.ty.to_token_stream().to_string().contains("Duration"));
+                    module.has_duration |= has_duration(tokens.clone());
                     module.defined.extend(name_of(&item));
                     module.mention(tokens);
                 }
@@ -75,7 +74,9 @@ impl Crate {
             return None;
         };
         let child = [from, &path[..1]].concat();
-        let follow = |import: &Names, rest| self.resolve(from, &[import, rest].concat(), depth + 1);
+        let follow = |import: &[String], rest: &[String]| {
+            self.resolve(from, &[import, rest].concat(), depth + 1)
+        };
         match first.as_str() {
             "crate" => self.resolve(&[], rest, depth),
             "self" => self.resolve(from, rest, depth),
@@ -185,12 +186,35 @@ impl Module {
                         TokenTree::Group(it) => self.mention(it.stream()),
                         _ => {}
                     }
-                    (colons, is_member) = (0, token.to_string() == ".");
+                    // After the two dots of a range or an update comes a path again.
+                    let is_dot = matches!(&token, TokenTree::Punct(it) if it.as_char() == '.');
+                    (colons, is_member) = (0, is_dot && !is_member);
                 }
             }
         }
         self.mentioned.insert(path);
     }
+}
+
+/// Whether a constant or a static of a type of time is declared there, at any depth.
+fn has_duration(tokens: TokenStream) -> bool {
+    let tokens = Vec::from_iter(tokens);
+    let is = |token: &TokenTree, words: [&str; 2]| matches!(token, TokenTree::Ident(it) if words.iter().any(|word| it == word));
+    let is_sign = |token: &TokenTree, signs: &str| matches!(token, TokenTree::Punct(it) if signs.contains(it.as_char()));
+    (0..tokens.len()).any(|at| match &tokens[at..] {
+        [TokenTree::Group(group), ..] => has_duration(group.stream()),
+        [keyword, TokenTree::Ident(_), colon, rest @ ..] => {
+            // The two words also occur in raw pointers, lifetimes and generics.
+            let is_type = at > 0 && is_sign(&tokens[at - 1], "*'<,");
+            let mut kind =
+                rest.iter().take_while(|it| !is_sign(it, "=;")).map(TokenTree::to_string);
+            is(keyword, ["const", "static"])
+                && is_sign(colon, ":")
+                && !is_type
+                && kind.any(|it| it.contains("Duration") || it.contains("Timespec"))
+        }
+        _ => false,
+    })
 }
 
 fn name_of(item: &Item) -> Option<String> {

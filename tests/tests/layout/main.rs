@@ -40,14 +40,27 @@ fn each_duration_is_in_the_table_of_its_layer() {
     assert!(strays.is_empty(), "move the constants to the layer's timing.rs: {strays:#?}");
 }
 
-fn circles_of(files: &[(&str, &str)]) -> usize {
+fn crate_of(files: &[(&str, &str)]) -> Crate {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = folder.path().join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    Crate::read(&folder.path().join("lib.rs")).circles().len()
+    Crate::read(&folder.path().join("lib.rs"))
+}
+
+fn circles_of(files: &[(&str, &str)]) -> usize {
+    crate_of(files).circles().len()
+}
+
+#[test]
+fn a_duration_is_found_in_an_impl_in_a_function_and_as_a_timespec() {
+    let has_one = |text| !crate_of(&[("lib.rs", text)]).files_with_durations().is_empty();
+    assert!(has_one("const A: [Duration; 1] = [B];"));
+    assert!(has_one("impl A { pub const B: Duration = C; }"));
+    assert!(has_one("fn a() { static B: Timespec = C; }"));
+    assert!(!has_one("const fn a(b: &'static std::time::Duration) { const C: u8 = 1; }"));
 }
 
 #[test]
@@ -58,6 +71,7 @@ fn a_circle_is_found_through_a_reexport_a_macro_a_glob_and_a_folder() {
     assert_eq!(circles_of(&[lib, a, ("b.rs", "use super::a::A; pub struct B;")]), 1);
     assert_eq!(circles_of(&[lib, a, ("b.rs", "pub struct B; m!(crate::a::A);")]), 1);
     assert_eq!(circles_of(&[lib, a, ("b.rs", "use crate::a::*; pub struct B(A);")]), 1);
+    assert_eq!(circles_of(&[lib, a, ("b.rs", "pub struct B; m!(0..crate::a::A);")]), 1);
     let folder = [("b/mod.rs", "mod c; pub struct B;"), ("b/c.rs", "use crate::a::A;")];
     assert_eq!(circles_of(&[lib, a, folder[0], folder[1]]), 1);
     assert_eq!(
