@@ -7,7 +7,7 @@ use std::{io, ptr};
 use placewire_sys::Private;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::call::{Failure, INVALID, Result};
+use crate::abi::call::{Failure, INVALID, Result};
 use crate::settings;
 use crate::sys::{sockaddr, sockaddr_storage};
 

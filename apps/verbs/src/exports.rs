@@ -15,7 +15,6 @@ use self::{
     nothing as __verbs_log, nothing as ibv_dofork_range, nothing as ibv_dontfork_range,
     nothing as ibv_fork_init,
 };
-use crate::asynchronous::{ibv_ack_async_event, ibv_get_async_event};
 use crate::cm::channel::{
     rdma_ack_cm_event, rdma_create_event_channel, rdma_destroy_event_channel, rdma_get_cm_event,
     rdma_migrate_id,
@@ -23,6 +22,9 @@ use crate::cm::channel::{
 use crate::cm::connection::{
     rdma_accept, rdma_connect, rdma_disconnect, rdma_establish, rdma_get_request, rdma_listen,
     rdma_notify, rdma_reject,
+};
+use crate::cm::id::{
+    rdma_create_id, rdma_destroy_id, rdma_free_devices, rdma_get_devices, rdma_set_option,
 };
 use crate::cm::lookup::{rdma_create_ep, rdma_destroy_ep, rdma_freeaddrinfo, rdma_getaddrinfo};
 use crate::cm::queues::{
@@ -32,43 +34,43 @@ use crate::cm::queues::{
 use crate::cm::route::{
     rdma_bind_addr, rdma_get_dst_port, rdma_get_src_port, rdma_resolve_addr, rdma_resolve_route,
 };
-use crate::cm::{
-    rdma_create_id, rdma_destroy_id, rdma_free_devices, rdma_get_devices, rdma_set_option, rpoll,
-};
-use crate::completions::{
+use crate::cm::rsocket::rpoll;
+use crate::ibv::asynchronous::{ibv_ack_async_event, ibv_get_async_event};
+use crate::ibv::completions::{
     ibv_ack_cq_events, ibv_create_comp_channel, ibv_create_cq, ibv_destroy_comp_channel,
     ibv_destroy_cq, ibv_get_cq_event, ibv_resize_cq,
 };
-use crate::device::{
-    _ibv_query_gid_ex, _ibv_query_gid_table, ibv_close_device, ibv_free_device_list,
-    ibv_get_device_guid, ibv_get_device_list, ibv_get_device_name, ibv_get_pkey_index,
-    ibv_get_sysfs_path, ibv_is_fork_initialized, ibv_open_device, ibv_query_device, ibv_query_gid,
-    ibv_query_gid_type, ibv_query_pkey, ibv_query_port,
+use crate::ibv::context::{ibv_close_device, ibv_open_device};
+use crate::ibv::device::{
+    _ibv_query_gid_ex, _ibv_query_gid_table, ibv_free_device_list, ibv_get_device_guid,
+    ibv_get_device_list, ibv_get_device_name, ibv_get_pkey_index, ibv_get_sysfs_path,
+    ibv_is_fork_initialized, ibv_query_device, ibv_query_gid, ibv_query_gid_type, ibv_query_pkey,
+    ibv_query_port,
 };
-use crate::memory::{
+use crate::ibv::memory::{
     ibv_alloc_pd, ibv_dealloc_pd, ibv_dereg_mr, ibv_reg_mr, ibv_reg_mr_iova, ibv_reg_mr_iova2,
     ibv_rereg_mr,
 };
+use crate::ibv::queue_pair::{ibv_create_qp, ibv_destroy_qp, ibv_modify_qp, ibv_query_qp};
+use crate::ibv::shared_receives::{ibv_create_srq, ibv_destroy_srq, ibv_modify_srq, ibv_query_srq};
 use crate::names::{
     ibv_event_type_str, ibv_node_type_str, ibv_port_state_str, ibv_wc_status_str, rdma_event_str,
 };
 use crate::open_mpi::fi_getinfo;
-use crate::queue_pair::{ibv_create_qp, ibv_destroy_qp, ibv_modify_qp, ibv_query_qp};
-use crate::shared_receives::{ibv_create_srq, ibv_destroy_srq, ibv_modify_srq, ibv_query_srq};
 
 extern "C" fn nothing() -> usize {
     0
 }
 
 extern "C" fn absent() -> std::ffi::c_int {
-    crate::call::or_minus_one("", || Err(crate::call::Failure::plain(libc::ENOENT)))
+    crate::abi::call::or_minus_one("", || Err(crate::abi::call::Failure::plain(libc::ENOENT)))
 }
 
 #[allow(dead_code, reason = "the real functions hide theirs")]
 mod refusals {
     use std::ffi::c_void;
 
-    use crate::call::{Failure, Result, or_errno, or_minus_one, or_null};
+    use crate::abi::call::{Failure, Result, or_errno, or_minus_one, or_null};
 
     /// Vendors' libraries register their drivers when they load, which is no cause for a line.
     fn refusal<T>(name: &str) -> Result<T> {

@@ -1,8 +1,18 @@
 //! A stand-in for libibverbs and librdmacm: one shared object that shows one iWARP device.
 //!
-//! An exported function takes C's pointers as references or as `object::Handle`s, so its
-//! signature states what the manual page demands of the caller. `call` turns its result into
-//! C's conventions, and `exports` gives it its symbol.
+//! An exported function takes C's pointers as references or as `Handle`s, so its signature
+//! states what the manual page demands of the caller. Each layer uses only those below it:
+//!
+//! | Layer | Holds |
+//! |---|---|
+//! | `exports`, `exit`, `interposed` | The symbols, and what takes the place of the C library's |
+//! | `cm` | The calls of librdmacm |
+//! | `ibv` | The calls of libibverbs |
+//! | `runtime` | The endpoint, and the thread that takes its events |
+//! | `connection` | What those events do to the objects |
+//! | `objects` | What the program holds |
+//! | `mappings`, `descriptors` | What keeps our memory and descriptors safe from the program |
+//! | `abi` | Errors, handles and event queues in C's conventions |
 //!
 //! Locks are taken in this order: the registry, an object's own, the engine's, a queue of events.
 
@@ -11,32 +21,25 @@
 #[macro_use]
 mod jump;
 
+mod abi;
 mod addresses;
-mod asynchronous;
-mod call;
 mod cm;
-mod completions;
+mod connection;
 mod descriptors;
-mod device;
-mod direct;
-mod events;
 mod exit;
 mod exports;
+mod ibv;
 mod interposed;
-mod last_thread;
+mod log;
 mod mappings;
-mod memory;
 mod names;
-mod object;
+mod objects;
 mod open_mpi;
-mod per_process;
-mod posting;
-mod queue_pair;
+mod process;
 mod report;
 mod runtime;
 mod settings;
-mod shared_receives;
-mod status;
+mod timing;
 
 /// The structures and constants of the system's headers.
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, nonstandard_style, unused)]

@@ -1,37 +1,15 @@
-//! What the library tells people: causes, fallbacks, and what went over RDMA.
+//! What the library tells people of its connections: fallbacks, and what went over RDMA.
 
 use std::collections::BTreeMap;
 use std::env;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use placewire::{ConnectionInfo, QueuePair, Transport};
 
+use crate::log::{log, log_once};
 use crate::settings;
-
-/// A program that fails in a loop gets no more lines than this.
-const MAX_LINES: usize = 100;
-
-/// Writes one line to standard error, in one piece and with no lock that a fork could inherit.
-fn say(text: &str) {
-    let line = format!("placewire: {text}\n");
-    // SAFETY: the pointer and the length are those of `line`.
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
-}
-
-pub fn say_once(text: String) {
-    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    match SAID.try_lock() {
-        Ok(said) if said.len() == MAX_LINES || said.contains(&text) => {}
-        Ok(mut said) => {
-            say(&text);
-            said.push(text);
-        }
-        Err(_) => say(&text),
-    }
-}
 
 /// Tells `placewire run`, which warns if no process has used RDMA.
 fn record(word: &str) {
@@ -66,19 +44,19 @@ struct Moved {
 
 /// What the connections of this process have moved, by transport.
 #[derive(Default)]
-pub struct Tally {
+pub struct Statistics {
     transports: BTreeMap<String, Moved>,
     has_connected: bool,
 }
 
-impl Tally {
+impl Statistics {
     pub fn note_connection(&mut self, info: &ConnectionInfo) {
         if !std::mem::replace(&mut self.has_connected, true) {
             record("connected");
         }
         let was_asked = || settings::options().is_ok_and(|set| set.transport == Transport::Kernel);
         if info.transport.transport() == Transport::Kernel && !was_asked() {
-            say_once(format!("{} uses kernel TCP: {}", program(), info.transport.reason()));
+            log_once(format!("{} uses kernel TCP: {}", program(), info.transport.reason()));
         }
     }
 
@@ -104,10 +82,10 @@ impl Tally {
         }
         let who = format!("{}[{}]", program(), std::process::id());
         if self.transports.is_empty() {
-            say(&format!("{who}: no connection"));
+            log(&format!("{who}: no connection"));
         }
         for (transport, Moved { connections, sent, received }) in &self.transports {
-            say(&format!(
+            log(&format!(
                 "{who}: transport={transport} connections={connections} bytes_sent={sent} bytes_received={received}"
             ));
         }

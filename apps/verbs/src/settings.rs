@@ -1,13 +1,13 @@
 //! The settings, from the environment variables that `placewire run` sets.
 
 use std::env;
-use std::time::Duration;
 
 use placewire::{Endpoint, ErrorKind};
 use placewire_options::{EndpointOptions, units};
 
-use crate::call::{Failure, Result};
-use crate::report::say_once;
+use crate::abi::call::{Failure, Result};
+use crate::log::log_once;
+use crate::timing::RECEIVE_WAIT;
 
 pub fn options() -> Result<EndpointOptions> {
     EndpointOptions::from_environment().map_err(|cause| Failure::noted(libc::EINVAL, cause))
@@ -17,10 +17,10 @@ pub fn options() -> Result<EndpointOptions> {
 const EMPTY_CAPTURE: u64 = 24;
 
 /// Of the processes under one `run`, the first records to the file, and each other beside it.
-pub fn open(receive_wait: Duration) -> Result<Endpoint> {
+pub fn open() -> Result<Endpoint> {
     let options = options()?;
-    let builder = options.builder().receive_wait(receive_wait);
-    let builder = builder.on_warning(|text| say_once(format!("warning: {text}")));
+    let builder = options.builder().receive_wait(RECEIVE_WAIT);
+    let builder = builder.on_warning(|text| log_once(format!("warning: {text}")));
     let Some(path) = options.pcap else { return Ok(builder.open()?) };
     if !path.metadata().is_ok_and(|file| file.len() > EMPTY_CAPTURE) {
         match builder.clone().open() {
@@ -30,7 +30,7 @@ pub fn open(receive_wait: Duration) -> Result<Endpoint> {
     }
     let own = path.with_added_extension(std::process::id().to_string());
     let endpoint = builder.pcap(&own).open()?;
-    say_once(format!("{} is taken, so this process records to {}", path.display(), own.display()));
+    log_once(format!("{} is taken, so this process records to {}", path.display(), own.display()));
     Ok(endpoint)
 }
 

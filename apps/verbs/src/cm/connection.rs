@@ -3,34 +3,24 @@
 use std::ffi::c_int;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{ptr, slice};
 
-use placewire::{ConnectionInfo, Error, ErrorKind, Handshake};
+use placewire::{ErrorKind, Handshake};
 
-use super::channel::{Channel, Notice, rdma_get_cm_event};
-use super::{Id, IdState, Phase};
-use crate::call::{
-    Failure, INVALID, Out, Result, errno_of, guard, lock, or_minus_one, put, require,
-};
-use crate::device::MAX_READ_DEPTH;
-use crate::object::{Handle, field, set_fields};
-use crate::queue_pair::Qp;
-use crate::report;
-use crate::runtime::{self, Registry};
+use super::channel::rdma_get_cm_event;
+use crate::abi::call::{Failure, INVALID, Out, Result, guard, or_minus_one, put, require};
+use crate::abi::object::{Handle, field, set_fields};
+use crate::objects::cm_id::{Channel, Id, IdState, Phase};
+use crate::objects::device::MAX_READ_DEPTH;
+use crate::objects::queue_pair::Qp;
+use crate::objects::registry::Registry;
+use crate::runtime;
 use crate::sys::*;
+use crate::timing::{RETRY_REFUSED, SEND_FIRST_AFTER};
 
-/// perftest and qperf tell their peer to connect just before they listen. An adapter's slower
-/// start-up hides that.
-const LISTENER_GRACE: Duration = Duration::from_secs(2);
-
-/// siw sends no ready-to-receive, yet the server of `ib_write_lat` writes first. siw resets if
-/// bytes come before it has read our Reply, which this leaves it ample time for.
-const SEND_FIRST_AFTER: Duration = Duration::from_secs(1);
-
-/// The terms of a connection, from C.
+/// The parameters of a connection, from C.
 #[repr(transparent)]
-pub struct Terms<'a>(Option<&'a rdma_conn_param>);
+pub struct ConnParam<'a>(Option<&'a rdma_conn_param>);
 
 /// # Safety
 ///
@@ -43,104 +33,36 @@ unsafe fn bytes(data: *const u8, len: u8) -> Vec<u8> {
     unsafe { slice::from_raw_parts(data, len.into()) }.to_vec()
 }
 
-impl Terms<'_> {
+impl ConnParam<'_> {
     fn handshake(&self) -> Handshake {
         let depth = |asked: u8| asked.min(MAX_READ_DEPTH).into();
-        let Some(terms) = self.0 else {
+        let Some(param) = self.0 else {
             return Handshake::new().read_depths(depth(u8::MAX), depth(u8::MAX));
         };
         // SAFETY: the program vouches for its private data.
-        let data = unsafe { bytes(terms.private_data.cast(), terms.private_data_len) };
+        let data = unsafe { bytes(param.private_data.cast(), param.private_data_len) };
         Handshake::new()
             .private_data(data)
-            .read_depths(depth(terms.responder_resources), depth(terms.initiator_depth))
+            .read_depths(depth(param.responder_resources), depth(param.initiator_depth))
     }
 
-    /// The identifier's own queue pair, or else the one that the terms name.
+    /// The identifier's own queue pair, or else the one that the parameters name.
     fn queue_pair(&self, registry: &Registry, state: &IdState) -> Result<Arc<Qp>> {
         let named = || {
             let mut all = registry.pairs.values().filter_map(|qp| qp.upgrade());
-            all.find(|qp| self.0.is_some_and(|terms| terms.qp_num == qp.number))
+            all.find(|qp| self.0.is_some_and(|param| param.qp_num == qp.number))
         };
         let missing = || Failure::noted(libc::EINVAL, "on iWARP the queue pair must exist by now");
         state.qp.upgrade().or_else(named).ok_or_else(missing)
     }
 }
 
-fn notice_with(id: &Id, kind: rdma_cm_event_type, info: &ConnectionInfo) -> Notice {
-    let depth = |told: Option<u16>| told.unwrap_or(u16::MAX).min(MAX_READ_DEPTH.into()) as u8;
-    let mut notice = Notice::new(id, kind, 0);
-    notice.private_data.clone_from(&info.private_data);
-    notice.read_depths = (depth(info.peer_ord), depth(info.peer_ird));
-    notice
-}
-
-/// Gives each of the listener's requests an identifier and an event.
-pub fn take_requests(id: &Id) -> Result {
-    let state = id.state();
-    let Some(listener) = &state.listener else { return Ok(()) };
-    let mut outcome = Ok(());
-    while let Some(request) = listener.poll() {
-        if state.is_v6_only && listener.address().is_ipv6() && request.info().remote.is_ipv4() {
-            continue;
-        }
-        let offer = || {
-            let newcomer = Id::create(Some(Arc::clone(&state.channel)), field!(id, context))?;
-            let mut notice = notice_with(id, RDMA_CM_EVENT_CONNECT_REQUEST, request.info());
-            let mut theirs = newcomer.state();
-            newcomer.set_remote(&mut theirs, request.info().remote);
-            newcomer.set_local(&mut theirs, request.info().local)?;
-            (theirs.phase, theirs.request) = (Phase::Requested, Some(request));
-            drop(theirs);
-            notice.newcomer = Some(newcomer);
-            id.notify(&state, notice);
-            Ok(())
-        };
-        outcome = outcome.and(offer());
-    }
-    // When two MPI ranks connect to each other at once, one of them hangs up.
-    let is_news = |failure: &Error| failure.kind() != ErrorKind::ConnectionLost;
-    if let Some(failure) = listener.take_failure().filter(is_news) {
-        report::say_once(failure.to_string());
-    }
-    outcome
-}
-
 impl Id {
-    fn join(self: &Arc<Self>, state: &mut IdState, qp: &Arc<Qp>) {
-        lock(&qp.link).id = Arc::downgrade(self);
+    fn join(self: &Arc<Self>, registry: &mut Registry, state: &mut IdState, qp: &Arc<Qp>) {
+        registry.cm_ids.insert(qp, self);
         state.qp = Arc::downgrade(qp);
         // Sends may be posted from here on, and wait for the connection.
         qp.set_state(IBV_QPS_RTS);
-    }
-
-    pub fn on_connected(&self, info: &ConnectionInfo) {
-        let mut state = self.state();
-        if state.phase == Phase::Connecting {
-            state.phase = Phase::Connected;
-            self.notify(&state, notice_with(self, RDMA_CM_EVENT_ESTABLISHED, info));
-        }
-    }
-
-    pub fn on_closed(&self, error: Option<&Error>) {
-        let mut state = self.state();
-        let notice = match (state.phase, error.map(Error::kind)) {
-            (Phase::Connected, _) => Notice::new(self, RDMA_CM_EVENT_DISCONNECTED, 0),
-            (Phase::Connecting, cause) => {
-                let kind = match cause {
-                    Some(ErrorKind::Refused | ErrorKind::Rejected) => RDMA_CM_EVENT_REJECTED,
-                    Some(ErrorKind::TimedOut | ErrorKind::Unreachable) => RDMA_CM_EVENT_UNREACHABLE,
-                    _ => RDMA_CM_EVENT_CONNECT_ERROR,
-                };
-                let mut notice =
-                    Notice::new(self, kind, -cause.map_or(libc::ECONNABORTED, errno_of));
-                notice.private_data = error.and_then(Error::private_data).unwrap_or(&[]).into();
-                notice
-            }
-            _ => return,
-        };
-        state.phase = Phase::Over;
-        self.notify(&state, notice);
     }
 }
 
@@ -151,47 +73,47 @@ pub extern "C" fn rdma_listen(id: Handle<Id>) -> c_int {
         require(state.phase == Phase::New)?;
         let listener =
             runtime.endpoint.listen(state.local.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()))?;
-        id.set_local(&mut state, listener.address())?;
+        id.set_local(&mut state, listener.address());
         registry.listeners.insert(listener.id(), Arc::downgrade(&id));
         (state.phase, state.listener, state.reservation) = (Phase::Listening, Some(listener), None);
         Ok(())
     })
 }
 
-pub extern "C" fn rdma_connect(id: Handle<Id>, terms: Terms) -> c_int {
+pub extern "C" fn rdma_connect(id: Handle<Id>, param: ConnParam) -> c_int {
     or_minus_one("rdma_connect", || {
         let id = id.share()?;
         {
-            let (registry, mut state) = (runtime::get()?.registry(), id.state());
+            let (mut registry, mut state) = (runtime::get()?.registry(), id.state());
             require(state.phase == Phase::RouteResolved)?;
-            let qp = terms.queue_pair(&registry, &state)?;
+            let qp = param.queue_pair(&registry, &state)?;
             let (local, remote) = state.local.zip(state.remote).ok_or(INVALID)?;
             state.reservation = None;
-            let handshake = terms.handshake().source(local).retry_refused(LISTENER_GRACE);
+            let handshake = param.handshake().source(local).retry_refused(RETRY_REFUSED);
             qp.queue_pair().start_connect(remote, handshake)?;
             state.phase = Phase::Connecting;
-            id.join(&mut state, &qp);
+            id.join(&mut registry, &mut state, &qp);
         }
         id.finish()
     })
 }
 
-pub extern "C" fn rdma_accept(id: Handle<Id>, terms: Terms) -> c_int {
+pub extern "C" fn rdma_accept(id: Handle<Id>, param: ConnParam) -> c_int {
     or_minus_one("rdma_accept", || {
         let id = id.share()?;
         {
-            let (registry, mut state) = (runtime::get()?.registry(), id.state());
-            let qp = terms.queue_pair(&registry, &state)?;
+            let (mut registry, mut state) = (runtime::get()?.registry(), id.state());
+            let qp = param.queue_pair(&registry, &state)?;
             let request = state.request.take().ok_or(INVALID)?;
-            let mut notice = notice_with(&id, RDMA_CM_EVENT_ESTABLISHED, request.info());
-            notice.private_data.clear();
+            let mut event = id.event_with(RDMA_CM_EVENT_ESTABLISHED, request.info());
+            event.private_data.clear();
             // Another thread may answer the first message before this call has returned.
-            id.join(&mut state, &qp);
-            state.phase = Phase::Over;
+            id.join(&mut registry, &mut state, &qp);
+            state.phase = Phase::Closed;
             request
-                .accept(&qp.queue_pair(), terms.handshake().send_first_after(SEND_FIRST_AFTER))?;
+                .accept(&qp.queue_pair(), param.handshake().send_first_after(SEND_FIRST_AFTER))?;
             state.phase = Phase::Connected;
-            id.notify(&state, notice);
+            id.notify(&state, event);
         }
         id.finish()
     })
@@ -201,7 +123,7 @@ pub unsafe extern "C" fn rdma_reject(id: Handle<Id>, data: *const u8, len: u8) -
     or_minus_one("rdma_reject", || {
         let mut state = id.get()?.state();
         let request = state.request.take().ok_or(INVALID)?;
-        state.phase = Phase::Over;
+        state.phase = Phase::Closed;
         // SAFETY: the program vouches for its private data.
         match request.reject(unsafe { bytes(data, len) }) {
             // When two MPI ranks connect to each other at once, the loser may have hung up by now.
@@ -216,11 +138,11 @@ pub extern "C" fn rdma_disconnect(id: Handle<Id>) -> c_int {
         let id = id.get()?;
         let (registry, mut state) = (runtime::get()?.registry(), id.state());
         let phase = state.phase;
-        require(matches!(phase, Phase::Connecting | Phase::Connected | Phase::Over))?;
+        require(matches!(phase, Phase::Connecting | Phase::Connected | Phase::Closed))?;
         state.has_disconnected = true;
         if let Some(qp) = state.qp.upgrade() {
             qp.queue_pair().disconnect();
-            qp.report_last_receive();
+            qp.report_last_wqe();
         }
         drop((state, registry));
         if phase == Phase::Connected { id.finish() } else { Ok(()) }
@@ -257,7 +179,7 @@ pub extern "C-unwind" fn rdma_get_request(
             (event, Handle::<Id>::from_public((*event).id))
         };
         let (listener, id) = (listener.get()?, handle.share()?);
-        // The event stays with the newcomer, which may well outlive the listener.
+        // The event stays with the new identifier, which may well outlive the listener.
         listener.owner.acknowledge(1);
         id.keep_event(event);
         let prepare = || {

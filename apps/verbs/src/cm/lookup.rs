@@ -1,17 +1,19 @@
 //! Looking up names, and making an identifier with its queue pair from the answer.
 
-use std::ffi::{c_char, c_int, c_void};
-use std::net::SocketAddr;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::net::{IpAddr, SocketAddr};
 use std::ptr;
 
+use super::id::{rdma_destroy_id, require_tcp};
 use super::queues::{rdma_destroy_qp, rdma_destroy_srq};
 use super::route::find_route;
-use super::{Id, rdma_destroy_id, require_tcp};
+use crate::abi::call::{Failure, INVALID, Out, Result, guard, or_minus_one, put, require};
+use crate::abi::events::Pointer;
+use crate::abi::object::{Handle, set_fields};
 use crate::addresses::{CAddress, to_c};
-use crate::call::{Failure, INVALID, Out, Result, guard, or_minus_one, put, require};
-use crate::events::Pointer;
-use crate::memory::Pd;
-use crate::object::{Handle, set_fields};
+use crate::objects::cm_id::Id;
+use crate::objects::domain::Pd;
+use crate::runtime;
 use crate::sys::*;
 
 /// From libc's allocator, since libfabric frees and replaces parts of an answer itself.
@@ -42,6 +44,17 @@ unsafe fn ends_of(info: &rdma_addrinfo) -> Result<(Option<SocketAddr>, Option<So
         _ => unsafe { CAddress::new(address) }.read(),
     };
     Ok((read(info.ai_src_addr, info.ai_src_len)?, read(info.ai_dst_addr, info.ai_dst_len)?))
+}
+
+/// # Safety
+///
+/// `node` must be null, or a string.
+unsafe fn may_ask_dns(node: *const c_char, hints: &rdma_addrinfo) -> bool {
+    if node.is_null() || hints.ai_flags as u32 & RAI_NUMERICHOST != 0 {
+        return false;
+    }
+    // SAFETY: the caller vouches for it.
+    unsafe { CStr::from_ptr(node) }.to_string_lossy().parse::<IpAddr>().is_err()
 }
 
 /// The first address of a name, or the error of `getaddrinfo`.
@@ -89,6 +102,8 @@ pub unsafe extern "C" fn rdma_getaddrinfo(
         let (mut source, mut remote) = unsafe { ends_of(&hints) }?;
         if is_named {
             let is_passive = hints.ai_flags as u32 & RAI_PASSIVE != 0;
+            // SAFETY: the program vouches for its strings.
+            runtime::hand_over_if(|| unsafe { may_ask_dns(node, &hints) });
             // SAFETY: the program vouches for its strings.
             match unsafe { look_up((node, service), &hints) } {
                 Ok(address) if is_passive => source = Some(address),

@@ -4,15 +4,18 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Id, defaults};
-use crate::call::{INVALID, Out, Result, lock, or_errno, or_minus_one, put, require};
-use crate::completions::{Cq, new_channel};
-use crate::device::PORT;
-use crate::memory::Pd;
-use crate::object::{Handle, field, set_fields};
-use crate::queue_pair::{DEFAULT_ACCESS, Maker, Qp, ibv_destroy_qp, plain_attributes};
+use crate::abi::call::{INVALID, Out, Result, or_errno, or_minus_one, put, require};
+use crate::abi::object::{Handle, field, set_fields};
+use crate::ibv::completions::new_channel;
+use crate::ibv::queue_pair::{CreatedBy, ibv_destroy_qp, plain_attributes};
+use crate::ibv::shared_receives::ibv_destroy_srq;
+use crate::objects::cm_id::Id;
+use crate::objects::completions::Cq;
+use crate::objects::device::PORT;
+use crate::objects::domain::Pd;
+use crate::objects::queue_pair::{DEFAULT_ACCESS, Qp};
+use crate::objects::shared_receives::Srq;
 use crate::runtime;
-use crate::shared_receives::{Srq, ibv_destroy_srq};
 use crate::sys::*;
 
 impl Id {
@@ -22,12 +25,12 @@ impl Id {
         let public = field!(self, pd);
         // SAFETY: the field is null, or was set from a domain that the program still has to keep.
         let earlier = || unsafe { Handle::<Pd>::from_public(public) }.share().ok();
-        Ok(given.or_else(earlier).unwrap_or(Arc::clone(&defaults()?.pd)))
+        Ok(given.or_else(earlier).unwrap_or(Arc::clone(&self.defaults.pd)))
     }
 
     /// A completion queue with a channel, which lasts until `rdma_destroy_qp`.
     fn own_queue(&self, depth: u32) -> Result<(*mut ibv_cq, *mut ibv_comp_channel)> {
-        let (context, depth) = (defaults()?.context, depth.max(1) as c_int);
+        let (context, depth) = (self.defaults.context, depth.max(1) as c_int);
         let cq = Cq::create(context, depth, self.public().cast(), Some(new_channel(context)?))?;
         let pointers = (cq.public(), field!(cq, channel));
         self.state().own_queues.push(cq);
@@ -77,11 +80,12 @@ impl Id {
         }
         let mut registry = runtime::get()?.registry();
         // SAFETY: the queues are the caller's, or our own.
-        let made = unsafe { Qp::create(&mut registry, Arc::clone(&pd), &mut filled, Maker::Cm) };
+        let made =
+            unsafe { Qp::create(&mut registry, Arc::clone(&pd), &mut filled, CreatedBy::Cm) };
         let qp = made.inspect_err(|_| self.drop_own_queues())?;
         init.cap = filled.cap;
         qp.set_state(IBV_QPS_INIT);
-        lock(&qp.link).id = Arc::downgrade(self);
+        registry.cm_ids.insert(&qp, self);
         self.state().qp = Arc::downgrade(&qp);
         set_fields!(self, pd = pd.public(), qp = qp.publish());
         Ok(())

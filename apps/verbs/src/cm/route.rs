@@ -3,12 +3,11 @@
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use super::channel::Notice;
-use super::{Id, IdState, Phase, defaults};
-use crate::addresses::{CAddress, Reservation, link_of, locals, to_c, with_scope};
-use crate::call::{Failure, INVALID, Result, guard, or_minus_one, require};
-use crate::device::PORT;
-use crate::object::{Handle, field, set_fields};
+use crate::abi::call::{Failure, INVALID, Result, guard, or_minus_one, require};
+use crate::abi::object::Handle;
+use crate::addresses::{CAddress, Reservation, link_of, locals, with_scope};
+use crate::objects::cm_channel::CmEvent;
+use crate::objects::cm_id::{Id, IdState, Phase};
 use crate::sys::*;
 
 /// A peer that sends its link-local address sends its own interface's index with it, which means
@@ -54,31 +53,10 @@ pub(super) fn find_route(
 }
 
 impl Id {
-    /// An identifier belongs to the device once it has an address of its own, or a peer. As in
-    /// the kernel, binding to loopback is not enough: libfabric does that to ask for all addresses.
-    pub(super) fn set_local(&self, state: &mut IdState, local: SocketAddr) -> Result {
-        state.local = Some(local);
-        set_fields!(self, route.addr.__bindgen_anon_1.src_storage = to_c(local).0);
-        if state.remote.is_some() || !(local.ip().is_unspecified() || local.ip().is_loopback()) {
-            let defaults = defaults()?;
-            set_fields!(self, verbs = defaults.context.public(), port_num = PORT);
-            // Programs register memory in it before they make their queue pair.
-            if field!(self, pd).is_null() {
-                set_fields!(self, pd = defaults.pd.public());
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn set_remote(&self, state: &mut IdState, remote: SocketAddr) {
-        state.remote = Some(remote);
-        set_fields!(self, route.addr.__bindgen_anon_2.dst_storage = to_c(remote).0);
-    }
-
     pub(super) fn bind(&self, state: &mut IdState, address: SocketAddr) -> Result {
         require(state.phase == Phase::New && state.local.is_none())?;
         let reservation = Reservation::new(on_our_link(address, None)?)?;
-        self.set_local(state, reservation.address)?;
+        self.set_local(state, reservation.address);
         state.reservation = Some(reservation);
         Ok(())
     }
@@ -89,23 +67,23 @@ impl Id {
         if let Some(source) = source.filter(|_| state.local.is_none()) {
             self.bind(&mut state, source)?;
         }
-        let notice = match find_route(state.local, remote) {
+        let event = match find_route(state.local, remote) {
             Ok((mut source, remote)) => {
                 if state.local.is_none() {
                     self.bind(&mut state, source)?;
                 }
                 source.set_port(state.local.map_or(0, |bound| bound.port()));
                 self.set_remote(&mut state, remote);
-                self.set_local(&mut state, source)?;
+                self.set_local(&mut state, source);
                 state.phase = Phase::AddressResolved;
-                Notice::new(self, RDMA_CM_EVENT_ADDR_RESOLVED, 0)
+                CmEvent::new(self, RDMA_CM_EVENT_ADDR_RESOLVED, 0)
             }
             Err(failure) if matches!(failure.errno, libc::ENETUNREACH | libc::EHOSTUNREACH) => {
-                Notice::new(self, RDMA_CM_EVENT_ADDR_ERROR, -failure.errno)
+                CmEvent::new(self, RDMA_CM_EVENT_ADDR_ERROR, -failure.errno)
             }
             Err(failure) => return Err(failure),
         };
-        self.notify(&state, notice);
+        self.notify(&state, event);
         drop(state);
         self.finish()
     }
@@ -114,7 +92,7 @@ impl Id {
         let mut state = self.state();
         require(state.phase == Phase::AddressResolved)?;
         state.phase = Phase::RouteResolved;
-        self.notify(&state, Notice::new(self, RDMA_CM_EVENT_ROUTE_RESOLVED, 0));
+        self.notify(&state, CmEvent::new(self, RDMA_CM_EVENT_ROUTE_RESOLVED, 0));
         drop(state);
         self.finish()
     }

@@ -9,23 +9,23 @@ use linux_raw_sys::general::uffdio_range;
 use linux_raw_sys::ioctl::{UFFDIO_REGISTER, UFFDIO_UNREGISTER};
 
 use crate::mappings::maps::{adjoining, whole_pages};
-use crate::mappings::watch::{self, Change, Moment};
+use crate::mappings::watch::{self, Change, Epoch};
 
 /// The kernel refuses a range that does not start at a page.
-fn lose(change: Change, start: usize, len: usize, at: Moment) {
+fn lose(change: Change, start: usize, len: usize, at: Epoch) {
     if let Some(pages) = whole_pages(start, len).filter(|pages| pages.start == start) {
         watch::lose(change, pages, at);
     }
 }
 
 pub fn before_munmap(start: usize, len: usize) {
-    lose(Change::Unmapped, start, len, Moment::now());
+    lose(Change::Unmapped, start, len, Epoch::now());
 }
 
 /// POSIX lets even a call that fails remove what was there. And a new mapping shows that what was
 /// registered there has gone, even if nothing told us.
 pub fn around_mmap(start: usize, len: usize, flags: c_int, call: impl FnOnce() -> isize) -> isize {
-    let before = Moment::now();
+    let before = Epoch::now();
     if flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == libc::MAP_FIXED {
         before_munmap(start, len);
     }
@@ -38,7 +38,7 @@ pub fn around_mmap(start: usize, len: usize, flags: c_int, call: impl FnOnce() -
 
 pub fn before_madvise(start: usize, len: usize, advice: c_int) {
     if matches!(advice, libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED | libc::MADV_FREE) {
-        lose(Change::Discarded, start, len, Moment::now());
+        lose(Change::Discarded, start, len, Epoch::now());
     }
 }
 
@@ -49,7 +49,7 @@ pub fn around_mremap(
     flags: c_int,
     call: impl FnOnce() -> isize,
 ) -> isize {
-    let before = Moment::now();
+    let before = Epoch::now();
     if flags & libc::MREMAP_FIXED != 0 {
         before_munmap(new_start, new_len);
     }

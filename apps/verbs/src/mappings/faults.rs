@@ -33,22 +33,22 @@ unsafe extern "C" {
 }
 
 /// What the program wants done at a signal.
-struct Wish {
+struct Disposition {
     handler: AtomicUsize,
     flags: AtomicI32,
 }
 
-static WISHES: [Wish; 2] =
-    [const { Wish { handler: AtomicUsize::new(SIG_DFL), flags: AtomicI32::new(0) } }; 2];
-/// The process whose wishes they are, once we catch faults. A child of `vfork` shares them.
+static DISPOSITIONS: [Disposition; 2] =
+    [const { Disposition { handler: AtomicUsize::new(SIG_DFL), flags: AtomicI32::new(0) } }; 2];
+/// The process whose dispositions they are, once we catch faults. A child of `vfork` shares them.
 static OWNER: AtomicI32 = AtomicI32::new(0);
 
 thread_local! {
     static IS_UNBLOCKED: Cell<bool> = const { Cell::new(false) };
 }
 
-fn wish(signal: c_int) -> &'static Wish {
-    &WISHES[usize::from(signal == SIGBUS)]
+fn disposition(signal: c_int) -> &'static Disposition {
+    &DISPOSITIONS[usize::from(signal == SIGBUS)]
 }
 
 fn ours() -> sighandler_t {
@@ -58,14 +58,14 @@ fn ours() -> sighandler_t {
 
 /// Installs our handler, once.
 pub fn catch() {
-    extern "C" fn own_wishes() {
+    extern "C" fn set_owner() {
         OWNER.store(getpid().as_raw_pid(), SeqCst);
     }
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
-        own_wishes();
+        set_owner();
         // SAFETY: the handler only stores to an atomic.
-        unsafe { libc::pthread_atfork(None, None, Some(own_wishes)) };
+        unsafe { libc::pthread_atfork(None, None, Some(set_owner)) };
         [SIGSEGV, SIGBUS].into_iter().for_each(step_in_front);
     });
 }
@@ -109,7 +109,7 @@ pub fn note_new_mask() {
 pub fn note_new_handler(signal: c_int, old_handler: &mut sighandler_t, old_flags: &mut c_int) {
     if matches!(signal, SIGSEGV | SIGBUS) && OWNER.load(SeqCst) == getpid().as_raw_pid() {
         if *old_handler == ours() {
-            let Wish { handler, flags } = wish(signal);
+            let Disposition { handler, flags } = disposition(signal);
             (*old_handler, *old_flags) = (handler.load(SeqCst), flags.load(SeqCst));
         }
         step_in_front(signal);
@@ -122,8 +122,8 @@ fn step_in_front(signal: c_int) {
         let mut action: libc::sigaction = mem::zeroed();
         __sigaction(signal, ptr::null(), &raw mut action);
         if action.sa_sigaction != ours() {
-            wish(signal).handler.store(action.sa_sigaction, SeqCst);
-            wish(signal).flags.store(action.sa_flags, SeqCst);
+            disposition(signal).handler.store(action.sa_sigaction, SeqCst);
+            disposition(signal).flags.store(action.sa_flags, SeqCst);
             action.sa_sigaction = ours();
             action.sa_flags = action.sa_flags & !SA_RESETHAND | SA_SIGINFO;
             __sigaction(signal, &raw const action, ptr::null_mut());
@@ -140,7 +140,7 @@ extern "C-unwind" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut
         if !was_sent {
             placewire_abandon((*info).si_addr(), context);
         }
-        let Wish { handler, flags } = wish(signal);
+        let Disposition { handler, flags } = disposition(signal);
         match handler.load(SeqCst) {
             SIG_IGN if was_sent => {}
             SIG_DFL | SIG_IGN => {

@@ -25,7 +25,7 @@ use placewire::verbs::Guard;
 use self::alias::Alias;
 use self::maps::{Mapping, whole_pages};
 use self::watch::Watched;
-use crate::call::{Failure, INVALID, Result};
+use crate::abi::call::{Failure, INVALID, Result};
 
 const BAD_ADDRESS: Failure = Failure::plain(libc::EFAULT);
 

@@ -11,7 +11,6 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Barrier, Once, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use std::time::Duration;
 use std::{io, mem};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -21,21 +20,21 @@ use super::maps::Mapping;
 use super::pages::Pages;
 pub use super::userfault::Change;
 use super::userfault::Userfault;
-use crate::per_process::PerProcess;
-use crate::report::say_once;
+use crate::log::log_once;
+use crate::process::PerProcess;
+use crate::timing::COPY_CHECK;
 
 const QUICK_ATTEMPTS: u32 = 2000;
 const SLOW_ATTEMPTS: u32 = 20_000;
-const ATTEMPT_PAUSE: Duration = Duration::from_micros(100);
 
 static WATCH: PerProcess<Watch> = PerProcess::new();
 static REGISTRATIONS: AtomicU64 = AtomicU64::new(0);
 
 /// A point in the order of registrations.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub struct Moment(u64);
+pub struct Epoch(u64);
 
-impl Moment {
+impl Epoch {
     pub fn now() -> Self {
         Self(REGISTRATIONS.load(Ordering::SeqCst))
     }
@@ -44,19 +43,19 @@ impl Moment {
 struct Region {
     pages: Pages,
     is_shared: bool,
-    since: Moment,
+    since: Epoch,
 }
 
 impl Region {
-    fn suffers(&self, change: Change, range: &Range<usize>, at: Moment) -> bool {
+    fn is_affected(&self, change: Change, range: &Range<usize>, at: Epoch) -> bool {
         self.pages.overlap(range)
             && self.since <= at
             && (change == Change::Unmapped || !self.is_shared)
     }
 }
 
-fn mark(regions: &Slab<Region>, change: Change, range: &Range<usize>, at: Moment) {
-    for (_, region) in regions.iter().filter(|(_, region)| region.suffers(change, range, at)) {
+fn mark(regions: &Slab<Region>, change: Change, range: &Range<usize>, at: Epoch) {
+    for (_, region) in regions.iter().filter(|(_, region)| region.is_affected(change, range, at)) {
         region.pages.lose(range);
     }
 }
@@ -102,7 +101,7 @@ impl Watch {
             match self.regions.try_write() {
                 Ok(regions) => return act(&regions),
                 Err(_) if attempt < QUICK_ATTEMPTS => std::hint::spin_loop(),
-                Err(_) => std::thread::sleep(ATTEMPT_PAUSE),
+                Err(_) => std::thread::sleep(COPY_CHECK),
             }
         }
         act(&self.read());
@@ -122,7 +121,7 @@ impl Watch {
             unsafe {
                 (libc::mallopt(libc::M_MMAP_MAX, 0), libc::mallopt(libc::M_TRIM_THRESHOLD, -1))
             };
-            say_once(format!(
+            log_once(format!(
                 "warning: cannot use userfaultfd: {error}; so that registered memory stays apart \
                  from later mappings, malloc keeps the memory that is freed"
             ));
@@ -137,7 +136,7 @@ impl Watch {
             // Reading lets the program go on, so the copies have to stop first.
             self.between_copies(|regions| {
                 while let Some((change, range)) = userfault.next() {
-                    mark(regions, change, &range, Moment::now());
+                    mark(regions, change, &range, Epoch::now());
                 }
             });
         }
@@ -178,11 +177,11 @@ impl Watched {
                 let part = whole.start.max(pages.start)..whole.end.min(pages.end);
                 let _ = userfault.register(whole).or_else(|_| userfault.register(&part));
             }
-            // Late news of what was at these addresses before must not count against this region.
+            // A late event for what was at these addresses before must not count against this region.
             userfault.wait_until_read();
         }
         let is_shared = mappings.iter().all(|mapping| mapping.is_shared);
-        let since = Moment(REGISTRATIONS.fetch_add(1, Ordering::SeqCst) + 1);
+        let since = Epoch(REGISTRATIONS.fetch_add(1, Ordering::SeqCst) + 1);
         Self { watch, key: watch.insert(Region { pages: Pages::new(pages), is_shared, since }) }
     }
 
@@ -201,10 +200,10 @@ impl Drop for Watched {
     }
 }
 
-/// Takes `range` from the regions that were there `at` that moment, once no copy is under way.
-pub fn lose(change: Change, range: Range<usize>, at: Moment) {
+/// Takes `range` from the regions that were there `at` that point, once no copy is under way.
+pub fn lose(change: Change, range: Range<usize>, at: Epoch) {
     let Some(watch) = WATCH.get() else { return };
-    if watch.read().iter().any(|(_, region)| region.suffers(change, &range, at)) {
+    if watch.read().iter().any(|(_, region)| region.is_affected(change, &range, at)) {
         watch.between_copies(|regions| mark(regions, change, &range, at));
     }
 }

@@ -213,7 +213,7 @@ static void absent_peer(void)
 /* As on InfiniBand, the completion of a Write tells what became of it. */
 static void placed_write(void)
 {
-    meet_ends();
+    connect_ends_without_cm();
     for (int round = 1; round <= 20; round++) {
         struct ibv_send_wr write = at_b(IBV_WR_RDMA_WRITE, b.mr->rkey, 0);
         write.wr_id = a.bytes[SIZE - 1] = round;
@@ -227,7 +227,7 @@ static void placed_write(void)
 /* A peer that leaves does not flush our receives at once, and does not leave us hanging. */
 static void departed_peer(void)
 {
-    meet_ends();
+    connect_ends_without_cm();
     receive(&a, 8);
     double start = seconds();
     CHECK(!post(&a, at_b(IBV_WR_RDMA_WRITE, b.mr->rkey, 0), 8));
@@ -239,7 +239,7 @@ static void departed_peer(void)
 /* On InfiniBand a Send that has completed has found its receive, however late that came. */
 static void late_receiver(void)
 {
-    meet_ends();
+    connect_ends_without_cm();
     for (int length = 1; length <= 3; length++) {
         CHECK(!post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, length));
         completed(&a, IBV_WC_SEND);

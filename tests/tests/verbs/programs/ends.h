@@ -53,7 +53,7 @@ static inline struct end bare_end(struct ibv_pd *pd, struct ibv_srq *srq)
     return end;
 }
 
-static inline void meet_ends(void)
+static inline void connect_ends_without_cm(void)
 {
     struct ibv_pd *pd = open_domain();
     a = bare_end(pd, NULL), b = bare_end(pd, NULL);

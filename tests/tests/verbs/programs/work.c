@@ -25,7 +25,7 @@ static void access_flags(void)
     const enum ibv_wr_opcode opcodes[] = {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD};
     const unsigned rights[] = {IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_ATOMIC};
     for (int kind = 0; kind < 3; kind++) {
-        meet_ends();
+        connect_ends_without_cm();
         allow(b.qp, rights[kind]);
         CHECK(access_b(opcodes[kind]) == IBV_WC_SUCCESS);
         allow(b.qp, ALL_ACCESS & ~rights[kind]);
@@ -49,7 +49,7 @@ static void access_flags_with_cm(void)
 
 static void placed_immediate(void)
 {
-    meet_ends();
+    connect_ends_without_cm();
     for (int round = 1; round <= 20; round++) {
         struct ibv_send_wr write = at_b(IBV_WR_RDMA_WRITE_WITH_IMM, b.mr->rkey, 0);
         write.wr_id = write.imm_data = a.bytes[SIZE - 1] = round;
@@ -119,7 +119,7 @@ static void invalidate_then_bind(void)
 
 static void early_send(void)
 {
-    meet_ends();
+    connect_ends_without_cm();
     a.bytes[0] = 'a';
     CHECK(!post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, 4096));
     usleep(200000);

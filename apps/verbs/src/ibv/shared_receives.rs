@@ -1,30 +1,16 @@
-//! Shared receive queues.
+//! Making, arming and destroying shared receive queues.
 
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
-use placewire::SharedReceiveQueue;
-
-use crate::call::{Failure, INVALID, Out, Result, or_errno, or_null, put, require};
-use crate::device::{MAX_SGE, MAX_WORK};
-use crate::events::{Owner, Pointer};
-use crate::memory::Pd;
-use crate::object::{Handle, Object};
+use crate::abi::call::{Failure, INVALID, Out, Result, or_errno, or_null, put, require};
+use crate::abi::object::Handle;
+use crate::objects::device::{MAX_SGE, MAX_WORK};
+use crate::objects::domain::Pd;
+use crate::objects::shared_receives::{Shared, Srq};
 use crate::runtime;
 use crate::sys::*;
-
-pub type Srq = Object<ibv_srq, Shared>;
-
-pub struct Shared {
-    pub queue: SharedReceiveQueue,
-    pub owner: Owner,
-    pub max_sge: u32,
-    max_wr: u32,
-    /// 0 while it is not armed.
-    limit: AtomicU32,
-    pd: Arc<Pd>,
-}
 
 impl Srq {
     pub fn create(pd: Arc<Pd>, init: &ibv_srq_init_attr) -> Result<Arc<Self>> {
@@ -41,12 +27,6 @@ impl Srq {
         let srq = Self::new(public, Shared { queue, owner, max_sge, max_wr, limit, pd });
         runtime::get()?.registry().shared_receives.insert(srq.queue.id(), Arc::downgrade(&srq));
         Ok(srq)
-    }
-
-    pub fn on_low_water(&self) {
-        self.limit.store(0, Ordering::Relaxed);
-        let event = (IBV_EVENT_SRQ_LIMIT_REACHED, Pointer(self.public().cast()));
-        self.pd.events.push(&self.owner, event);
     }
 }
 
@@ -89,7 +69,7 @@ pub extern "C" fn ibv_destroy_srq(srq: Handle<Srq>) -> c_int {
         registry.shared_receives.remove(&srq.queue.id());
         drop(registry);
         srq.pd.events.withdraw(&srq.owner);
-        srq.owner.wait();
+        runtime::wait_for_acks(&srq.owner);
         Ok(())
     })
 }

@@ -6,24 +6,24 @@ use crate::sys::*;
 
 /// What a completion queue knows of one of its queue pairs.
 #[derive(Default)]
-pub struct Source {
+pub struct QpRecord {
     pub number: u32,
-    /// The ids of flushed receives that the program is not to see yet. See [`crate::direct`].
+    /// The ids of flushed receives that the program is not to see yet. See [`crate::connection::direct`].
     pub withheld: Option<Vec<u64>>,
     /// A send was flushed while receives were withheld.
-    pub misses_peer: bool,
+    pub has_failed_a_send: bool,
     /// Why we ended the connection ourselves, which one flushed send has yet to tell.
-    pub verdict: Option<Verdict>,
+    pub send_error: Option<SendError>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Verdict {
+pub struct SendError {
     /// `None` for whichever is first.
     pub work: Option<u64>,
     pub status: ibv_wc_status,
 }
 
-impl Source {
+impl QpRecord {
     /// `None` if the program is not to see it.
     #[inline(always)]
     pub fn describe(&mut self, completion: &Completion) -> Option<ibv_wc> {
@@ -71,7 +71,7 @@ impl Source {
                 withheld.push(wc.wr_id);
                 return None;
             }
-            if !std::mem::replace(&mut self.misses_peer, true) {
+            if !std::mem::replace(&mut self.has_failed_a_send, true) {
                 wc.status = IBV_WC_RETRY_EXC_ERR;
             }
         }
@@ -79,10 +79,11 @@ impl Source {
     }
 
     fn status(&mut self, error: &Error, id: u64, is_receive: bool) -> ibv_wc_status {
-        let applies = |verdict: &mut Verdict| !is_receive && verdict.work.is_none_or(|at| at == id);
-        if let Some(verdict) = self.verdict.take_if(applies) {
-            self.misses_peer = true;
-            return verdict.status;
+        let applies =
+            |send_error: &mut SendError| !is_receive && send_error.work.is_none_or(|at| at == id);
+        if let Some(send_error) = self.send_error.take_if(applies) {
+            self.has_failed_a_send = true;
+            return send_error.status;
         }
         match (error.kind(), cause_of(error)) {
             (ErrorKind::Flushed, _) => IBV_WC_WR_FLUSH_ERR,

@@ -8,7 +8,7 @@ use std::{io, ptr};
 
 use placewire::ErrorKind;
 
-use crate::report;
+use crate::log::log_once;
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -126,7 +126,7 @@ pub fn guard<T>(name: &str, body: impl FnOnce() -> Result<T>) -> std::result::Re
 #[cold]
 fn announce(name: &str, Failure { errno, note }: Failure) -> c_int {
     if let Some(note) = note {
-        report::say_once(format!("{name}: {note}"));
+        log_once(format!("{name}: {note}"));
     }
     // SAFETY: the location is this thread's errno.
     unsafe { *libc::__errno_location() = errno };

@@ -4,24 +4,17 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::{Arc, Mutex};
 
 use placewire::verbs::PostedWindow;
-use placewire::{Access, Grant, MemoryRegion, ProtectionDomain, Work};
+use placewire::{Access, Grant, MemoryRegion, Work};
 
-use crate::asynchronous::AsyncQueue;
-use crate::call::{Failure, INVALID, Result, guard, lock, or_errno, or_null, require};
-use crate::device::ContextHandle;
-use crate::object::{Handle, Object, field, set_fields};
+use crate::abi::call::{Failure, INVALID, Result, guard, lock, or_errno, or_null, require};
+use crate::abi::object::{Handle, Object, field, set_fields};
+use crate::objects::context::ContextHandle;
+use crate::objects::domain::{Domain, Pd};
 use crate::sys::*;
 use crate::{mappings, runtime};
 
-pub type Pd = Object<ibv_pd, Domain>;
 pub type Mr = Object<ibv_mr, Mutex<Region>>;
 pub type Mw = Object<ibv_mw, Window>;
-
-pub struct Domain {
-    pub domain: ProtectionDomain,
-    pub context: ContextHandle,
-    pub events: Arc<AsyncQueue>,
-}
 
 pub struct Region {
     region: MemoryRegion,

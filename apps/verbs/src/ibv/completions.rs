@@ -1,40 +1,21 @@
-//! Completion queues and their channels.
+//! Making completion queues and their channels, polling them, and waiting for them.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
-use std::task::{Wake, Waker};
+use std::task::Wake;
 
 use placewire::limits::MAX_COMPLETIONS;
-use placewire::{Buffer, Completion, CompletionQueue, Notify};
-use rustc_hash::FxHashMap;
+use placewire::{Completion, Notify};
 
-use crate::call::{INVALID, Out, Result, guard, lock, or_errno, or_null, put, require};
-use crate::device::ContextHandle;
-use crate::events::{Owner, Pointer, Queue, take_token};
-use crate::object::{Handle, Object, field, set_fields};
-use crate::runtime;
-use crate::status::Source;
+use crate::abi::call::{INVALID, Out, Result, guard, lock, or_errno, or_null, put, require};
+use crate::abi::events::{Owner, Pointer, Queue, take_token};
+use crate::abi::object::{Handle, field, set_fields};
+use crate::objects::completions::{CompletionChannel, Completions, Cq};
+use crate::objects::context::ContextHandle;
 use crate::sys::*;
-
-pub type CompletionChannel = Object<ibv_comp_channel, Arc<Queue<Pointer<ibv_cq>>>>;
-pub type Cq = Object<ibv_cq, Completions>;
-
-pub struct Completions {
-    pub queue: CompletionQueue,
-    /// By the id of their queue pair. The completions of one that is gone are dropped.
-    pub sources: Mutex<FxHashMap<u64, Source>>,
-    /// Buffers for inline data, which come back with completions.
-    pub spare: Mutex<Vec<Buffer>>,
-    /// How many completions the program has taken.
-    pub delivered: AtomicUsize,
-    channel: Option<Arc<CompletionChannel>>,
-    /// Puts an event on the channel.
-    waker: OnceLock<Waker>,
-    owner: Owner,
-}
+use crate::{process, runtime};
 
 struct Notifier {
     events: Arc<Queue<Pointer<ibv_cq>>>,
@@ -71,8 +52,8 @@ impl Cq {
         };
         // The queue grows as needed. At its stated depth it would refuse work that an adapter takes.
         let queue = runtime::get()?.endpoint.completion_queue(MAX_COMPLETIONS)?;
-        let (sources, spare, delivered, waker, owner) = Default::default();
-        let private = Completions { queue, sources, spare, delivered, channel, waker, owner };
+        let (records, spare, delivered, waker, owner) = Default::default();
+        let private = Completions { queue, records, spare, delivered, channel, waker, owner };
         Ok(Self::new(public, private))
     }
 
@@ -87,13 +68,13 @@ impl Cq {
         taken: impl IntoIterator<Item = Completion>,
         out: *mut ibv_wc,
     ) -> usize {
-        if runtime::is_exiting() {
+        if process::is_exiting() {
             return 0;
         }
-        let (mut sources, mut count) = (lock(&self.sources), 0);
+        let (mut records, mut count) = (lock(&self.records), 0);
         for completion in taken {
-            let source = sources.get_mut(&completion.queue_pair());
-            if let Some(wc) = source.and_then(|source| source.describe(&completion)) {
+            let record = records.get_mut(&completion.queue_pair());
+            if let Some(wc) = record.and_then(|record| record.describe(&completion)) {
                 // SAFETY: the caller vouches for the room.
                 unsafe { out.add(count).write(wc) };
                 count += 1;
@@ -105,14 +86,6 @@ impl Cq {
         // The lock makes this sum exact.
         self.delivered.store(self.delivered.load(Relaxed).wrapping_add(count), Relaxed);
         count
-    }
-}
-
-impl Drop for Completions {
-    fn drop(&mut self) {
-        if let Some(channel) = &self.channel {
-            channel.withdraw(&self.owner);
-        }
     }
 }
 
@@ -156,7 +129,7 @@ pub extern "C" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
         if let Some(channel) = &cq.channel {
             channel.withdraw(&cq.owner);
         }
-        cq.owner.wait();
+        runtime::wait_for_acks(&cq.owner);
         Ok(())
     })
 }
@@ -212,10 +185,9 @@ pub extern "C-unwind" fn ibv_get_cq_event(
     mut context_out: Out<*mut c_void>,
 ) -> c_int {
     const NAME: &str = "ibv_get_cq_event";
-    let Ok(descriptor) = guard(NAME, || Ok(channel.get()?.descriptor())) else { return -1 };
-    while take_token(descriptor) {
+    while guard(NAME, || Ok(runtime::prepare_read(channel.get()?))).is_ok_and(take_token) {
         let taken = guard(NAME, || {
-            let event = channel.get()?.pop().filter(|_| !runtime::is_exiting());
+            let event = channel.get()?.pop().filter(|_| !process::is_exiting());
             let Some((_, Pointer(cq))) = event else { return Ok(false) };
             put(cq_out.take(), cq)?;
             // SAFETY: the queue does not die until this event is acknowledged.

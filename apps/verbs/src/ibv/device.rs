@@ -1,30 +1,20 @@
-//! The one device, with one port that stands for all of the host's addresses.
+//! Listing and querying the device.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::offset_of;
-use std::ptr::{self, NonNull};
-use std::sync::{Arc, OnceLock};
+use std::ptr;
+use std::sync::OnceLock;
 
-use placewire::limits::{MAX_COMPLETIONS, MAX_PIECES};
+use placewire::limits::MAX_COMPLETIONS;
 
+use crate::abi::call::{Failure, Out, guard, or_errno, or_minus_one, put, require};
 use crate::addresses::{Local, locals};
-use crate::asynchronous::AsyncQueue;
-use crate::call::{
-    Failure, INVALID, Out, Result, guard, or_errno, or_minus_one, or_null, put, require,
-};
+use crate::objects::context::ContextHandle;
+use crate::objects::device::{GIDS, MAX_READ_DEPTH, MAX_SGE, MAX_WORK, PORT, gid_at};
 use crate::sys::*;
-use crate::{completions, memory, posting, queue_pair};
-
-pub const PORT: u8 = 1;
-pub const MAX_WORK: u32 = 1 << 16;
-pub const MAX_SGE: u32 = MAX_PIECES as u32;
-pub const MAX_INLINE: u32 = 512;
-/// As much as Linux siw takes, so that a program which asks for the most can connect to it.
-pub const MAX_READ_DEPTH: u8 = 128;
 
 const NAME: &CStr = c"placewire0";
-const GIDS: usize = 32;
 const DEFAULT_PKEY: u16 = 0xffff;
 
 /// libefa reads the private fields that follow the public ones, and must find zeros.
@@ -35,7 +25,7 @@ fn text<const N: usize>(text: &[u8]) -> [c_char; N] {
     std::array::from_fn(|index| text.get(index).map_or(0, |&byte| byte as c_char))
 }
 
-fn device() -> *mut ibv_device {
+pub(super) fn device() -> *mut ibv_device {
     static DEVICE: OnceLock<Device> = OnceLock::new();
     let describe = || ibv_device {
         node_type: IBV_NODE_RNIC,
@@ -45,114 +35,6 @@ fn device() -> *mut ibv_device {
         ..Default::default()
     };
     ptr::from_ref(DEVICE.get_or_init(|| Device(describe(), [0; 32]))).cast_mut().cast()
-}
-
-/// An open device. It uses no engine, so it may be opened before a fork.
-#[repr(C)]
-struct Context {
-    extended: verbs_context,
-    events: Arc<AsyncQueue>,
-}
-
-/// A pointer from C that is null, or came from [`open`] and has not been closed.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct ContextHandle(*mut ibv_context);
-
-// SAFETY: nothing in a context changes once it is open.
-unsafe impl Send for ContextHandle {}
-// SAFETY: as above.
-unsafe impl Sync for ContextHandle {}
-
-impl ContextHandle {
-    pub fn public(self) -> *mut ibv_context {
-        self.0
-    }
-
-    fn whole(self) -> Result<*mut Context> {
-        let public = NonNull::new(self.0).ok_or(INVALID)?.as_ptr();
-        Ok(public.wrapping_byte_sub(offset_of!(verbs_context, context)).cast())
-    }
-
-    pub fn events(self) -> Result<Arc<AsyncQueue>> {
-        // SAFETY: by the type's invariant.
-        Ok(Arc::clone(unsafe { &(*self.whole()?).events }))
-    }
-}
-
-/// Fills a slot of the table of operations with one of our functions.
-macro_rules! operation {
-    ($function:path) => {
-        // SAFETY: the function takes the slot's arguments, with each pointer as a reference or a
-        // transparent wrapper of it.
-        unsafe { std::mem::transmute($function as *const ()) }
-    };
-}
-
-/// Fills a slot whose call, inline in the header, would otherwise fail with no word of why.
-macro_rules! refusal {
-    ($name:literal, $style:ident, $result:ty) => {{
-        extern "C" fn refuse() -> $result {
-            $style($name, || Err(Failure::unsupported("this call")))
-        }
-        operation!(refuse)
-    }};
-    ($name:literal) => {
-        refusal!($name, or_null, *mut c_void)
-    };
-}
-
-#[expect(clippy::missing_transmute_annotations, reason = "each slot gives the type")]
-pub fn open() -> Result<ContextHandle> {
-    let events = Arc::new(AsyncQueue::new()?);
-    let ops = ibv_context_ops {
-        alloc_mw: operation!(memory::alloc_mw),
-        bind_mw: operation!(posting::bind_mw),
-        dealloc_mw: operation!(memory::dealloc_mw),
-        poll_cq: operation!(completions::poll_cq),
-        req_notify_cq: operation!(completions::req_notify_cq),
-        post_srq_recv: operation!(posting::post_srq_recv),
-        post_send: operation!(posting::post_send),
-        post_recv: operation!(posting::post_recv),
-        ..Default::default()
-    };
-    let context = ibv_context {
-        device: device(),
-        ops,
-        cmd_fd: -1,
-        async_fd: events.descriptor(),
-        num_comp_vectors: 1,
-        // All ones says that the extended table lies before this structure.
-        abi_compat: ptr::without_provenance_mut(usize::MAX),
-        ..Default::default()
-    };
-    let extended = verbs_context {
-        query_device_ex: operation!(query_device_ex),
-        advise_mr: refusal!("ibv_advise_mr", or_errno, c_int),
-        alloc_dm: refusal!("ibv_alloc_dm"),
-        alloc_null_mr: refusal!("ibv_alloc_null_mr"),
-        alloc_parent_domain: refusal!("ibv_alloc_parent_domain"),
-        alloc_td: refusal!("ibv_alloc_td"),
-        create_counters: refusal!("ibv_create_counters"),
-        create_cq_ex: refusal!("ibv_create_cq_ex"),
-        create_flow_action_esp: refusal!("ibv_create_flow_action_esp"),
-        create_qp_ex: operation!(queue_pair::create_qp_ex),
-        create_rwq_ind_table: refusal!("ibv_create_rwq_ind_table"),
-        create_srq_ex: refusal!("ibv_create_srq_ex"),
-        create_wq: refusal!("ibv_create_wq"),
-        get_srq_num: refusal!("ibv_get_srq_num", or_errno, c_int),
-        ibv_create_flow: refusal!("ibv_create_flow"),
-        modify_cq: refusal!("ibv_modify_cq", or_errno, c_int),
-        modify_qp_rate_limit: refusal!("ibv_modify_qp_rate_limit", or_errno, c_int),
-        open_qp: refusal!("ibv_open_qp"),
-        open_xrcd: refusal!("ibv_open_xrcd"),
-        query_rt_values: refusal!("ibv_query_rt_values_ex", or_errno, c_int),
-        sz: size_of::<verbs_context>(),
-        context,
-        ..Default::default()
-    };
-    let whole = Box::into_raw(Box::new(Context { extended, events }));
-    Ok(ContextHandle(whole.wrapping_byte_add(offset_of!(verbs_context, context)).cast()))
 }
 
 /// A list of one pointer and a null, which [`ibv_free_device_list`] frees.
@@ -184,18 +66,6 @@ pub extern "C" fn ibv_get_device_guid() -> u64 {
 
 pub extern "C" fn ibv_is_fork_initialized() -> ibv_fork_status {
     IBV_FORK_UNNEEDED
-}
-
-pub extern "C" fn ibv_open_device(wanted: *mut ibv_device) -> *mut ibv_context {
-    or_null("ibv_open_device", || require(wanted == device()).and_then(|()| Ok(open()?.0)))
-}
-
-pub extern "C" fn ibv_close_device(context: ContextHandle) -> c_int {
-    or_minus_one("ibv_close_device", || {
-        // SAFETY: it came from `open`, and C gives it up with this call.
-        drop(unsafe { Box::from_raw(context.whole()?) });
-        Ok(())
-    })
 }
 
 fn device_attributes() -> ibv_device_attr {
@@ -241,7 +111,7 @@ pub extern "C" fn ibv_query_device(_: ContextHandle, out: Out<ibv_device_attr>) 
 }
 
 /// The caller's structure has `size` bytes, which depend on the headers that it was built with.
-unsafe extern "C" fn query_device_ex(
+pub(super) unsafe extern "C" fn query_device_ex(
     _: ContextHandle,
     _input: *const ibv_query_device_ex_input,
     out: *mut u8,
@@ -289,12 +159,6 @@ pub extern "C" fn ibv_query_port(_: ContextHandle, port: u8, out: Out<OldPortAtt
     // SAFETY: the older form is a prefix of the newer, with no padding.
     let old = unsafe { std::mem::transmute_copy(&attributes) };
     or_errno("ibv_query_port", || require(port == PORT).and_then(|()| put(out, old)))
-}
-
-/// `None` for a slot of the table that is empty.
-pub fn gid_at(port: u32, index: u32) -> Result<Option<Local>> {
-    require(port == PORT.into() && (index as usize) < GIDS)?;
-    Ok(locals()?.get(index as usize).copied())
 }
 
 fn gid_entry(local: Local, gid_index: u32) -> ibv_gid_entry {

@@ -4,8 +4,8 @@ use std::cell::UnsafeCell;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::call::{Failure, INVALID, Result};
-use crate::runtime;
+use super::call::{Failure, INVALID, Result};
+use crate::process;
 
 /// A structure from the headers, followed by our own state. It always lives in an [`Arc`], of
 /// which C holds one count, and each object that depends on it another.
@@ -24,7 +24,7 @@ unsafe impl<C, T: Send + Sync> Sync for Object<C, T> {}
 
 impl<C, T> Object<C, T> {
     pub fn new(public: C, private: T) -> Arc<Self> {
-        let generation = runtime::generation();
+        let generation = process::generation();
         Arc::new(Self { public: UnsafeCell::new(public), generation, private })
     }
 
@@ -98,7 +98,7 @@ impl<C, T> Handle<Object<C, T>> {
     #[inline]
     pub fn get(&self) -> Result<&Object<C, T>> {
         let object = self.inherited()?;
-        if object.generation != runtime::generation() {
+        if object.generation != process::generation() {
             return Err(Failure::noted(libc::EIO, "the object belongs to the parent process"));
         }
         Ok(object)

@@ -2,7 +2,32 @@
 
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// How many forks lie between this process and the first that used the library.
+#[inline]
+pub fn generation() -> u32 {
+    GENERATION.load(Ordering::Relaxed)
+}
+
+/// Whether the process is on its way out. Its other threads then see no more completions.
+#[inline]
+pub fn is_exiting() -> bool {
+    EXITING.load(Ordering::Relaxed)
+}
+
+pub fn note_exit() {
+    EXITING.store(true, Ordering::SeqCst);
+}
+
+/// For a child's `pthread_atfork` handler.
+pub fn note_fork() {
+    GENERATION.fetch_add(1, Ordering::Relaxed);
+    EXITING.store(false, Ordering::Relaxed);
+}
 
 /// A value that is made at its first use, and is never dropped.
 pub struct PerProcess<T>(AtomicPtr<OnceLock<T>>);

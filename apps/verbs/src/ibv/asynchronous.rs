@@ -1,25 +1,22 @@
 //! Asynchronous events.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
-use crate::call::{Out, guard, or_errno, put};
-use crate::device::ContextHandle;
-use crate::events::{Pointer, Queue, take_token};
-use crate::object::Handle;
-use crate::queue_pair::Qp;
-use crate::shared_receives::Srq;
+use crate::abi::call::{Out, guard, or_errno, put};
+use crate::abi::events::take_token;
+use crate::abi::object::Handle;
+use crate::objects::context::ContextHandle;
+use crate::objects::queue_pair::Qp;
+use crate::objects::shared_receives::Srq;
+use crate::runtime;
 use crate::sys::*;
-
-/// Each event is its type, and its queue pair or shared receive queue.
-pub type AsyncQueue = Queue<(ibv_event_type, Pointer<c_void>)>;
 
 pub extern "C-unwind" fn ibv_get_async_event(
     context: ContextHandle,
     mut out: Out<ibv_async_event>,
 ) -> c_int {
     const NAME: &str = "ibv_get_async_event";
-    let Ok(descriptor) = guard(NAME, || Ok(context.events()?.descriptor())) else { return -1 };
-    while take_token(descriptor) {
+    while guard(NAME, || Ok(runtime::prepare_read(&*context.events()?))).is_ok_and(take_token) {
         let taken = guard(NAME, || {
             let Some((_, (event_type, object))) = context.events()?.pop() else { return Ok(false) };
             let mut event = ibv_async_event { event_type, ..Default::default() };

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::ReadWriteFlags;
 
-use crate::call::{Result, lock};
+use super::call::{Result, lock};
 
 /// The events of one object that the program has taken and not acknowledged. Destroying the
 /// object waits for them, since another thread may still be handling one.
@@ -31,6 +32,10 @@ impl Unacknowledged {
         if self.is_awaited.load(Ordering::Relaxed) {
             self.fell.notify_all();
         }
+    }
+
+    pub fn would_block(&self) -> bool {
+        *lock(&self.count) > 0
     }
 
     pub fn wait(&self) {
@@ -56,6 +61,12 @@ impl<T> Queue<T> {
 
     pub fn descriptor(&self) -> RawFd {
         self.tokens.as_raw_fd()
+    }
+
+    /// Whether [`take_token`] would sleep. It makes no system call while an event waits.
+    pub fn would_block(&self) -> bool {
+        let is_empty = lock(&self.events).is_empty();
+        is_empty && fcntl_getfl(&self.tokens).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK))
     }
 
     pub fn push(&self, owner: &Owner, event: T) {

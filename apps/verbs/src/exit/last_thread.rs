@@ -2,12 +2,10 @@
 //! end, so we end it when only they are left.
 
 use std::ffi::c_void;
-use std::time::Duration;
 use std::{fs, io, process, ptr, thread};
 
-use crate::call::or_errno;
-
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+use crate::abi::call::or_errno;
+use crate::timing::LAST_THREAD_CHECK;
 
 /// `exit` runs no destructor of a thread's key, and `pthread_exit` does.
 pub fn watch_main_thread() {
@@ -31,7 +29,7 @@ extern "C" fn on_main_thread_exit(_: *mut c_void) {
 
 fn watch() {
     while !are_only_ours_left().unwrap_or(false) {
-        thread::sleep(LOOK_INTERVAL);
+        thread::sleep(LAST_THREAD_CHECK);
     }
     process::exit(0);
 }

@@ -11,41 +11,23 @@
 //! until a send fails or the program seems to be waiting for that peer.
 
 use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use placewire::{Error, Handshake, Listener};
+use placewire::{Endpoint, Error, Handshake};
 
+use crate::abi::call::{Failure, Result, lock};
 use crate::addresses::with_scope;
-use crate::call::{Failure, Result, lock};
-use crate::device::{MAX_READ_DEPTH, PORT, gid_at};
-use crate::queue_pair::Qp;
-use crate::report;
-use crate::runtime::{self, Registry};
-use crate::status::Verdict;
+use crate::log::log_once;
+use crate::objects::device::{MAX_READ_DEPTH, PORT, gid_at};
+use crate::objects::queue_pair::{PendingConnection, Qp};
+use crate::objects::registry::{DeferredFlush, Registry};
+use crate::objects::status::SendError;
 use crate::sys::*;
+use crate::timing::{PEER_CHECK, PEER_TIMEOUT};
 
-/// How long a posted send waits for a peer that has not named us in turn, and a completion queue
-/// stays empty before it tells of a peer that has left.
-const PATIENCE: Duration = Duration::from_secs(10);
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-
-/// A queue pair's wait for its peer.
-pub struct Meeting {
-    peer: SocketAddr,
-    listener: Option<Listener>,
-    sending_since: Option<Instant>,
-}
-
-/// A queue pair whose peer has left.
-pub struct Bereft {
-    qp: Weak<Qp>,
-    /// How many completions its receives' queue had delivered, and since when.
-    delivered: (usize, Instant),
-}
-
-fn introduction(from: u32, to: u32) -> Vec<u8> {
+fn private_data(from: u32, to: u32) -> Vec<u8> {
     [*b"pwqp", from.to_be_bytes(), to.to_be_bytes()].concat()
 }
 
@@ -79,11 +61,16 @@ fn ends(qp: &Qp, attributes: &ibv_qp_attr) -> Result<(SocketAddr, SocketAddr)> {
     Ok((ours, with_scope(peer, local.interface)))
 }
 
-pub fn meet(registry: &mut Registry, qp: &Arc<Qp>, attributes: &ibv_qp_attr) -> Result {
+pub fn connect(
+    endpoint: &Endpoint,
+    registry: &mut Registry,
+    qp: &Arc<Qp>,
+    attributes: &ibv_qp_attr,
+) -> Result {
     let (ours, peer) = ends(qp, attributes)?;
     for cq in [&qp.send_cq, &qp.receive_cq] {
-        if let Some(source) = lock(&cq.sources).get_mut(&qp.queue_pair().id()) {
-            source.withheld = Some(Vec::new());
+        if let Some(record) = lock(&cq.records).get_mut(&qp.queue_pair().id()) {
+            record.withheld = Some(Vec::new());
         }
     }
     let listener = match (ours.port(), ours.ip()).cmp(&(peer.port(), peer.ip())) {
@@ -91,15 +78,15 @@ pub fn meet(registry: &mut Registry, qp: &Arc<Qp>, attributes: &ibv_qp_attr) -> 
             return Err(Failure::unsupported("a queue pair that is its own peer"));
         }
         std::cmp::Ordering::Less => {
-            let listener = runtime::get()?.endpoint.listen(ours)?;
-            registry.expectant.insert(listener.id(), Arc::downgrade(qp));
+            let listener = endpoint.listen(ours)?;
+            registry.direct_listeners.insert(listener.id(), Arc::downgrade(qp));
             Some(listener)
         }
         std::cmp::Ordering::Greater => {
             let mut source = ours;
             source.set_port(0);
             let handshake = handshake()
-                .private_data(introduction(qp.number, peer.port().into()))
+                .private_data(private_data(qp.number, peer.port().into()))
                 .source(source)
                 .retry_refused(Duration::MAX);
             qp.queue_pair().start_connect(peer, handshake)?;
@@ -107,57 +94,61 @@ pub fn meet(registry: &mut Registry, qp: &Arc<Qp>, attributes: &ibv_qp_attr) -> 
         }
     };
     qp.is_direct.store(true, Ordering::Relaxed);
-    lock(&qp.link).meeting = Some(Meeting { peer, listener, sending_since: None });
-    registry.unmet.insert(qp.number, Arc::downgrade(qp));
+    lock(&qp.link).pending = Some(PendingConnection { peer, listener, sending_since: None });
+    registry.connecting.insert(qp.number, Arc::downgrade(qp));
     Ok(())
 }
 
 /// Accepts the peer that the program named, and rejects anyone else.
 pub fn take_requests(registry: &mut Registry, qp: &Qp) {
     let link = lock(&qp.link);
-    let Some(Meeting { peer, listener: Some(listener), .. }) = &link.meeting else { return };
-    let expected = introduction(peer.port().into(), qp.number);
-    let has_met = std::iter::from_fn(|| listener.poll()).any(|request| {
+    let Some(PendingConnection { peer, listener: Some(listener), .. }) = &link.pending else {
+        return;
+    };
+    let expected = private_data(peer.port().into(), qp.number);
+    let has_accepted = std::iter::from_fn(|| listener.poll()).any(|request| {
         let info = request.info();
         info.remote.ip() == peer.ip()
             && info.private_data == expected
             && request.accept(&qp.queue_pair(), handshake()).is_ok()
     });
     drop(link);
-    if has_met {
-        end_meeting(registry, qp);
+    if has_accepted {
+        stop_connecting(registry, qp);
     }
 }
 
-pub fn end_meeting(registry: &mut Registry, qp: &Qp) {
-    let Some(meeting) = lock(&qp.link).meeting.take() else { return };
-    registry.unmet.remove(&qp.number);
-    if let Some(listener) = meeting.listener {
-        registry.expectant.remove(&listener.id());
+pub fn stop_connecting(registry: &mut Registry, qp: &Qp) {
+    let Some(pending) = lock(&qp.link).pending.take() else { return };
+    registry.connecting.remove(&qp.number);
+    if let Some(listener) = pending.listener {
+        registry.direct_listeners.remove(&listener.id());
     }
 }
 
 pub fn on_closed(registry: &mut Registry, qp: &Arc<Qp>, error: Option<&Error>) {
     if error.is_some() {
-        return show_flushes(qp);
+        return release_flushes(qp);
     }
     let delivered = (qp.receive_cq.delivered.load(Ordering::Relaxed), Instant::now());
-    registry.bereft.insert(qp.number, Bereft { qp: Arc::downgrade(qp), delivered });
+    registry
+        .deferred_flushes
+        .insert(qp.number, DeferredFlush { qp: Arc::downgrade(qp), delivered });
 }
 
-pub fn hides_its_end(qp: &Qp) -> bool {
+pub fn withholds_flushes(qp: &Qp) -> bool {
     let queue_pair = qp.queue_pair();
-    let sources = lock(&qp.send_cq.sources);
-    let source = sources.get(&queue_pair.id()).filter(|_| queue_pair.error().is_none());
-    source.is_some_and(|source| source.withheld.is_some() && !source.misses_peer)
+    let records = lock(&qp.send_cq.records);
+    let record = records.get(&queue_pair.id()).filter(|_| queue_pair.error().is_none());
+    record.is_some_and(|record| record.withheld.is_some() && !record.has_failed_a_send)
 }
 
 /// Posts the withheld receives again, which flushes them and wakes whoever waits.
-pub fn show_flushes(qp: &Qp) {
+pub fn release_flushes(qp: &Qp) {
     let queue_pair = qp.queue_pair();
     for cq in [&qp.send_cq, &qp.receive_cq] {
-        let mut sources = lock(&cq.sources);
-        let withheld = sources.get_mut(&queue_pair.id()).and_then(|source| source.withheld.take());
+        let mut records = lock(&cq.records);
+        let withheld = records.get_mut(&queue_pair.id()).and_then(|record| record.withheld.take());
         for id in withheld.into_iter().flatten() {
             // A closed queue pair takes any number.
             let _ = queue_pair.post_receive(id, ());
@@ -167,32 +158,32 @@ pub fn show_flushes(qp: &Qp) {
 
 /// Does what is due, and returns when to look again.
 pub fn tick(registry: &mut Registry) -> Option<Duration> {
-    give_up_on_absent_peers(registry);
-    registry.bereft.retain(|_, Bereft { qp, delivered }| {
+    time_out_sends(registry);
+    registry.deferred_flushes.retain(|_, DeferredFlush { qp, delivered }| {
         let Some(qp) = qp.upgrade() else { return false };
         let count = qp.receive_cq.delivered.load(Ordering::Relaxed);
         if count != delivered.0 {
             *delivered = (count, Instant::now());
         }
-        let stays_hidden = hides_its_end(&qp) && delivered.1.elapsed() < PATIENCE;
-        if !stays_hidden {
-            show_flushes(&qp);
+        let stays_withheld = withholds_flushes(&qp) && delivered.1.elapsed() < PEER_TIMEOUT;
+        if !stays_withheld {
+            release_flushes(&qp);
         }
-        stays_hidden
+        stays_withheld
     });
-    (!registry.unmet.is_empty() || !registry.bereft.is_empty()).then_some(LOOK_INTERVAL)
+    (!registry.connecting.is_empty() || !registry.deferred_flushes.is_empty()).then_some(PEER_CHECK)
 }
 
 /// Fails sends that have waited too long, as an adapter's retries would.
-fn give_up_on_absent_peers(registry: &Registry) {
-    for qp in registry.unmet.values().filter_map(|qp| qp.upgrade()) {
-        if let Some(meeting) = &mut lock(&qp.link).meeting
+fn time_out_sends(registry: &Registry) {
+    for qp in registry.connecting.values().filter_map(|qp| qp.upgrade()) {
+        if let Some(pending) = &mut lock(&qp.link).pending
             && qp.has_sent.load(Ordering::Relaxed)
-            && meeting.sending_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+            && pending.sending_since.get_or_insert_with(Instant::now).elapsed() > PEER_TIMEOUT
         {
-            let (ip, number) = (meeting.peer.ip(), meeting.peer.port());
-            report::say_once(format!("queue pair {number} at {ip} never became ready for ours"));
-            qp.condemn(&qp.queue_pair(), Verdict { work: None, status: IBV_WC_RETRY_EXC_ERR });
+            let (ip, number) = (pending.peer.ip(), pending.peer.port());
+            log_once(format!("queue pair {number} at {ip} never became ready for ours"));
+            qp.abort_with(&qp.queue_pair(), SendError { work: None, status: IBV_WC_RETRY_EXC_ERR });
         }
     }
 }

@@ -8,13 +8,15 @@ use std::{ptr, slice};
 
 use placewire::{Buffer, ErrorKind, QueuePair, ScatterList, Span, Work};
 
-use crate::call::{Failure, Out, Result, lock, or_errno, put, require};
-use crate::device::MAX_INLINE;
-use crate::memory::{self, Mw};
-use crate::object::{Handle, field};
-use crate::queue_pair::Qp;
-use crate::shared_receives::Srq;
-use crate::status::Verdict;
+use super::memory;
+use super::memory::Mw;
+use crate::abi::call::{Failure, Out, Result, lock, or_errno, put, require};
+use crate::abi::object::{Handle, field};
+use crate::log::log_once;
+use crate::objects::device::MAX_INLINE;
+use crate::objects::queue_pair::Qp;
+use crate::objects::shared_receives::Srq;
+use crate::objects::status::SendError;
 use crate::sys::*;
 
 /// # Safety
@@ -134,7 +136,7 @@ unsafe fn work_for(qp: &Qp, queue_pair: &QueuePair, request: &ibv_send_wr) -> Re
 #[inline(always)]
 fn with_flags(qp: &Qp, work: Work, flags: c_uint) -> Work {
     let signalled = qp.signals_all || flags & IBV_SEND_SIGNALED != 0;
-    // Without rdma_cm, a Write that has completed has been placed. See `crate::direct`.
+    // Without rdma_cm, a Write that has completed has been placed. See `crate::connection::direct`.
     let confirmed = signalled && qp.is_direct.load(Ordering::Relaxed);
     work.signalled(signalled).confirmed(confirmed).fenced(flags & IBV_SEND_FENCE != 0)
 }
@@ -148,8 +150,8 @@ fn refuse(qp: &Qp, queue_pair: &QueuePair, id: u64, error: placewire::Error) -> 
     if error.kind() != ErrorKind::LocalProtection {
         return Err(error.into());
     }
-    crate::report::say_once(format!("ibv_post_send: {error}"));
-    qp.condemn(queue_pair, Verdict { work: Some(id), status: IBV_WC_LOC_PROT_ERR });
+    log_once(format!("ibv_post_send: {error}"));
+    qp.abort_with(queue_pair, SendError { work: Some(id), status: IBV_WC_LOC_PROT_ERR });
     Ok(queue_pair.post(Work::write((), NOWHERE).id(id))?)
 }
 

@@ -1,75 +1,42 @@
-//! Queue pairs and their states.
+//! Making, modifying, querying and destroying queue pairs.
 
 use std::ffi::{c_int, c_uint};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
-use placewire::{ErrorKind, QueuePair, QueuePairOptions, State};
+use placewire::{QueuePairOptions, State};
 
+use super::memory::rights;
+use crate::abi::call::{Failure, INVALID, Out, Result, lock, or_errno, or_null, put, require};
+use crate::abi::events::Owner;
+use crate::abi::object::{Handle, field, set_fields};
 use crate::addresses::Reservation;
-use crate::call::{Failure, INVALID, Out, Result, lock, or_errno, or_null, put, require};
-use crate::completions::Cq;
-use crate::device::{ContextHandle, MAX_INLINE, MAX_SGE, MAX_WORK, PORT};
-use crate::direct::{self, Meeting};
-use crate::events::{Owner, Pointer};
-use crate::memory::{Pd, rights};
-use crate::object::{Handle, Object, field, set_fields};
-use crate::runtime::{self, Registry};
-use crate::shared_receives::Srq;
-use crate::status::{Source, Verdict, event_for};
+use crate::connection::{direct, lifecycle};
+use crate::objects::completions::Cq;
+use crate::objects::context::ContextHandle;
+use crate::objects::device::{MAX_INLINE, MAX_SGE, MAX_WORK, PORT};
+use crate::objects::domain::Pd;
+use crate::objects::queue_pair::{Pair, Qp};
+use crate::objects::registry::Registry;
+use crate::objects::shared_receives::Srq;
+use crate::runtime;
 use crate::sys::*;
-use crate::{cm, report};
-
-pub type Qp = Object<ibv_qp, Pair>;
-
-/// What a queue pair allows its peer until the program says otherwise. Linux's iWARP CM gives Writes
-/// and Reads, and has no way to ask for atomics, which programs on rdma_cm count on too.
-pub const DEFAULT_ACCESS: c_uint =
-    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-
-pub struct Pair {
-    /// Replaced when the program resets it, since the endpoint's connect only once.
-    queue_pair: RwLock<QueuePair>,
-    state: AtomicU32,
-    pub capacity: ibv_qp_cap,
-    pub signals_all: bool,
-    pub has_sent: AtomicBool,
-    /// It has closed, and has yet to tell that it takes no more shared receives.
-    owes_last_receive: AtomicBool,
-    /// `ibv_modify_qp` has named its peer.
-    pub is_direct: AtomicBool,
-    pub number: u32,
-    pub link: Mutex<Link>,
-    pub owner: Owner,
-    pub send_cq: Arc<Cq>,
-    pub receive_cq: Arc<Cq>,
-    srq: Option<Arc<Srq>>,
-    pd: Arc<Pd>,
-    options: QueuePairOptions,
-    /// The port that the number stands for.
-    _port: Option<Reservation>,
-}
-
-/// How a queue pair finds its peer. It changes only under the registry's lock.
-#[derive(Default)]
-pub struct Link {
-    pub id: Weak<cm::Id>,
-    pub meeting: Option<Meeting>,
-    pub attributes: ibv_qp_attr,
-}
 
 /// Whether rdma_cm will connect a queue pair, or `ibv_modify_qp` may have to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Maker {
+pub enum CreatedBy {
     Cm,
     Verbs,
 }
 
-fn number_for(maker: Maker, registry: &mut Registry) -> Result<(u32, Option<Reservation>)> {
+fn number_for(
+    created_by: CreatedBy,
+    registry: &mut Registry,
+) -> Result<(u32, Option<Reservation>)> {
     const PORTS: u32 = 1 << 16;
-    if maker == Maker::Cm {
+    if created_by == CreatedBy::Cm {
         registry.last_number = (registry.last_number + 1) % ((1 << 24) - PORTS);
         return Ok((PORTS + registry.last_number, None));
     }
@@ -86,7 +53,7 @@ impl Qp {
         registry: &mut Registry,
         pd: Arc<Pd>,
         init: &mut ibv_qp_init_attr,
-        maker: Maker,
+        created_by: CreatedBy,
     ) -> Result<Arc<Self>> {
         if init.qp_type != IBV_QPT_RC {
             return Err(Failure::unsupported("a queue pair that is not reliable connected"));
@@ -111,7 +78,7 @@ impl Qp {
         if let Some(srq) = &srq {
             options = options.shared_receives(&srq.queue);
         }
-        let (number, port) = number_for(maker, registry)?;
+        let (number, port) = number_for(created_by, registry)?;
         let public = ibv_qp {
             context: pd.context.public(),
             qp_context: init.qp_context,
@@ -129,7 +96,7 @@ impl Qp {
             capacity,
             signals_all: init.sq_sig_all != 0,
             has_sent: AtomicBool::new(false),
-            owes_last_receive: AtomicBool::new(false),
+            owes_last_wqe: AtomicBool::new(false),
             is_direct: AtomicBool::new(false),
             number,
             link: Mutex::default(),
@@ -142,116 +109,17 @@ impl Qp {
             _port: port,
         };
         let qp = Self::new(public, pair);
-        qp.enrol(registry);
+        lifecycle::register(registry, &qp);
         init.cap = capacity;
         Ok(qp)
-    }
-
-    #[inline]
-    pub fn queue_pair(&self) -> RwLockReadGuard<'_, QueuePair> {
-        self.queue_pair.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    pub fn may_send(&self) -> bool {
-        self.state.load(Ordering::Relaxed) >= IBV_QPS_RTS
-    }
-
-    pub fn set_state(&self, state: ibv_qp_state) {
-        self.state.store(state, Ordering::Relaxed);
-        set_fields!(self, state = state);
     }
 
     fn current_state(&self) -> ibv_qp_state {
         let state = self.queue_pair().state();
         match state {
-            State::Closed if !direct::hides_its_end(self) => IBV_QPS_ERR,
+            State::Closed if !direct::withholds_flushes(self) => IBV_QPS_ERR,
             // iWARP has one idle state, which its devices report as INIT.
             _ => self.state.load(Ordering::Relaxed).max(IBV_QPS_INIT),
-        }
-    }
-
-    /// Ends the connection, with a status for one of the sends that are flushed.
-    pub fn condemn(&self, queue_pair: &QueuePair, verdict: Verdict) {
-        if let Some(source) = lock(&self.send_cq.sources).get_mut(&queue_pair.id()) {
-            source.verdict.get_or_insert(verdict);
-        }
-        queue_pair.abort();
-    }
-
-    fn enrol(self: &Arc<Self>, registry: &mut Registry) {
-        let id = self.queue_pair().id();
-        lock(&self.link).attributes.qp_access_flags = DEFAULT_ACCESS;
-        registry.pairs.insert(id, Arc::downgrade(self));
-        for cq in [&self.send_cq, &self.receive_cq] {
-            lock(&cq.sources).insert(id, Source { number: self.number, ..Source::default() });
-        }
-    }
-
-    /// Ends its connection, with no completion and no asynchronous event.
-    fn retire(&self, registry: &mut Registry) {
-        let queue_pair = self.queue_pair();
-        registry.pairs.remove(&queue_pair.id());
-        for cq in [&self.send_cq, &self.receive_cq] {
-            lock(&cq.sources).remove(&queue_pair.id());
-        }
-        direct::end_meeting(registry, self);
-        registry.bereft.remove(&self.number);
-        registry.parting.remove(&self.number);
-        registry.tally.add(&queue_pair);
-        if let Some(id) = self.id() {
-            id.on_closed(None);
-        }
-    }
-
-    pub fn id(&self) -> Option<Arc<cm::Id>> {
-        lock(&self.link).id.upgrade()
-    }
-
-    pub fn on_connected(&self, registry: &mut Registry) {
-        let Some(info) = self.queue_pair().info() else { return };
-        registry.tally.note_connection(&info);
-        direct::end_meeting(registry, self);
-        if let Some(id) = self.id() {
-            id.on_connected(&info);
-        }
-    }
-
-    pub fn on_closed(self: &Arc<Self>, registry: &mut Registry) {
-        let error = self.queue_pair().error();
-        if self.is_direct.load(Ordering::Relaxed) {
-            direct::on_closed(registry, self, error.as_ref());
-        }
-        let raise =
-            |event| self.pd.events.push(&self.owner, (event, Pointer(self.public().cast())));
-        let was_asked = self.state.load(Ordering::Relaxed) == IBV_QPS_ERR;
-        let id = self.id();
-        if let Some(error) = error.as_ref().filter(|_| !was_asked) {
-            // Peers that end without a goodbye, and rejections, are part of normal running.
-            if !matches!(error.kind(), ErrorKind::ConnectionLost | ErrorKind::Rejected) {
-                report::say_once(error.to_string());
-            }
-            if error.terminate().is_some() {
-                raise(event_for(error));
-            }
-        }
-        self.owes_last_receive.store(self.srq.is_some(), Ordering::Relaxed);
-        self.report_last_receive();
-        direct::end_meeting(registry, self);
-        if let Some(id) = id
-            && (was_asked || !cm::parting::put_off(registry, self))
-        {
-            id.on_closed(error.as_ref());
-        }
-    }
-
-    /// Sends that came before the peer's close still take receives, until the program closes too.
-    pub fn report_last_receive(&self) {
-        if !self.queue_pair().holds_a_send()
-            && self.owes_last_receive.swap(false, Ordering::Relaxed)
-        {
-            let event = (IBV_EVENT_QP_LAST_WQE_REACHED, Pointer(self.public().cast()));
-            self.pd.events.push(&self.owner, event);
         }
     }
 
@@ -270,28 +138,28 @@ impl Qp {
         match (from, to) {
             (_, IBV_QPS_RESET) => {
                 let fresh = self.pd.domain.queue_pair(self.options.clone())?;
-                self.retire(registry);
+                lifecycle::unregister(registry, self);
                 *self.queue_pair.write().unwrap_or_else(PoisonError::into_inner) = fresh;
                 self.has_sent.store(false, Ordering::Relaxed);
-                self.owes_last_receive.store(false, Ordering::Relaxed);
+                self.owes_last_wqe.store(false, Ordering::Relaxed);
                 self.is_direct.store(false, Ordering::Relaxed);
-                self.enrol(registry);
+                lifecycle::register(registry, self);
             }
             (_, IBV_QPS_ERR) => {
-                direct::show_flushes(self);
+                direct::release_flushes(self);
                 self.queue_pair().abort();
-                self.report_last_receive();
+                self.report_last_wqe();
             }
             (IBV_QPS_INIT, IBV_QPS_RTR) if has(IBV_QP_AV) && has(IBV_QP_DEST_QPN) => {
                 // First, since the peer may be there at once.
                 set_access();
-                direct::meet(registry, self, attributes)?;
-                runtime.farewell.wake_event_thread();
+                direct::connect(&runtime.endpoint, registry, self, attributes)?;
+                runtime.wakeup.wake();
             }
             (IBV_QPS_RESET | IBV_QPS_INIT, IBV_QPS_INIT)
             | (IBV_QPS_INIT | IBV_QPS_RTR, IBV_QPS_RTR | IBV_QPS_RTS) => {}
             // Programs that make their own queue pairs for rdma_cm step them up once connected.
-            (IBV_QPS_RTS, IBV_QPS_INIT | IBV_QPS_RTR) if self.id().is_some() => {
+            (IBV_QPS_RTS, IBV_QPS_INIT | IBV_QPS_RTR) if registry.cm_ids.get(self).is_some() => {
                 set_access();
                 return Ok(());
             }
@@ -331,7 +199,7 @@ pub unsafe extern "C" fn ibv_create_qp(
     or_null("ibv_create_qp", || {
         let (registry, init) = (&mut *runtime::get()?.registry(), init.ok_or(INVALID)?);
         // SAFETY: the program vouches for its queues.
-        Ok(unsafe { Qp::create(registry, pd.share()?, init, Maker::Verbs) }?.publish())
+        Ok(unsafe { Qp::create(registry, pd.share()?, init, CreatedBy::Verbs) }?.publish())
     })
 }
 
@@ -396,13 +264,13 @@ pub extern "C" fn ibv_destroy_qp(qp: Handle<Qp>) -> c_int {
     or_errno("ibv_destroy_qp", || {
         let qp = qp.reclaim()?;
         let mut registry = runtime::get()?.registry();
-        qp.retire(&mut registry);
-        if let Some(id) = qp.id() {
-            id.forget_queue_pair();
+        lifecycle::unregister(&mut registry, &qp);
+        if let Some(id) = registry.cm_ids.remove(&qp) {
+            id.state().qp = Weak::new();
         }
         drop(registry);
         qp.pd.events.withdraw(&qp.owner);
-        qp.owner.wait();
+        runtime::wait_for_acks(&qp.owner);
         Ok(())
     })
 }
