@@ -4,6 +4,8 @@
 //! measurements to compare, and with what target.
 
 mod cpu;
+mod error;
+mod format;
 mod groups;
 mod options;
 mod plan;
@@ -14,10 +16,8 @@ mod rounds;
 mod sample;
 mod statistics;
 
+pub use error::Result;
 pub use options::Options;
-
-/// An error is a sentence for the user, perhaps with a program's output after it.
-pub type Result<T> = std::result::Result<T, String>;
 
 /// Measures what `options` asks for, and writes the reports. A missed target is no error.
 pub fn run(options: &Options) -> Result<()> {

@@ -52,7 +52,7 @@ pub(crate) struct Rig {
     pub perf_arguments: Vec<String>,
     pub cores: [usize; 2],
     /// The limit of each wait for a program.
-    pub patience: Duration,
+    pub timeout: Duration,
     scratch: TempDir,
 }
 
@@ -70,7 +70,7 @@ impl Rig {
             placewire,
             perf_arguments: options.perf_arguments.clone(),
             cores: cpu::choose(options.cores.as_deref())?,
-            patience: Duration::from_secs_f64(30.0 + 20.0 * options.seconds),
+            timeout: Duration::from_secs_f64(30.0 + 20.0 * options.seconds),
             scratch: TempDir::new().map_err(|e| format!("no temporary directory: {e}"))?,
         })
     }
@@ -89,7 +89,7 @@ impl Rig {
     }
 
     fn pinned(&self, host: &Host, core: usize) -> Command {
-        host.command("taskset").words(&format!("-c {core}")).timeout(self.patience)
+        host.command("taskset").words(&format!("-c {core}")).timeout(self.timeout)
     }
 
     /// Runs the client to its end, reads its standard output with `parse`, and ends the server.

@@ -4,8 +4,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use crate::Result;
+use crate::format::{number, printable};
 use crate::plan::{Figure, Measurement, Plan, Row};
-use crate::report::{number, printable};
 use crate::rig::Rig;
 use crate::sample::{Metric, Sample};
 use crate::statistics::{Summary, ratios};
@@ -35,8 +35,8 @@ impl Record {
 
     /// The index of the setting that did best in the trials.
     pub fn best_setting(&self) -> usize {
-        let merit = |&setting: &usize| self.trials[setting].iter().map(Sample::merit).sum::<f64>();
-        (0..self.trials.len()).max_by(|a, b| merit(a).total_cmp(&merit(b))).unwrap_or(0)
+        let score = |&setting: &usize| self.trials[setting].iter().map(Sample::score).sum::<f64>();
+        (0..self.trials.len()).max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(0)
     }
 
     /// The first half of the rounds try every setting, and the rest keep to the best.
@@ -44,7 +44,7 @@ impl Record {
         let sample = if self.samples.len() < (self.rounds / 2).max(1) {
             let tried = (0..self.trials.len()).map(run).collect::<Result<Vec<_>>>()?;
             self.trials.iter_mut().zip(&tried).for_each(|(all, new)| all.push(new.clone()));
-            tried.into_iter().max_by(|a, b| a.merit().total_cmp(&b.merit())).ok_or("no setting")?
+            tried.into_iter().max_by(|a, b| a.score().total_cmp(&b.score())).ok_or("no setting")?
         } else {
             run(self.best_setting())?
         };
@@ -124,6 +124,16 @@ impl Results {
             return Vec::new();
         }
         ratios(&self.values(&row.ours), &self.values(&row.theirs))
+    }
+
+    /// What the median of a row's ratios makes of its target. `None` if it has no target.
+    pub fn outcome(&self, row: &Row) -> Option<&'static str> {
+        let ratio = Summary::of(&self.ratios(row));
+        row.target.map(|target| match ratio {
+            Some(ratio) if target.is_met_by(ratio.median) => "met",
+            Some(_) => "missed",
+            None => "not measured",
+        })
     }
 
     /// Fails if any measurement did.

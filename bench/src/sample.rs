@@ -80,7 +80,7 @@ impl Sample {
     }
 
     /// Higher is better.
-    pub fn merit(&self) -> f64 {
+    pub fn score(&self) -> f64 {
         match self.headline() {
             (Metric::Latency, latency) => -latency,
             (_, rate) => rate,
@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn lower_latency_is_better() {
-        let merit = |latency| Sample::latency(latency, None).unwrap().merit();
-        assert!(merit(2.0) > merit(3.0));
+        let score = |latency| Sample::latency(latency, None).unwrap().score();
+        assert!(score(2.0) > score(3.0));
     }
 }

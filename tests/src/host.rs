@@ -77,7 +77,7 @@ impl Host {
 
     /// Prepares to run `program` in this host.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        Command::new(self.clone(), program.as_ref())
+        Command::new(Arc::clone(&self.namespace), program.as_ref())
     }
 
     /// Runs a shell script that has to succeed, and returns its standard output.

@@ -12,13 +12,12 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 use std::ptr::null;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
-use crate::wait::poll_within;
-use crate::{Host, PATIENCE, wait_until};
+use crate::wait::{PATIENCE, poll_within, wait_until};
 
 const NOBODY: u32 = 65534;
 
@@ -38,7 +37,7 @@ pub fn built(name: &str) -> PathBuf {
 /// A program that is about to run in a host.
 #[must_use]
 pub struct Command {
-    host: Host,
+    namespace: Arc<File>,
     inner: std::process::Command,
     stdin: Vec<u8>,
     timeout: Duration,
@@ -46,9 +45,9 @@ pub struct Command {
 }
 
 impl Command {
-    pub(crate) fn new(host: Host, program: &OsStr) -> Self {
+    pub(crate) fn new(namespace: Arc<File>, program: &OsStr) -> Self {
         let inner = std::process::Command::new(program);
-        Self { host, inner, stdin: Vec::new(), timeout: PATIENCE, unprivileged: false }
+        Self { namespace, inner, stdin: Vec::new(), timeout: PATIENCE, unprivileged: false }
     }
 
     /// Adds one argument.
@@ -113,7 +112,7 @@ impl Command {
     /// Starts it.
     #[track_caller]
     pub fn spawn(self) -> Process {
-        let Self { host, mut inner, stdin, timeout, unprivileged } = self;
+        let Self { namespace, mut inner, stdin, timeout, unprivileged } = self;
         let name = format!("{:.300}", format!("{inner:?}"));
         // The build directory may lie where `nobody` cannot look, but a descriptor reaches it.
         let program = Path::new(inner.get_program());
@@ -128,13 +127,13 @@ impl Command {
         let share = |file: &File| file.try_clone().expect("a free descriptor");
         inner.stdin(input).stdout(share(&stdout)).stderr(share(&stderr));
         inner.process_group(guard.group().as_raw_pid());
-        let namespace = host.fd().as_raw_fd();
+        let descriptor = namespace.as_raw_fd();
         // SAFETY: `move_child` makes only system calls, so it is safe between fork and exec.
-        unsafe { inner.pre_exec(move || move_child(namespace, unprivileged)) };
+        unsafe { inner.pre_exec(move || move_child(descriptor, unprivileged)) };
         match inner.spawn() {
             Ok(child) => {
                 let child = Mutex::new(child);
-                Process { name, child, stdout, stderr, timeout, guard, _host: host }
+                Process { name, child, stdout, stderr, timeout, guard, _namespace: namespace }
             }
             Err(e) => panic!("cannot run {name} ({e}): `make test` installs what the tests need"),
         }
@@ -220,7 +219,7 @@ pub struct Process {
     stderr: File,
     timeout: Duration,
     guard: Guard,
-    _host: Host,
+    _namespace: Arc<File>,
 }
 
 impl Process {

@@ -1,17 +1,14 @@
 //! Why a command failed, and the exit status that goes with it.
 
 use std::fmt;
-use std::process::ExitCode;
-
-use crate::output::note;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub struct Failure {
-    status: u8,
+    pub status: u8,
     /// One sentence, or nothing if nobody is left to read it.
-    cause: String,
+    pub cause: String,
 }
 
 impl Failure {
@@ -31,13 +28,6 @@ impl Failure {
             placewire::ErrorKind::InvalidInput => Self::usage(error),
             _ => Self::new(error),
         }
-    }
-
-    pub fn report(self) -> ExitCode {
-        if !self.cause.is_empty() {
-            note(format_args!("placewire: {self}"));
-        }
-        self.status.into()
     }
 }
 

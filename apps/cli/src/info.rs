@@ -50,8 +50,8 @@ fn show(interface: &InterfaceReport) -> Result<()> {
     facts.push(format!("{queues} queue{}", if *queues == 1 { "" } else { "s" }));
     facts.extend(link_gbps(interface).map(|speed| format!("{speed} Gb/s")));
     print(format_args!("{name}: {}", facts.join(", ")))?;
-    for (transport, verdict) in &interface.transports {
-        match verdict {
+    for (transport, result) in &interface.transports {
+        match result {
             Ok(()) if best(interface) == Some(*transport) => {
                 print(format_args!("  {transport:7} yes, and auto takes it"))?;
             }
@@ -71,9 +71,9 @@ fn show(interface: &InterfaceReport) -> Result<()> {
 }
 
 fn to_json(interface: &InterfaceReport) -> Value {
-    let transports = interface.transports.iter().map(|(transport, verdict)| {
-        let reason = verdict.as_ref().err().map(ToString::to_string);
-        (transport.to_string(), json!({"works": verdict.is_ok(), "reason": reason}))
+    let transports = interface.transports.iter().map(|(transport, result)| {
+        let reason = result.as_ref().err().map(ToString::to_string);
+        (transport.to_string(), json!({"works": result.is_ok(), "reason": reason}))
     });
     json!({
         "name": interface.name,

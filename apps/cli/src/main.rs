@@ -16,6 +16,7 @@ mod run;
 mod srp;
 mod stat;
 mod stop;
+mod timing;
 mod usage;
 
 use std::process::ExitCode;
@@ -58,10 +59,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => failure.report(),
+    let Err(failure) = run() else { return ExitCode::SUCCESS };
+    if !failure.cause.is_empty() {
+        output::note(format_args!("placewire: {failure}"));
     }
+    failure.status.into()
 }
 
 fn run() -> Result<()> {

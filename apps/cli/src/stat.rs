@@ -2,16 +2,14 @@
 
 use std::io::{self, BufWriter, Write};
 use std::iter;
-use std::time::Duration;
 
 use placewire_sys::inspect::{self, Reply, Silence};
 use serde_json::{Map, Value};
 
 use crate::failure::{Failure, Result};
 use crate::output::{failure, note, print};
+use crate::timing::STAT_TIMEOUT;
 use crate::units;
-
-const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Room for 5,000 listeners, which share the first line.
 const MAX_LINE: usize = 1 << 20;
@@ -38,7 +36,7 @@ struct Answer {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (mut missing, mut problems) = (arguments.pids.clone(), Vec::new());
     let mut shown = 0;
-    let answers = inspect::ask(&arguments.pids, PATIENCE).filter_map(|reply| {
+    let answers = inspect::ask(&arguments.pids, STAT_TIMEOUT).filter_map(|reply| {
         let pid = reply.pid;
         missing.retain(|wanted| *wanted != pid);
         Answer::parse(reply).map_err(|why| problems.push(format!("process {pid} {why}"))).ok()
@@ -134,17 +132,17 @@ fn show_endpoint(answer: &Answer) -> Result<()> {
 fn show_connection(it: &Value) -> Result<()> {
     let [local, remote, state] = ["local", "remote", "state"].map(|key| text(it, key));
     print(format_args!("  {local} with {remote}, {state}, over {}", transport(it)))?;
-    if let Some(terms) = it.get("negotiated") {
-        let on = |key: &str| if terms[key] == true { "on" } else { "off" };
+    if let Some(negotiated) = it.get("negotiated") {
+        let on = |key: &str| if negotiated[key] == true { "on" } else { "off" };
         print(format_args!(
             "    revision {}, CRC {}, markers out {} and in {}, peer-to-peer {}, IRD {}, ORD {}",
-            terms["mpa_revision"],
+            negotiated["mpa_revision"],
             on("crc"),
             on("sends_markers"),
             on("receives_markers"),
             on("peer_to_peer"),
-            terms["ird"],
-            terms["ord"]
+            negotiated["ird"],
+            negotiated["ord"]
         ))?;
     }
     let bytes = it.get("bytes_sent").map_or(String::new(), |sent| {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -13,9 +12,6 @@ use crate::failure::{Failure, Result};
 pub struct Stop(Arc<AtomicBool>);
 
 impl Stop {
-    /// The longest that a loop should sleep between two looks at the flag.
-    pub const INTERVAL: Duration = Duration::from_millis(100);
-
     /// From here on, SIGINT and SIGTERM request the stop and no longer end the process.
     pub fn on_signals() -> Result<Self> {
         let stop = Self::default();

@@ -12,11 +12,11 @@ use rustix::event::{PollFd, PollFlags};
 
 use crate::header::Refusal;
 use crate::limits::{CREDITS, INLINE, REVERSE_CREDITS};
+use crate::private_data::{self, PeerSettings};
 use crate::record::Record;
 use crate::relay::{Relay, SharedCall, Transfer};
 use crate::server::Origin;
-use crate::terms::{self, Terms};
-use crate::upstream::{TURN, Upstream};
+use crate::upstream::{READ_BUDGET, Upstream};
 use crate::xdr::Malformed;
 
 const SEND_DEPTH: usize = 256;
@@ -74,8 +74,9 @@ impl Client {
             queue_pair.post_receive(0, Buffer::zeroed(INLINE))?;
         }
         let (address, origin) = (request.info().remote, Origin::of(request.info()));
-        let relay = Relay::new(Terms::from_private_data(&request.info().private_data));
-        let handshake = Handshake::from(terms::our_private_data()).read_depths(0, READS_IN_FLIGHT);
+        let relay = Relay::new(PeerSettings::from_private_data(&request.info().private_data));
+        let handshake =
+            Handshake::from(private_data::our_private_data()).read_depths(0, READS_IN_FLIGHT);
         request.accept(&queue_pair, handshake)?;
         Ok(Self {
             address,
@@ -151,7 +152,7 @@ impl Client {
     /// Moves what can move. True if there is more to do without waiting.
     pub(crate) fn advance(&mut self) -> Result<bool, Failure> {
         let Self { upstream: Some(upstream), relay, .. } = self else { return Ok(false) };
-        for _ in 0..TURN {
+        for _ in 0..READ_BUDGET {
             if !(upstream.readable && relay.wants_record()) {
                 break;
             }

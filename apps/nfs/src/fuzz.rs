@@ -6,10 +6,10 @@ use placewire::Span;
 
 use crate::header::Message;
 use crate::limits::{INLINE, MAX_BACKLOG, MAX_MESSAGE};
+use crate::private_data::PeerSettings;
 use crate::record::{Record, RecordReader};
 use crate::relay::{Relay, Transfer};
 use crate::rpc;
-use crate::terms::Terms;
 use crate::xdr::{Parsed, encode};
 
 /// Takes `input` as steps, each a kind, a length in words and that many words.
@@ -18,10 +18,10 @@ use crate::xdr::{Parsed, encode};
 ///
 /// If the gateway touches memory that was not offered, or sends what a peer could not take.
 pub fn run(mut input: &[u8]) {
-    let terms = Terms::from_private_data(&input[..input.len().min(12)]);
+    let peer = PeerSettings::from_private_data(&input[..input.len().min(12)]);
     let mut rig = Rig {
-        relay: Relay::new(terms),
-        inline: terms.inline,
+        relay: Relay::new(peer),
+        inline: peer.inline,
         records: RecordReader::default(),
         offered: Vec::new(),
         posted: VecDeque::new(),

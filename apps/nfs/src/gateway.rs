@@ -5,20 +5,19 @@ use std::collections::hash_map::Entry;
 use std::fmt::Arguments;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use placewire::{
     CompletionQueue, ConnectionRequest, Endpoint, Event, EventQueue, Listener, Notify,
 };
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use crate::client::{self, Client, Failure};
 use crate::limits::{MAX_CLIENTS, MAX_CLIENTS_PER_HOST};
-use crate::server::{Dial, Origin, Role, Server};
+use crate::server::{Connecting, Origin, Role, Server};
 use crate::shared::Shared;
-
-/// How soon an idle gateway sees that it has to stop.
-const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+use crate::timing::STOP_CHECK;
 
 /// The completions, and the events, that one round takes.
 const BATCH: usize = 256;
@@ -41,7 +40,7 @@ pub struct Gateway {
     events: EventQueue,
     completions: CompletionQueue,
     /// Clients are accepted only once the server has taken their connection.
-    dialling: Vec<(ConnectionRequest, Dial)>,
+    connecting: Vec<(ConnectionRequest, Connecting)>,
     /// By the id of the queue pair.
     clients: HashMap<u64, Client>,
     /// Each is opened for its first call, and stays while its origin has a client.
@@ -63,7 +62,7 @@ impl Gateway {
             // Twice what the clients can fill, since those that have just left have some too.
             completions: endpoint.completion_queue(2 * MAX_CLIENTS * client::COMPLETIONS)?,
             listener: endpoint.listen(listen)?,
-            dialling: Vec::new(),
+            connecting: Vec::new(),
             clients: HashMap::new(),
             shared: HashMap::new(),
             server,
@@ -102,7 +101,7 @@ impl Gateway {
             self.pass_on_shared_calls(&mut report);
             busy |= self.advance_shared(&mut report);
             let idle = !busy && self.completions.arm(Notify::Next) && self.events.arm();
-            self.watch_sockets(if idle { TICK } else { Timespec::default() }, &mut report)?;
+            self.watch_sockets(if idle { STOP_CHECK } else { Duration::ZERO }, &mut report)?;
         }
         Ok(())
     }
@@ -129,13 +128,15 @@ impl Gateway {
             }
             let shared = match self.shared.entry(client.origin) {
                 Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => match self.server.dial(client.origin, Role::Shared) {
-                    Ok(dial) => entry.insert(Shared::new(dial)),
-                    Err(error) => {
-                        end(client, &Failure::Server(error), report);
-                        continue;
+                Entry::Vacant(entry) => {
+                    match self.server.start_connect(client.origin, Role::Shared) {
+                        Ok(connecting) => entry.insert(Shared::new(connecting)),
+                        Err(error) => {
+                            end(client, &Failure::Server(error), report);
+                            continue;
+                        }
                     }
-                },
+                }
             };
             shared.take_calls(id, client.shared_calls());
         }
@@ -203,7 +204,7 @@ impl Gateway {
         }
         while let Some(request) = self.listener.poll() {
             let address = request.info().remote;
-            if self.dialling.len() + self.clients.len() >= MAX_CLIENTS {
+            if self.connecting.len() + self.clients.len() >= MAX_CLIENTS {
                 report(format_args!("{address}: rejected: there are {MAX_CLIENTS} clients"));
                 continue;
             }
@@ -212,36 +213,38 @@ impl Gateway {
                 report(format_args!("{address}: rejected: its address has {limit} connections"));
                 continue;
             }
-            match self.server.dial(Origin::of(request.info()), Role::Own) {
-                Ok(dial) => self.dialling.push((request, dial)),
+            match self.server.start_connect(Origin::of(request.info()), Role::Own) {
+                Ok(connecting) => self.connecting.push((request, connecting)),
                 Err(error) => self.report_unreachable(address, &error, report),
             }
         }
     }
 
     fn connections_of(&self, host: IpAddr) -> usize {
-        let dialling = self.dialling.iter().map(|(request, _)| request.info().remote);
-        let all = dialling.chain(self.clients.values().map(|client| client.address));
+        let connecting = self.connecting.iter().map(|(request, _)| request.info().remote);
+        let all = connecting.chain(self.clients.values().map(|client| client.address));
         all.filter(|address| address.ip() == host).count()
     }
 
     /// Sleeps for up to `timeout`, until a socket or an armed queue is ready.
-    fn watch_sockets(&mut self, timeout: Timespec, report: Report) -> io::Result<()> {
+    fn watch_sockets(&mut self, timeout: Duration, report: Report) -> io::Result<()> {
         let (ids, mut watched): (Vec<u64>, Vec<_>) =
             self.clients.iter().filter_map(|(&id, client)| Some((id, client.interest()?))).unzip();
         let (origins, shared): (Vec<Origin>, Vec<_>) =
             self.shared.iter().filter_map(|(&origin, one)| Some((origin, one.interest()?))).unzip();
         watched.extend(shared);
-        watched.extend(self.dialling.iter().map(|(_, dial)| PollFd::new(dial, PollFlags::OUT)));
+        watched.extend(
+            self.connecting.iter().map(|(_, connecting)| PollFd::new(connecting, PollFlags::OUT)),
+        );
         watched.push(PollFd::new(&self.completions, PollFlags::IN));
         watched.push(PollFd::new(&self.events, PollFlags::IN));
-        match rustix::event::poll(&mut watched, Some(&timeout)) {
+        match rustix::event::poll(&mut watched, timeout.try_into().ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<_> = watched.iter().map(PollFd::revents).collect();
         let (of_clients, rest) = ready.split_at(ids.len());
-        let (of_shared, of_dials) = rest.split_at(origins.len());
+        let (of_shared, of_connecting) = rest.split_at(origins.len());
         for (&id, &flags) in ids.iter().zip(of_clients) {
             self.clients.entry(id).and_modify(|client| client.note_ready(flags));
         }
@@ -252,16 +255,18 @@ impl Gateway {
                 self.end_shared(origin, error, report);
             }
         }
-        for index in (0..self.dialling.len()).rev().filter(|&index| !of_dials[index].is_empty()) {
-            let (request, dial) = self.dialling.swap_remove(index);
-            self.admit(request, dial, report);
+        for index in
+            (0..self.connecting.len()).rev().filter(|&index| !of_connecting[index].is_empty())
+        {
+            let (request, connecting) = self.connecting.swap_remove(index);
+            self.admit(request, connecting, report);
         }
         Ok(())
     }
 
-    fn admit(&mut self, request: ConnectionRequest, dial: Dial, report: Report) {
+    fn admit(&mut self, request: ConnectionRequest, connecting: Connecting, report: Report) {
         let (address, transport) = (request.info().remote, request.info().transport.clone());
-        let upstream = match self.server.establish(dial) {
+        let upstream = match self.server.establish(connecting) {
             Ok(upstream) => upstream,
             Err(error) => return self.report_unreachable(address, &error, report),
         };

@@ -14,6 +14,7 @@ pub mod fuzz;
 mod gateway;
 mod header;
 mod limits;
+mod private_data;
 mod record;
 mod relay;
 mod reply;
@@ -21,7 +22,7 @@ mod results;
 mod rpc;
 mod server;
 mod shared;
-mod terms;
+mod timing;
 mod upstream;
 mod xdr;
 

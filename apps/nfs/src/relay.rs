@@ -8,10 +8,10 @@ use crate::backchannel::Backchannel;
 use crate::call::{self, Piece};
 use crate::header::{Header, Message, Refusal};
 use crate::limits::{BACKLOG, BUFFER_OVERHEAD, MAX_BACKLOG, MAX_CALLS, MAX_SHARED_CALL};
+use crate::private_data::PeerSettings;
 use crate::record::{self, Record};
 use crate::reply;
 use crate::rpc::{self, Direction, Procedure};
-use crate::terms::Terms;
 use crate::xdr::{Malformed, Parsed};
 
 /// Work for the client's queue pair.
@@ -38,7 +38,7 @@ struct Fetch {
 ///
 /// Any error that a method returns ends the connection.
 pub(crate) struct Relay {
-    terms: Terms,
+    peer: PeerSettings,
     waiting: VecDeque<(Header, Vec<Piece>)>,
     fetching: VecDeque<Fetch>,
     with_server: HashMap<u32, (Header, Procedure)>,
@@ -58,9 +58,9 @@ fn cost(len: usize) -> usize {
 }
 
 impl Relay {
-    pub(crate) fn new(terms: Terms) -> Self {
+    pub(crate) fn new(peer: PeerSettings) -> Self {
         Self {
-            terms,
+            peer,
             waiting: VecDeque::new(),
             fetching: VecDeque::new(),
             with_server: HashMap::new(),
@@ -128,7 +128,7 @@ impl Relay {
         match identity.map_err(|_| Malformed("the server sent something that is not RPC"))? {
             (xid, Direction::Reply) => self.answer(xid, record),
             (xid, Direction::Call) => {
-                if !self.backchannel.queue(xid, &record.bytes, self.terms.inline) {
+                if !self.backchannel.queue(xid, &record.bytes, self.peer.inline) {
                     self.tell_server(rpc::system_error(xid));
                 }
             }
@@ -216,8 +216,8 @@ impl Relay {
         if record.truncated {
             return self.refuse(Refusal::new(xid, Malformed("the reply is longer than 2 MiB")));
         }
-        let invalidate = call.sole_stag().filter(|_| self.terms.remote_invalidation);
-        match reply::deliver(call, procedure, record.bytes, self.terms.inline) {
+        let invalidate = call.sole_stag().filter(|_| self.peer.remote_invalidation);
+        match reply::deliver(call, procedure, record.bytes, self.peer.inline) {
             Ok(delivery) => {
                 for (bytes, segment) in delivery.writes {
                     self.client_backlog += cost(bytes.len());

@@ -14,11 +14,11 @@ use crate::limits::CREDITS;
 use crate::record::Record;
 use crate::relay::SharedCall;
 use crate::rpc::{self, Direction};
-use crate::server::{Dial, Server};
-use crate::upstream::{TURN, Upstream};
+use crate::server::{Connecting, Server};
+use crate::upstream::{READ_BUDGET, Upstream};
 
 pub(crate) struct Shared {
-    dial: Option<Dial>,
+    connecting: Option<Connecting>,
     upstream: Option<Upstream>,
     unwritten: VecDeque<Buffer>,
     /// By XID, the client that waits for the reply.
@@ -26,9 +26,9 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(dial: Dial) -> Self {
+    pub(crate) fn new(connecting: Connecting) -> Self {
         let (unwritten, callers) = Default::default();
-        Self { dial: Some(dial), upstream: None, unwritten, callers }
+        Self { connecting: Some(connecting), upstream: None, unwritten, callers }
     }
 
     /// Takes what it has room for. A call stays while another client waits under the same XID,
@@ -54,13 +54,14 @@ impl Shared {
     }
 
     pub(crate) fn interest(&self) -> Option<PollFd<'_>> {
-        let dialling = self.dial.as_ref().map(|dial| PollFd::new(dial, PollFlags::OUT));
-        dialling.or_else(|| self.upstream.as_ref()?.interest())
+        let connecting =
+            self.connecting.as_ref().map(|connecting| PollFd::new(connecting, PollFlags::OUT));
+        connecting.or_else(|| self.upstream.as_ref()?.interest())
     }
 
     pub(crate) fn note_ready(&mut self, flags: PollFlags, server: &mut Server) -> io::Result<()> {
-        if let Some(dial) = self.dial.take_if(|_| !flags.is_empty()) {
-            self.upstream = Some(server.establish(dial)?);
+        if let Some(connecting) = self.connecting.take_if(|_| !flags.is_empty()) {
+            self.upstream = Some(server.establish(connecting)?);
         } else if let Some(upstream) = &mut self.upstream {
             upstream.note_ready(flags);
         }
@@ -75,7 +76,7 @@ impl Shared {
         if can_write {
             upstream.write(&mut self.unwritten)?;
         }
-        for _ in 0..TURN {
+        for _ in 0..READ_BUDGET {
             if !upstream.readable {
                 break;
             }

@@ -3,20 +3,16 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, IoSlice, Write};
 use std::net::TcpStream;
-use std::time::Duration;
 
 use placewire::Buffer;
 use rustix::event::{PollFd, PollFlags};
 use socket2::{Socket, TcpKeepalive};
 
 use crate::record::{Record, RecordReader};
-
-/// How long the server's host may be silent, or take no bytes.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
-const PROBE_INTERVAL: Duration = Duration::from_secs(15);
+use crate::timing::{KEEPALIVE_INTERVAL, USER_TIMEOUT};
 
 /// How many reads a connection gets before the others have their turn.
-pub(crate) const TURN: usize = 16;
+pub(crate) const READ_BUDGET: usize = 16;
 
 pub(crate) struct Upstream {
     stream: BufReader<TcpStream>,
@@ -32,8 +28,9 @@ impl Upstream {
     /// Takes a connected socket.
     pub(crate) fn new(socket: Socket) -> io::Result<Self> {
         socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_user_timeout(Some(SILENCE_TIMEOUT))?;
-        let probes = TcpKeepalive::new().with_time(PROBE_INTERVAL).with_interval(PROBE_INTERVAL);
+        socket.set_tcp_user_timeout(Some(USER_TIMEOUT))?;
+        let probes =
+            TcpKeepalive::new().with_time(KEEPALIVE_INTERVAL).with_interval(KEEPALIVE_INTERVAL);
         socket.set_tcp_keepalive(&probes)?;
         let (stream, records) = (BufReader::new(socket.into()), RecordReader::default());
         Ok(Self { stream, records, written: 0, readable: false, writable: true })

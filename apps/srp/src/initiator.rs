@@ -140,12 +140,12 @@ pub struct Initiator {
     endpoint: Endpoint,
     queue_pair: QueuePair,
     completions: CompletionQueue,
-    patience: Duration,
+    timeout: Duration,
     transfers: Transfers,
 }
 
 impl Initiator {
-    /// Logs in. `patience` limits each later wait for the target.
+    /// Logs in. `timeout` limits each later wait for the target.
     ///
     /// # Errors
     ///
@@ -155,7 +155,7 @@ impl Initiator {
         address: SocketAddr,
         login: &[u8],
         memory: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> placewire::Result<Self> {
         let (domain, completions) =
             (endpoint.protection_domain(), endpoint.completion_queue(1024)?);
@@ -168,7 +168,7 @@ impl Initiator {
         let info = queue_pair.connect(address, login)?;
         let credits = info.private_data.get(4..8).map_or(0, number) as u32;
         let (endpoint, transfers) = (endpoint.clone(), Transfers::default());
-        Ok(Self { memory, credits, info, endpoint, queue_pair, completions, patience, transfers })
+        Ok(Self { memory, credits, info, endpoint, queue_pair, completions, timeout, transfers })
     }
 
     /// Says that `depth` commands of `bytes` stay in flight, so that it waits as the target does.
@@ -234,8 +234,8 @@ impl Initiator {
         let mut polling = Polling::start();
         loop {
             let completion = self.completions.poll();
-            if completion.is_some() || !polling.goes_on(&self.endpoint, self.transfers) {
-                return completion.or_else(|| self.completions.wait(self.patience));
+            if completion.is_some() || !polling.keep_polling(&self.endpoint, self.transfers) {
+                return completion.or_else(|| self.completions.wait(self.timeout));
             }
         }
     }

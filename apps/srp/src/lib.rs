@@ -14,6 +14,7 @@ mod port;
 pub mod scsi;
 mod target;
 mod task;
+mod timing;
 pub mod wire;
 
 pub use disk::{Image, Medium};

@@ -1,14 +1,15 @@
 //! Keeps a thread awake between the frames of a long transfer.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use placewire::Endpoint;
 
+use crate::timing::{BULK_POLL_INTERVAL, SLEEP_AFTER, YIELD_AFTER};
+
 /// From this many bytes on, a transfer has enough frames to poll for.
 const LONG_TRANSFER: usize = 64 << 10;
-/// With this much on its way in, a nap delays nothing: the frames wait in the ring.
-const FLOOD: usize = 2 << 20;
-const NAP: Duration = Duration::from_micros(40);
+/// With this much on its way in, a short sleep delays nothing: the frames wait in the ring.
+const BULK: usize = 2 << 20;
 
 /// What is on the network.
 #[derive(Clone, Copy, Default)]
@@ -25,11 +26,6 @@ impl Transfers {
     }
 }
 
-/// After this much silence, the thread makes way for any other that wants its core.
-const YIELD_AFTER: Duration = Duration::from_micros(50);
-/// Longer than a disk thread needs the peer's core, or ours, to copy a megabyte.
-const SLEEP_AFTER: Duration = Duration::from_micros(500);
-
 /// A receiver that sleeps whenever it has caught up is woken for nearly every frame. Whoever
 /// delivers the frame pays for that, and on veth it is the sender.
 pub(crate) struct Polling {
@@ -43,7 +39,7 @@ impl Polling {
 
     /// Drives the connections once. False if it is time to sleep: no transfer is long, or all have
     /// been silent for a while.
-    pub(crate) fn goes_on(&mut self, endpoint: &Endpoint, transfers: Transfers) -> bool {
+    pub(crate) fn keep_polling(&mut self, endpoint: &Endpoint, transfers: Transfers) -> bool {
         if transfers.longest < LONG_TRANSFER {
             return false;
         }
@@ -55,9 +51,9 @@ impl Polling {
         if silence >= SLEEP_AFTER {
             return false;
         }
-        if transfers.incoming >= FLOOD && transfers.outgoing == 0 {
+        if transfers.incoming >= BULK && transfers.outgoing == 0 {
             // No frame wakes this sleep, and it leaves the core to the disk's threads.
-            std::thread::sleep(NAP);
+            std::thread::sleep(BULK_POLL_INTERVAL);
         } else if silence >= YIELD_AFTER {
             std::thread::yield_now();
         }

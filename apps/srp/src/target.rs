@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use placewire::{Completion, CompletionQueue, ConnectionRequest, Endpoint, Handshake, Listener};
 
@@ -13,13 +13,8 @@ use crate::limits::{MAX_CHANNELS, MAX_CHANNELS_PER_HOST};
 use crate::polling::{Polling, Transfers};
 use crate::pool::Pool;
 use crate::task::Abort;
+use crate::timing::{DISK_ERROR_LOG_INTERVAL, TICK};
 use crate::wire::{Login, Logout, Refusal};
-
-/// How often the thread looks for logins, and asks whether to stop.
-const TICK: Duration = Duration::from_millis(10);
-
-/// A failing disk fails many commands, and one line in this span is enough.
-const DISK_NEWS_PAUSE: Duration = Duration::from_secs(1);
 
 const BATCH: usize = 256;
 
@@ -40,12 +35,12 @@ pub struct Target {
     /// By the id of their queue pairs.
     channels: BTreeMap<u64, Channel>,
     /// The channels that are due a turn.
-    stirred: BTreeSet<u64>,
+    ready: BTreeSet<u64>,
     /// The channels with task management to answer.
     managing: BTreeSet<u64>,
     /// Lines for the operator.
-    news: Vec<String>,
-    next_disk_news: Instant,
+    log: Vec<String>,
+    next_disk_error_log: Instant,
 }
 
 impl Target {
@@ -65,10 +60,10 @@ impl Target {
             completions,
             resources: Resources { disk, pool: Pool::default() },
             channels: BTreeMap::new(),
-            stirred: BTreeSet::new(),
+            ready: BTreeSet::new(),
             managing: BTreeSet::new(),
-            news: Vec::new(),
-            next_disk_news: Instant::now(),
+            log: Vec::new(),
+            next_disk_error_log: Instant::now(),
         })
     }
 
@@ -94,19 +89,19 @@ impl Target {
                 next_tick = Instant::now() + TICK;
             }
             if self.completions.poll_many(&mut batch, BATCH) == 0
-                && self.stirred.is_empty()
-                && !polling.goes_on(&self.endpoint, self.transfers())
+                && self.ready.is_empty()
+                && !polling.keep_polling(&self.endpoint, self.transfers())
             {
                 self.resources.disk.unless_finished(|| batch.extend(self.completions.wait(TICK)));
             }
             batch.drain(..).for_each(|completion| self.dispatch(completion));
             self.take_finished_jobs();
             self.answer_management();
-            if !self.stirred.is_empty() {
+            if !self.ready.is_empty() {
                 self.give_turns();
                 polling = Polling::start();
             }
-            self.news.drain(..).for_each(|line| report(&line));
+            self.log.drain(..).for_each(|line| report(&line));
         }
         drop(self.listener);
         self.channels.values_mut().for_each(|channel| channel.log_out(Logout::Stopping));
@@ -120,11 +115,11 @@ impl Target {
     }
 
     fn dispatch(&mut self, completion: Completion) {
-        // The doorbell has no channel, nor has work that was flushed when one was dropped.
+        // The waker has no channel, nor has work that was flushed when one was dropped.
         let id = completion.queue_pair();
         let Some(channel) = self.channels.get_mut(&id) else { return };
         channel.complete(completion, &mut self.resources);
-        self.stirred.insert(id);
+        self.ready.insert(id);
         if channel.is_managing() {
             self.managing.insert(id);
         }
@@ -137,39 +132,39 @@ impl Target {
     fn take_finished_jobs(&mut self) {
         while let Some(mut job) = self.resources.disk.take_finished() {
             if let Err(failure) = &mut job.result
-                && let Some(line) = failure.news.take()
-                && (failure.is_fatal || Instant::now() >= self.next_disk_news)
-                && self.news.last() != Some(&line)
+                && let Some(line) = failure.message.take()
+                && (failure.is_fatal || Instant::now() >= self.next_disk_error_log)
+                && self.log.last() != Some(&line)
             {
-                self.news.push(line);
-                self.next_disk_news = Instant::now() + DISK_NEWS_PAUSE;
+                self.log.push(line);
+                self.next_disk_error_log = Instant::now() + DISK_ERROR_LOG_INTERVAL;
             }
-            self.stirred.insert(job.channel);
+            self.ready.insert(job.channel);
             let channel = self.channels.get_mut(&job.channel).expect("a channel outlives its jobs");
             channel.job_done(job, &mut self.resources);
         }
     }
 
     fn answer_management(&mut self) {
-        let Self { channels, stirred, managing, .. } = self;
+        let Self { channels, ready, managing, .. } = self;
         managing.retain(|id| {
             let Some(nexus) = channels.get(id).map(|channel| channel.nexus) else { return false };
             let must_wait =
                 channels.values().any(|other| other.nexus == nexus && other.is_aborting());
             if let Some(channel) = channels.get_mut(id).filter(|_| !must_wait) {
                 channel.answer_management();
-                stirred.insert(*id);
+                ready.insert(*id);
             }
             must_wait
         });
     }
 
     fn give_turns(&mut self) {
-        while let Some(id) = self.stirred.pop_first() {
+        while let Some(id) = self.ready.pop_first() {
             let Some(channel) = self.channels.get_mut(&id) else { continue };
             channel.advance(&mut self.resources);
             if channel.is_finished() {
-                self.news.push(match &channel.fault {
+                self.log.push(match &channel.fault {
                     Some(fault) => format!("{} is logged out: {fault}", channel.peer),
                     None => format!("{} logged out", channel.peer),
                 });
@@ -184,7 +179,7 @@ impl Target {
         for (&id, channel) in &mut self.channels {
             if channel.nexus == nexus && channel.is_open() {
                 visit(channel);
-                self.stirred.insert(id);
+                self.ready.insert(id);
                 found = true;
             }
         }
@@ -199,9 +194,9 @@ impl Target {
                 Ok(()) => format!("{peer} logged in"),
                 Err(cause) => format!("{peer} cannot log in: {cause}"),
             };
-            self.news.push(line);
+            self.log.push(line);
         }
-        self.news.extend(self.listener.take_failure().map(|error| error.to_string()));
+        self.log.extend(self.listener.take_failure().map(|error| error.to_string()));
     }
 
     fn log_in(&mut self, request: ConnectionRequest) -> Result<(), Box<dyn std::error::Error>> {
@@ -216,8 +211,8 @@ impl Target {
         let info = request.info();
         let channel = Channel::new(&self.endpoint, &self.completions, info.remote, &login)?;
         let reads = info.peer_ird.unwrap_or(DEFAULT_READ_DEPTH).min(MAX_READ_DEPTH);
-        let terms = Handshake::from(login.acceptance(had_channels));
-        request.accept(&channel.queue_pair, terms.read_depths(DEFAULT_READ_DEPTH, reads))?;
+        let handshake = Handshake::from(login.acceptance(had_channels));
+        request.accept(&channel.queue_pair, handshake.read_depths(DEFAULT_READ_DEPTH, reads))?;
         self.channels.insert(channel.queue_pair.id(), channel);
         Ok(())
     }

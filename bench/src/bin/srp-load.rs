@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const PORT: u16 = 5555;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// A write of up to this many bytes travels in its command, as it does from Linux.
 const IMMEDIATE: u64 = 8192;
 /// The run is also reported in this many parts, which shows a target that slows down.
@@ -76,7 +76,7 @@ fn measure(arguments: &Arguments) -> Result<Value> {
     let endpoint = Endpoint::builder().transport(transport).background(false).open()?;
     let address = placewire::resolve(&arguments.address, PORT)?;
     let login = initiator::login(arguments.disk, std::process::id().into(), false);
-    let mut channel = Initiator::connect(&endpoint, address, &login, size as usize, PATIENCE)?;
+    let mut channel = Initiator::connect(&endpoint, address, &login, size as usize, TIMEOUT)?;
     channel.expect_transfers(depth as usize, size as usize, op == Operation::Read);
     if depth > channel.credits.into() {
         return Err(format!("the target allows a depth of at most {}", channel.credits).into());

@@ -1,9 +1,9 @@
 //! DPDK on memif, a link that costs little, so that the stack's own limit shows.
 
-use super::{MTUS, bulk_tcp, spinning_tcp};
+use super::baselines::{MTUS, bulk_tcp, spinning_tcp};
+use crate::format::KIB;
 use crate::plan::Target::{AtLeast, AtMost};
 use crate::plan::{Figure, Plan};
-use crate::programs::KIB;
 use crate::programs::iperf3::Offloads;
 use crate::programs::placewire::{Perf, Transport};
 use crate::programs::raw::Raw;

@@ -1,8 +1,8 @@
 //! Kernel TCP on veth: what iWARP costs on top of the socket.
 
-use super::bulk_tcp;
+use super::baselines::bulk_tcp;
+use crate::format::MIB;
 use crate::plan::{Figure, Plan, Target};
-use crate::programs::MIB;
 use crate::programs::iperf3::Offloads;
 use crate::programs::placewire::{Perf, Transport};
 use crate::sample::Metric::Bandwidth;

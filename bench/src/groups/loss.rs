@@ -1,7 +1,7 @@
 //! Our TCP's recovery beside the kernel's.
 
+use crate::format::KIB;
 use crate::plan::{Figure, Plan, Target};
-use crate::programs::KIB;
 use crate::programs::placewire::{Perf, Transport};
 use crate::sample::Metric::Bandwidth;
 

@@ -1,5 +1,6 @@
 //! The comparisons. To add a group, write a module with an `add` function and list it here.
 
+mod baselines;
 mod dpdk;
 mod kernel;
 mod loss;
@@ -9,12 +10,7 @@ mod srp;
 mod verbs;
 mod xdp;
 
-use crate::plan::{Figure, Plan};
-use crate::programs::iperf3::{self, Offloads};
-use crate::programs::{MIB, sockperf};
-use crate::sample::Metric;
-
-const MTUS: [u32; 2] = [1500, 9000];
+use crate::plan::Plan;
 
 pub(crate) fn everything() -> Plan {
     let mut plan = Plan::default();
@@ -31,13 +27,4 @@ pub(crate) fn everything() -> Plan {
         add(&mut plan);
     }
     plan
-}
-
-fn spinning_tcp() -> Figure {
-    Figure::new("spinning kernel TCP", sockperf::latency(64), Metric::Latency)
-}
-
-fn bulk_tcp(mtu: u32, offloads: Offloads) -> Figure {
-    let label = format!("iperf3, offloads {}", if offloads == Offloads::On { "on" } else { "off" });
-    Figure::new(label, iperf3::throughput(MIB, mtu, offloads), Metric::Bandwidth)
 }

@@ -1,7 +1,7 @@
 //! Multipath TCP on two links of one rate, beside kernel TCP on one of them.
 
+use crate::format::KIB;
 use crate::plan::{Figure, Plan, Target};
-use crate::programs::KIB;
 use crate::programs::placewire::{Perf, Transport};
 use crate::sample::Metric::Bandwidth;
 

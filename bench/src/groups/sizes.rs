@@ -1,10 +1,11 @@
 //! The charts against message size.
 
+use crate::format::{KIB, MIB};
 use crate::plan::{Chart, Measurement, Plan, Role, Series};
 use crate::programs::iperf3::{self, Offloads};
 use crate::programs::placewire::{Perf, Transport};
 use crate::programs::raw::Raw;
-use crate::programs::{KIB, MIB, libfabric, sockperf, ucx};
+use crate::programs::{libfabric, sockperf, ucx};
 use crate::sample::Metric;
 
 const LATENCY_SIZES: &[usize] = &[64, KIB, 8 * KIB, 64 * KIB];

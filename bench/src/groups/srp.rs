@@ -1,9 +1,9 @@
 //! The SRP target: what it costs to join a file to the network.
 
 use super::sizes::{BLUE, GREEN, GREY, RED, series};
+use crate::format::{KIB, MIB};
 use crate::plan::{Chart, Figure, Measurement, Plan, Role, Target};
 use crate::programs::srp::Direction::{Read, Write};
-use crate::programs::{KIB, MIB};
 use crate::sample::Metric::Bandwidth;
 
 const SIZES: &[usize] = &[4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB];

@@ -1,12 +1,13 @@
 //! AF_XDP on veth.
 
-use super::{MTUS, bulk_tcp, spinning_tcp};
+use super::baselines::{MTUS, bulk_tcp, spinning_tcp};
+use crate::format::KIB;
 use crate::plan::Target::{AtLeast, AtMost, Below};
 use crate::plan::{Figure, Plan};
 use crate::programs::iperf3::Offloads;
 use crate::programs::placewire::{Perf, Transport};
 use crate::programs::raw::Raw;
-use crate::programs::{KIB, libfabric, ucx};
+use crate::programs::{libfabric, ucx};
 use crate::sample::Metric::{Bandwidth, Latency, MessageRate, TailLatency};
 
 pub(super) fn add(plan: &mut Plan) {

@@ -8,7 +8,7 @@ use super::{count_for, json, number_at};
 use crate::plan::Measurement;
 use crate::rig::{self, Rig};
 use crate::sample::Sample;
-use crate::{Result, report};
+use crate::{Result, format};
 
 const METHOD: &str = "**iperf3** runs one stream of kernel TCP, with and without `--zerocopy`, and \
     its receiver's figure counts. A message is one `write`, which the kernel may merge with others.";
@@ -38,7 +38,7 @@ pub(crate) fn throughput(size: usize, mtu: u32, offloads: Offloads) -> Measureme
         Offloads::On => (link, "on", 16.0),
         Offloads::Off => (link.offloads_off(), "off", 6.0),
     };
-    let name = format!("iperf3, {} writes, MTU {mtu}, offloads {state}", report::size(size));
+    let name = format!("iperf3, {} writes, MTU {mtu}, offloads {state}", format::size(size));
     let settings = rig::congestion_controls().into_iter().flat_map(|congestion_control| {
         [false, true].map(|zero_copy| Setting { congestion_control, zero_copy })
     });

@@ -6,7 +6,7 @@ use super::{cell, count_for};
 use crate::plan::Measurement;
 use crate::rig::{self, CUBIC};
 use crate::sample::Sample;
-use crate::{Result, report};
+use crate::{Result, format};
 
 const METHOD: &str = "**libfabric** is `fi_pingpong -p tcp -e msg`, with offloads on. Its latency is \
     half a round trip, and is a mean, since it reports no median.";
@@ -14,7 +14,7 @@ const METHOD: &str = "**libfabric** is `fi_pingpong -p tcp -e msg`, with offload
 const PORT: u16 = 47592;
 
 pub(crate) fn latency(size: usize) -> Measurement {
-    let name = format!("libfabric tcp, {}, MTU 1500, latency", report::size(size));
+    let name = format!("libfabric tcp, {}, MTU 1500, latency", format::size(size));
     Measurement::new(name, METHOD, move |rig, seconds| {
         let pair = rig::veth(Link::default(), CUBIC);
         let test = format!("-p tcp -e msg -S {size} -I {}", count_for(seconds, size, 25.0, 8.0));

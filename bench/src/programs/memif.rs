@@ -6,6 +6,8 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::rig::Rig;
 
+pub(super) const ETHERNET_HEADER: u32 = 14;
+
 /// The driver's own size of buffer.
 const LEAST_BUFFER: u32 = 2048;
 
@@ -21,7 +23,7 @@ impl Memif {
     pub fn new(rig: &Rig, mtu: u32) -> Result<Self> {
         let directory = TempDir::new_in(rig.scratch()).map_err(|e| format!("no directory: {e}"))?;
         // The driver corrupts a frame that needs several buffers.
-        let buffer = (mtu + super::raw::ETHERNET_HEADER).next_multiple_of(LEAST_BUFFER);
+        let buffer = (mtu + ETHERNET_HEADER).next_multiple_of(LEAST_BUFFER);
         Ok(Self { client: Host::new(), server: Host::new(), directory, buffer })
     }
 

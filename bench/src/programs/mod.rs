@@ -14,9 +14,6 @@ use serde_json::Value;
 
 use crate::Result;
 
-pub(crate) const KIB: usize = 1024;
-pub(crate) const MIB: usize = 1024 * KIB;
-
 /// How many messages fill about `seconds`, for a program that takes a count and not a time.
 fn count_for(seconds: f64, size: usize, microseconds_each: f64, gbps: f64) -> u64 {
     let each = microseconds_each * 1e-6 + size as f64 * 8.0 / (gbps * 1e9);

@@ -6,8 +6,8 @@ use serde_json::json;
 use super::memif::Memif;
 use super::{json, number_at};
 use crate::Result;
+use crate::format::size;
 use crate::plan::Measurement;
-use crate::report::size;
 use crate::rig::{self, CUBIC, Rig};
 use crate::sample::Sample;
 

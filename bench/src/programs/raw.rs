@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use lab::{Command, Host, INTERFACE, Link, Pair};
 
-use super::memif::Memif;
+use super::memif::{ETHERNET_HEADER, Memif};
 use super::{json, number_at};
 use crate::Result;
 use crate::plan::Measurement;
@@ -22,7 +22,6 @@ const MEMIF_METHOD: &str = "**Raw memif** is `bench/memif-ceiling.c`, with the s
     once at each end, as an RDMA stack must. Both count whole frames, and the latency is half a \
     round trip of a 150-byte frame.";
 
-pub(super) const ETHERNET_HEADER: u32 = 14;
 /// Ethernet, IPv4, TCP with timestamps, MPA's length, DDP's tagged header, 64 bytes and the CRC.
 const SMALL_WRITE_FRAME: u32 = ETHERNET_HEADER + 20 + 32 + 2 + 14 + 64 + 4;
 
@@ -56,7 +55,7 @@ impl Raw {
             Self::CopyingMemif => ("raw memif, copying", MEMIF_METHOD),
         };
         Measurement::new(format!("{name}, {what}"), method, move |rig, seconds| {
-            let serve = format!("{} {frame} {}", roles[0], rig.patience.as_secs());
+            let serve = format!("{} {frame} {}", roles[0], rig.timeout.as_secs());
             let measure = format!("{} {frame} {seconds}", roles[1]);
             if self == Self::Xdp {
                 on_veth(rig, mtu, &serve, &measure)

@@ -5,7 +5,7 @@ use lab::Link;
 use crate::plan::Measurement;
 use crate::rig::{self, CUBIC};
 use crate::sample::Sample;
-use crate::{Result, report};
+use crate::{Result, format};
 
 const METHOD: &str = "**Spinning kernel TCP** is `sockperf ping-pong --tcp --nonblocked`, with \
     offloads on and Nagle's algorithm off. Neither end ever sleeps. Its latency is half a round trip.";
@@ -13,7 +13,7 @@ const METHOD: &str = "**Spinning kernel TCP** is `sockperf ping-pong --tcp --non
 const PORT: u16 = 11111;
 
 pub(crate) fn latency(size: usize) -> Measurement {
-    let name = format!("sockperf, {}, MTU 1500, latency", report::size(size));
+    let name = format!("sockperf, {}, MTU 1500, latency", format::size(size));
     Measurement::new(name, METHOD, move |rig, seconds| {
         let pair = rig::veth(Link::default(), CUBIC);
         let common = format!("--tcp --nonblocked -i {} -p {PORT} -m {size}", pair.b.v4);

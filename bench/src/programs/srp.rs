@@ -8,10 +8,10 @@ use std::time::Instant;
 use lab::{Command, Host, Link};
 
 use super::placewire::{Perf, Transport};
-use super::{MIB, json, number_at};
+use super::{json, number_at};
 use crate::Result;
+use crate::format::{MIB, size};
 use crate::plan::Measurement;
-use crate::report::size;
 use crate::rig::{self, CUBIC, Rig};
 use crate::sample::Sample;
 
@@ -65,7 +65,7 @@ impl Direction {
         Measurement::new(name, METHOD, move |rig, seconds| {
             let [disk, network] =
                 [self.dd(), self.perf()].map(|one| one.settings[0].1(rig, seconds));
-            Ok(std::cmp::min_by(disk?, network?, |a, b| a.merit().total_cmp(&b.merit())))
+            Ok(std::cmp::min_by(disk?, network?, |a, b| a.score().total_cmp(&b.score())))
         })
     }
 
@@ -100,7 +100,7 @@ impl Direction {
 
 fn on_both_cores(rig: &Rig, host: &Host) -> Command {
     let [first, second] = rig.cores;
-    host.command("taskset").words(&format!("-c {first},{second}")).timeout(rig.patience)
+    host.command("taskset").words(&format!("-c {first},{second}")).timeout(rig.timeout)
 }
 
 /// The run's image, with no hole. What an earlier measurement wrote is flushed first, so that its

@@ -8,7 +8,7 @@ use super::{cell, count_for};
 use crate::plan::Measurement;
 use crate::rig::{self, CUBIC, Rig};
 use crate::sample::Sample;
-use crate::{Result, report};
+use crate::{Result, format};
 
 const METHOD: &str = "**UCX** is `ucx_perftest` (`ucp_put_lat`, `tag_lat` and `ucp_put_bw`) with \
     `UCX_TLS=tcp`, polling, and offloads on. For throughput it is also tried with Nagle's algorithm \
@@ -36,7 +36,7 @@ pub(crate) fn tagged_latency(size: usize) -> Measurement {
 }
 
 fn latency(operation: &str, test: &'static str, size: usize) -> Measurement {
-    let name = format!("UCX, {} {operation}, MTU 1500, latency", report::size(size));
+    let name = format!("UCX, {} {operation}, MTU 1500, latency", format::size(size));
     Measurement::new(name, METHOD, move |rig, seconds| {
         let setting = Setting { congestion_control: CUBIC, nagle: false };
         run(rig, &setting, (test, size, count_for(seconds, size, 40.0, 5.0)), parse_latency)
@@ -44,7 +44,7 @@ fn latency(operation: &str, test: &'static str, size: usize) -> Measurement {
 }
 
 pub(crate) fn put_throughput(size: usize) -> Measurement {
-    let name = format!("UCX, {} put, MTU 1500", report::size(size));
+    let name = format!("UCX, {} put, MTU 1500", format::size(size));
     let settings = rig::congestion_controls().into_iter().flat_map(|congestion_control| {
         [false, true].map(|nagle| Setting { congestion_control, nagle })
     });

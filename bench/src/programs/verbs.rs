@@ -57,7 +57,7 @@ pub(crate) fn mpi_latency(is_ours: bool) -> Measurement {
         let count = count_for(seconds, 64, 60.0, 8.0);
         let test = format!("NPopenmpi -l 64 -u 64 -p 0 -n {count} -o results");
         let output =
-            mpirun.args(["sh", "-c", &pin, "sh"]).words(&test).timeout(rig.patience).output();
+            mpirun.args(["sh", "-c", &pin, "sh"]).words(&test).timeout(rig.timeout).output();
         let results = fs::read_to_string(cluster.directory().join("results"));
         match results {
             Ok(results) if output.code == 0 && !output.stderr.contains("moved nothing") => {

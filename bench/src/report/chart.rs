@@ -1,6 +1,6 @@
 //! A chart as SVG, with logarithmic axes.
 
-use super::size;
+use crate::format::size;
 use crate::plan::{Chart, Role, Series};
 use crate::rounds::Results;
 use crate::statistics::Summary;

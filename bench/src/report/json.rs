@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Setup, verdict};
+use super::Setup;
 use crate::plan::{Figure, Plan, Row};
 use crate::rounds::{Record, Results};
 use crate::sample::{Metric, Sample};
@@ -34,7 +34,7 @@ fn row(row: &Row, results: &Results) -> Value {
         "theirs": side(&row.theirs),
         "ratio": spread(&results.ratios(row)),
         "target": row.target.map(|target| target.to_string()),
-        "result": verdict(row, results),
+        "result": results.outcome(row),
     })
 }
 

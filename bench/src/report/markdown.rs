@@ -1,6 +1,7 @@
 //! The report for people. Its tables are aligned, so that they read in a terminal too.
 
-use super::{Setup, number, verdict};
+use super::Setup;
+use crate::format::number;
 use crate::plan::{Chart, Figure, Plan, Row};
 use crate::rounds::{Record, Results};
 use crate::sample::Metric;
@@ -36,7 +37,7 @@ pub(super) fn document(setup: &Setup, plan: &Plan, results: &Results) -> String 
 pub(crate) fn summary(plan: &Plan, results: &Results) -> String {
     let cells = |row: &Row| {
         let [ours, theirs, ratio] = figures(row, results);
-        let [target, result] = judgement(row, results);
+        let [target, result] = target_cells(row, results);
         vec![row.name.clone(), ours, theirs, ratio, target, result]
     };
     table(&["Row", "placewire", "Other", "Ratio", "Target", "Result"], plan.rows.iter().map(cells))
@@ -65,7 +66,7 @@ fn comparisons(plan: &Plan, results: &Results, with_target: bool) -> String {
     let cells = |row: &Row| {
         let [ours, theirs, ratio] = figures(row, results);
         let mut cells = vec![row.ours.label.clone(), ours, row.theirs.label.clone(), theirs, ratio];
-        cells.extend(judgement(row, results).into_iter().filter(|_| with_target));
+        cells.extend(target_cells(row, results).into_iter().filter(|_| with_target));
         cells.push(format!("`{}`", row.name));
         cells
     };
@@ -82,9 +83,9 @@ fn figures(row: &Row, results: &Results) -> [String; 3] {
     [median(&row.ours), median(&row.theirs), spread(Summary::of(&results.ratios(row)))]
 }
 
-fn judgement(row: &Row, results: &Results) -> [String; 2] {
+fn target_cells(row: &Row, results: &Results) -> [String; 2] {
     let target = row.target.map(|target| target.to_string());
-    [target.unwrap_or_default(), verdict(row, results).unwrap_or_default().into()]
+    [target.unwrap_or_default(), results.outcome(row).unwrap_or_default().into()]
 }
 
 fn latencies(results: &Results) -> String {

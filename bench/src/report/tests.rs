@@ -1,4 +1,5 @@
 use super::*;
+use crate::format::*;
 use crate::groups::everything;
 use crate::sample::Sample;
 
@@ -36,7 +37,7 @@ fn a_failure_in_one_round_voids_the_row_and_fails_the_run() {
         2 if name.starts_with("raw") => Err("no \x1b echo\nand more".into()),
         _ => Sample::latency(1.0, None),
     });
-    assert_eq!(verdict(&plan.rows[0], &results), Some("not measured"));
+    assert_eq!(results.outcome(&plan.rows[0]), Some("not measured"));
     assert!(results.check().unwrap_err().ends_with("latency: no \u{fffd} echo"));
     assert!(markdown::document(&Setup::default(), &plan, &results).contains("## Failed"));
 }

@@ -7,7 +7,7 @@ use lab::peer::{Atomic, ReadRequest, Segment, opcode};
 use crate::arena::Arena;
 use crate::script::Script;
 
-enum Owed {
+enum Outstanding {
     Read(ReadRequest),
     Atomic(Atomic),
 }
@@ -17,7 +17,7 @@ pub struct Messages {
     /// The last MSN sent on each queue.
     msns: [u32; 4],
     requests_heard: u32,
-    owed: VecDeque<Owed>,
+    outstanding: VecDeque<Outstanding>,
     last_heard: Option<Segment>,
 }
 
@@ -25,13 +25,13 @@ impl Messages {
     /// Takes note of a segment from the fuzzed end, and checks the form of its requests.
     pub fn hear(&mut self, segment: Segment) {
         let msn = self.requests_heard + 1;
-        let owed = match segment.opcode() {
-            opcode::READ_REQUEST => Some(Owed::Read(segment.as_read_request(msn))),
-            opcode::ATOMIC_REQUEST => Some(Owed::Atomic(segment.as_atomic_request(msn))),
+        let outstanding = match segment.opcode() {
+            opcode::READ_REQUEST => Some(Outstanding::Read(segment.as_read_request(msn))),
+            opcode::ATOMIC_REQUEST => Some(Outstanding::Atomic(segment.as_atomic_request(msn))),
             _ => None,
         };
-        self.requests_heard += u32::from(owed.is_some());
-        self.owed.extend(owed);
+        self.requests_heard += u32::from(outstanding.is_some());
+        self.outstanding.extend(outstanding);
         self.last_heard = Some(segment);
     }
 
@@ -54,7 +54,7 @@ impl Messages {
         }
         let mut ulpdus: Vec<_> = segments.iter().map(Segment::bytes).collect();
         if let Some(ulpdu) = ulpdus.get_mut(at) {
-            bend(script, ulpdu);
+            mutate(script, ulpdu);
         }
         ulpdus
     }
@@ -103,14 +103,14 @@ impl Messages {
     }
 
     fn response(&mut self, script: &mut Script, payload: &[u8]) -> Segment {
-        match (self.owed.pop_front(), script.rarely()) {
-            (Some(Owed::Read(ReadRequest { sink: (stag, to), size, .. })), false) => {
+        match (self.outstanding.pop_front(), script.rarely()) {
+            (Some(Outstanding::Read(ReadRequest { sink: (stag, to), size, .. })), false) => {
                 Segment::read_response(stag, to, &vec![0x22; size as usize])
             }
-            (Some(Owed::Read(ReadRequest { sink: (stag, to), .. })), true) if script.flag() => {
+            (Some(Outstanding::Read(ReadRequest { sink: (stag, to), .. })), true) if script.flag() => {
                 Segment::read_response(stag, to, payload)
             }
-            (Some(Owed::Atomic(atomic)), false) => {
+            (Some(Outstanding::Atomic(atomic)), false) => {
                 Segment::atomic_response(self.msn(3), atomic.id, 5)
             }
             (None, false) => Segment::write(1, 0, b""),
@@ -135,7 +135,7 @@ impl Messages {
     }
 }
 
-fn bend(script: &mut Script, ulpdu: &mut Vec<u8>) {
+fn mutate(script: &mut Script, ulpdu: &mut Vec<u8>) {
     match script.byte() % 8 {
         0 => {}
         1 => ulpdu.truncate(script.up_to(ulpdu.len())),

@@ -53,7 +53,7 @@ struct Valid {
     word: Option<[u16; 2]>,
 }
 
-fn judge(frame: &[u8], is_reply: bool) -> Option<Valid> {
+fn validate(frame: &[u8], is_reply: bool) -> Option<Valid> {
     let ([key @ .., flags, revision, high, low], data) = frame.split_first_chunk::<HEADER_LEN>()?;
     let right_key = if is_reply { Startup::reply() } else { Startup::request() }.key;
     let is_whole = data.len() == usize::from(u16::from_be_bytes([*high, *low]));
@@ -80,7 +80,7 @@ fn play(settings: &LoopbackSettings, frames: &[Vec<u8>; 2], rest: &[u8], cut: us
         frame.chunks(cut).for_each(|chunk| connection.feed(chunk));
         let (state, output) = (connection.state(), connection.take_output(<[u8]>::to_vec));
         if settings.initiator {
-            check_initiator(&judge(&request, false).expect("a valid Request"), frame, state);
+            check_initiator(&validate(&request, false).expect("a valid Request"), frame, state);
         } else {
             check_responder(settings, frame, state, &output);
         }
@@ -104,22 +104,22 @@ fn check_initiator(request: &Valid, frame: &[u8], state: State) {
     if state != State::Connected {
         return;
     }
-    let reply = judge(frame, true).expect("it connected on a malformed Reply");
+    let reply = validate(frame, true).expect("it connected on a malformed Reply");
     assert!(reply.flags & REJECT == 0, "it connected on a rejection");
     let mode = |frame: &Valid| frame.word.map(|[first, _]| first >> 15);
     assert_eq!(mode(request), mode(&reply), "it connected in a mode that it did not ask for");
 }
 
 fn check_responder(settings: &LoopbackSettings, frame: &[u8], state: State, output: &[u8]) {
-    let Some(request) = judge(frame, false) else {
+    let Some(request) = validate(frame, false) else {
         // A Request of revision 0 is told which one we speak (RFC 5044 §C.2.1).
         let is_told = frame.get(17) == Some(&0)
-            && judge(output, true).is_some_and(|reply| reply.flags & REJECT != 0);
+            && validate(output, true).is_some_and(|reply| reply.flags & REJECT != 0);
         assert!(state != State::Connected, "it took a bad Request");
         return assert!(output.is_empty() || is_told, "it answered a bad Request");
     };
     assert_eq!(state, State::Connected, "it refused a valid Request");
-    let reply = judge(output, true).expect("a valid Reply, and no FPDU before the initiator's");
+    let reply = validate(output, true).expect("a valid Reply, and no FPDU before the initiator's");
     assert_eq!((reply.revision, reply.flags & REJECT), (request.revision, 0));
     assert_eq!(reply.flags & CRC != 0, settings.crc || request.flags & CRC != 0);
     assert_eq!(reply.word.is_some(), request.word.is_some());

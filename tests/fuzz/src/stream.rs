@@ -56,14 +56,14 @@ impl Run {
 
     fn connect(script: &mut Script, secret: u8) -> Self {
         let settings = script.settings();
-        let greeting = greeting(script, &settings);
+        let peer_startup = peer_startup(script, &settings);
         let mut connection = Loopback::new(settings).unwrap();
         let arena = Arena::new(&mut connection, secret);
-        let crc = settings.crc || greeting.wants_crc();
+        let crc = settings.crc || peer_startup.wants_crc();
         if settings.initiator {
             connection.take_output(|_| {});
         }
-        connection.feed(&greeting.bytes());
+        connection.feed(&peer_startup.bytes());
         if !settings.initiator {
             connection.take_output(|_| {});
         }
@@ -73,7 +73,7 @@ impl Run {
             program: Program::default(),
             messages: Messages::default(),
             outgoing: Framing { crc, markers: settings.markers, offset: 0 },
-            incoming: Framing { crc, markers: greeting.wants_markers(), offset: 0 },
+            incoming: Framing { crc, markers: peer_startup.wants_markers(), offset: 0 },
             wire: Vec::new(),
             damaged: false,
             hung_up: false,
@@ -184,7 +184,7 @@ impl Run {
 }
 
 /// A start-up frame that the connection has no reason to refuse.
-fn greeting(script: &mut Script, settings: &LoopbackSettings) -> Startup {
+fn peer_startup(script: &mut Script, settings: &LoopbackSettings) -> Startup {
     let plain = if settings.initiator { Startup::reply() } else { Startup::request() };
     let plain = plain.with_flags(script.byte() & 0xc0);
     if !settings.enhanced {

@@ -3,7 +3,6 @@
 mod hosts;
 
 use std::thread;
-use std::time::Duration;
 
 use placewire::{Endpoint, Listener, Transport};
 use serde_json::json;
@@ -13,6 +12,7 @@ use crate::failure::Result;
 use crate::output::{note, print, print_json};
 use crate::perf::{self, Client, Op, Plan, Report};
 use crate::stop::Stop;
+use crate::timing::{DEMO_TEST, DEMO_TIMEOUT};
 
 const OPERATIONS: [(Op, &str); 4] = [
     (Op::Write, "RDMA Write"),
@@ -20,9 +20,6 @@ const OPERATIONS: [(Op, &str); 4] = [
     (Op::Send, "Send"),
     (Op::Atomic, "Atomic"),
 ];
-
-const EACH_TEST: Duration = Duration::from_millis(300);
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -57,7 +54,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let stop = Stop::default();
     let reports = thread::scope(|scope| {
         scope.spawn(|| {
-            let served = far.run(|| perf::serve(&server, &listener, TIMEOUT, &stop, |_| {}));
+            let served = far.run(|| perf::serve(&server, &listener, DEMO_TIMEOUT, &stop, |_| {}));
             served.unwrap_or_else(note);
         });
         let reports = near.run(|| measure_all(&open()?, &listener, !arguments.json));
@@ -69,9 +66,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let tests: Vec<_> = reports.iter().map(Report::to_json).collect();
         print_json(&json!({"transport": transport.to_string(), "errors": errors, "tests": tests}))?;
     } else {
-        conclude(transport, errors)?;
+        print_summary(transport, errors)?;
     }
-    reports.into_iter().try_for_each(Report::verdict)
+    reports.into_iter().try_for_each(Report::into_result)
 }
 
 fn measure_all(endpoint: &Endpoint, listener: &Listener, show: bool) -> Result<Vec<Report>> {
@@ -81,8 +78,8 @@ fn measure_all(endpoint: &Endpoint, listener: &Listener, show: bool) -> Result<V
     };
     let measure = |op, latency, size| -> Result<Report> {
         let plan = Plan { verify: true, ..Plan::new(op, latency, Some(size), 1) };
-        let client = Client::connect(endpoint, listener.address(), plan, TIMEOUT)?;
-        Ok(client.measure(EACH_TEST, &Stop::default()))
+        let client = Client::connect(endpoint, listener.address(), plan, DEMO_TIMEOUT)?;
+        Ok(client.measure(DEMO_TEST, &Stop::default()))
     };
     note("");
     row(["", "64 B latency", "64 B messages", "64 KiB bandwidth"])?;
@@ -104,7 +101,7 @@ fn measure_all(endpoint: &Endpoint, listener: &Listener, show: bool) -> Result<V
     Ok(reports)
 }
 
-fn conclude(transport: Transport, errors: u64) -> Result<()> {
+fn print_summary(transport: Transport, errors: u64) -> Result<()> {
     print("")?;
     print(format_args!(
         "{errors} errors. The CRC was on and every byte was checked, within these times."

@@ -5,26 +5,21 @@ use std::io::Read;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use hdrhistogram::Histogram;
 use placewire::{ConnectionInfo, Endpoint};
 
 use super::control::Control;
 use super::plan::{Op, Plan, Side, check_memory, memory_limit};
 use super::rdma::RdmaTraffic;
-use super::report::{Report, link_gbps};
+use super::report::{Report, Totals, link_gbps};
 use super::stream::StreamTraffic;
 use super::traffic::{Spin, Spinner, Traffic};
-use super::wire::{Request, Welcome};
+use super::wire::{Reply, Request};
 use crate::failure::{Failure, Result, with_reason};
 use crate::stop::Stop;
-
-const LONGEST_WARM_UP: Duration = Duration::from_millis(200);
+use crate::timing::{DRAIN_TIMEOUT, LONGEST_WARM_UP};
 
 /// Filling thousands of lanes with no poll in between would leave their ACKs unread for too long.
 const LAUNCHES_PER_POLL: usize = 16;
-
-/// How long an interrupted test waits for what is in flight.
-const WIND_DOWN: Duration = Duration::from_secs(3);
 
 /// How many lanes may be connecting at once.
 const CONNECTING: usize = 64;
@@ -37,22 +32,6 @@ pub struct Client {
     traffic: Box<dyn Traffic>,
 }
 
-/// What one phase of a test has moved.
-pub struct Tally {
-    pub messages: u64,
-    pub elapsed: Duration,
-    /// In nanoseconds. Empty unless the test is of latency.
-    pub round_trips: Histogram<u64>,
-}
-
-impl Tally {
-    fn new() -> Self {
-        const HOUR: u64 = 3_600_000_000_000;
-        let round_trips = Histogram::new_with_max(HOUR, 3).expect("the bounds are valid");
-        Self { messages: 0, elapsed: Duration::ZERO, round_trips }
-    }
-}
-
 impl Client {
     pub fn connect(
         endpoint: &Endpoint,
@@ -60,14 +39,14 @@ impl Client {
         plan: Plan,
         timeout: Duration,
     ) -> Result<Self> {
-        let (mut control, welcome) = Control::open(endpoint, address, plan, timeout)?;
+        let (mut control, reply) = Control::open(endpoint, address, plan, timeout)?;
         let limit = memory_limit();
         check_memory(plan.memory(Side::Client), limit, limit).map_err(Failure::new)?;
-        let traffic: Box<dyn Traffic> = match (welcome, plan.op) {
-            (Welcome::Stream { port }, Op::Stream) => {
+        let traffic: Box<dyn Traffic> = match (reply, plan.op) {
+            (Reply::Stream { port }, Op::Stream) => {
                 Box::new(connect_streams(endpoint, &mut control, plan, port, timeout)?)
             }
-            (Welcome::Rdma { token, spans }, Op::Write | Op::Read | Op::Send | Op::Atomic) => {
+            (Reply::Rdma { token, spans }, Op::Write | Op::Read | Op::Send | Op::Atomic) => {
                 let mut traffic = RdmaTraffic::new(endpoint, plan, Side::Client)?;
                 traffic.set_peer(spans).map_err(Failure::new)?;
                 connect_pairs(&traffic, &mut control, token)?;
@@ -85,12 +64,12 @@ impl Client {
 
     /// Warms up, and then measures for `duration` or until `stop`.
     pub fn measure(mut self, duration: Duration, stop: &Stop) -> Report {
-        let (mut tally, in_flight) = (Tally::new(), self.plan.batches_in_flight());
+        let (mut totals, in_flight) = (Totals::new(), self.plan.batches_in_flight());
         // The warm-up touches all memory and all connections.
         let every_slot = self.plan.active_lanes() * self.plan.window();
         let outcome = self
-            .phase((duration / 10).min(LONGEST_WARM_UP), every_slot, stop, &mut Tally::new())
-            .and_then(|()| self.phase(duration, in_flight, stop, &mut tally))
+            .phase((duration / 10).min(LONGEST_WARM_UP), every_slot, stop, &mut Totals::new())
+            .and_then(|()| self.phase(duration, in_flight, stop, &mut totals))
             .and_then(|()| self.control.finish());
         let (wrong_there, failures) = match outcome {
             Ok(wrong_bytes) => (wrong_bytes, 0),
@@ -101,7 +80,7 @@ impl Client {
             plan: self.plan,
             info: self.control.info.clone(),
             link_gbps: link_gbps(&self.control.info),
-            tally,
+            totals,
             wrong_bytes: self.traffic.wrong_bytes().saturating_add(wrong_there),
             failures,
             failure: outcome.err(),
@@ -115,7 +94,7 @@ impl Client {
         duration: Duration,
         mut owed: usize,
         stop: &Stop,
-        tally: &mut Tally,
+        totals: &mut Totals,
     ) -> Result<()> {
         let Self { endpoint, plan, control, traffic } = self;
         let (lanes, batch, most) = (plan.active_lanes(), plan.batch(), plan.batches_in_flight());
@@ -134,27 +113,27 @@ impl Client {
             ready.drain(..count).try_for_each(|lane| traffic.launch(lane))?;
             (in_flight, owed) = (in_flight + count, owed.saturating_sub(count));
             let moved = traffic.collect(&mut turns)?;
-            if let Spin::Hurry = spinner.after_poll(endpoint, moved) {
+            if let Spin::Again = spinner.after_poll(endpoint, moved) {
                 continue;
             }
             let now = Instant::now();
             has_time = now - start < duration;
             if stop.is_requested() {
                 (has_time, owed) = (false, 0);
-                if now - *stopped_at.get_or_insert(now) > WIND_DOWN {
+                if now - *stopped_at.get_or_insert(now) > DRAIN_TIMEOUT {
                     return Err(Failure::new("interrupted with messages still in flight"));
                 }
             }
             if !turns.is_empty() {
                 let unasked = || Failure::new("the peer answered a message that was never sent");
                 in_flight = in_flight.checked_sub(turns.len()).ok_or_else(unasked)?;
-                (tally.messages, tally.elapsed) =
-                    (tally.messages + (batch * turns.len()) as u64, now - start);
+                (totals.messages, totals.elapsed) =
+                    (totals.messages + (batch * turns.len()) as u64, now - start);
                 control.heard(now);
             }
             control.keep_alive(now)?;
             if plan.latency && !turns.is_empty() {
-                tally.round_trips.saturating_record((now - launched_at).as_nanos() as u64);
+                totals.round_trips.saturating_record((now - launched_at).as_nanos() as u64);
                 launched_at = Instant::now();
             }
             ready.extend(turns.drain(..));
@@ -180,7 +159,7 @@ fn connect_pairs(traffic: &RdmaTraffic, control: &mut Control, token: u64) -> Re
     Ok(())
 }
 
-/// The listener greets each stream with a byte, so both ends number them alike.
+/// The listener starts each stream with a byte, so both ends number them alike.
 fn connect_streams(
     endpoint: &Endpoint,
     control: &mut Control,

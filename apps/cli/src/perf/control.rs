@@ -10,10 +10,9 @@ use placewire::{Buffer, CompletionQueue, ConnectionInfo, Endpoint, PathInfo, Que
 
 use super::plan::Plan;
 use super::traffic::closed_early;
-use super::wire::{Request, Welcome};
+use super::wire::{Reply, Request};
 use crate::failure::{Failure, Result, with_reason};
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+use crate::timing::LONGEST_KEEPALIVE;
 
 pub struct Control {
     pair: QueuePair,
@@ -33,18 +32,18 @@ impl Control {
         address: SocketAddr,
         plan: Plan,
         timeout: Duration,
-    ) -> Result<(Self, Welcome)> {
+    ) -> Result<(Self, Reply)> {
         let completions = endpoint.completion_queue(4)?;
         let pair = endpoint.protection_domain().queue_pair(&completions)?;
         let info = pair.connect(address, Request::Open(plan).to_bytes()).map_err(with_reason)?;
-        let welcome = Welcome::parse(&info.private_data).ok_or_else(|| {
+        let reply = Reply::parse(&info.private_data).ok_or_else(|| {
             Failure::new(format_args!("{address} is not `placewire perf --listen`"))
         })?;
         let (answer, now) = (Some(Buffer::zeroed(8)), Instant::now());
         let (asked_at, heard_at, wrong_bytes) = (now, now, 0);
         let control =
             Self { pair, completions, info, timeout, answer, asked_at, heard_at, wrong_bytes };
-        Ok((control, welcome))
+        Ok((control, reply))
     }
 
     /// Its paths now, which are more than it had at first.
@@ -61,7 +60,7 @@ impl Control {
     /// Takes an answer and asks again, when it is time. Fails if the listener has gone.
     #[inline]
     pub fn keep_alive(&mut self, now: Instant) -> Result<()> {
-        if now < self.asked_at + (self.timeout / 8).min(LONGEST_PAUSE) {
+        if now < self.asked_at + (self.timeout / 8).min(LONGEST_KEEPALIVE) {
             return Ok(());
         }
         self.asked_at = now;
@@ -91,11 +90,11 @@ impl Control {
         if self.answer.is_none() { Err(self.silence()) } else { Ok(()) }
     }
 
-    fn listen(&mut self, patience: Duration) -> Result<()> {
+    fn listen(&mut self, timeout: Duration) -> Result<()> {
         if self.answer.is_some() {
             return Ok(());
         }
-        let Some(completion) = self.completions.wait(patience) else { return Ok(()) };
+        let Some(completion) = self.completions.wait(timeout) else { return Ok(()) };
         if completion.result().is_err() {
             return Err(self.pair.error().map_or_else(closed_early, Failure::new));
         }

@@ -15,16 +15,7 @@ use super::traffic::{Spin, Spinner};
 use super::wire::Request;
 use crate::failure::{Failure, Result};
 use crate::stop::Stop;
-
-/// While tests run, new clients and questions are seen to this often.
-const CHORE_INTERVAL: Duration = Duration::from_millis(1);
-
-/// After this long with no traffic, the listener naps between polls.
-const LONGEST_SPIN: Duration = Duration::from_millis(100);
-const NAP: Duration = Duration::from_millis(10);
-
-/// A client may be silent for the timeout and this much more, since it may be filling its memory.
-const GRACE: Duration = Duration::from_secs(20);
+use crate::timing::{CONTROL_CHECK, LISTENER_SLEEP, LONGEST_SPIN, SETUP_GRACE, STOP_CHECK};
 
 struct Server<'a> {
     endpoint: &'a Endpoint,
@@ -33,7 +24,7 @@ struct Server<'a> {
     questions: CompletionQueue,
     sessions: Vec<Session>,
     memory_limit: usize,
-    patience: Duration,
+    idle_timeout: Duration,
     /// When there was last a reason to spin.
     active_at: Instant,
     log: fn(fmt::Arguments<'_>),
@@ -54,7 +45,7 @@ pub fn serve(
         questions: endpoint.completion_queue(MAX_COMPLETIONS)?,
         sessions: Vec::new(),
         memory_limit: memory_limit(),
-        patience: timeout + GRACE,
+        idle_timeout: timeout + SETUP_GRACE,
         active_at: Instant::now(),
         log,
     };
@@ -62,13 +53,13 @@ pub fn serve(
     while !stop.is_requested() {
         let is_running = server.sessions.iter().any(Session::is_running);
         let sleep = if server.sessions.is_empty() {
-            Stop::INTERVAL
+            STOP_CHECK
         } else if is_running && server.active_at.elapsed() < LONGEST_SPIN {
             Duration::ZERO
         } else {
-            NAP
+            LISTENER_SLEEP
         };
-        server.do_chores(sleep);
+        server.serve_control(sleep);
         if is_running {
             server.spin(&mut turns);
         }
@@ -77,9 +68,9 @@ pub fn serve(
 }
 
 impl Server<'_> {
-    /// Drives the running tests until the next chores are due.
+    /// Drives the running tests until the control connections are due.
     fn spin(&mut self, turns: &mut Vec<usize>) {
-        let (until, mut spinner) = (Instant::now() + CHORE_INTERVAL, Spinner::default());
+        let (until, mut spinner) = (Instant::now() + CONTROL_CHECK, Spinner::default());
         loop {
             let mut moved = false;
             for index in 0..self.sessions.len() {
@@ -91,7 +82,7 @@ impl Server<'_> {
                 }
             }
             match spinner.after_poll(self.endpoint, moved) {
-                Spin::Hurry => {}
+                Spin::Again => {}
                 Spin::Moved => {
                     self.active_at = Instant::now();
                     if self.active_at >= until {
@@ -103,7 +94,7 @@ impl Server<'_> {
         }
     }
 
-    fn do_chores(&mut self, sleep: Duration) {
+    fn serve_control(&mut self, sleep: Duration) {
         let mut event = if sleep.is_zero() { self.events.poll() } else { self.events.wait(sleep) };
         while let Some(found) = event {
             if let Event::Incoming(id) = found {
@@ -120,7 +111,9 @@ impl Server<'_> {
             }
         }
         let now = Instant::now();
-        if let Some(index) = self.sessions.iter().position(|it| now > it.heard_at + self.patience) {
+        if let Some(index) =
+            self.sessions.iter().position(|it| now > it.heard_at + self.idle_timeout)
+        {
             self.end(index, &Failure::new("the client has stopped answering"));
         }
     }
@@ -168,9 +161,9 @@ impl Server<'_> {
                 check_memory(plan.memory(Side::Listener), limit - used, limit)
                     .map_err(Failure::new)?;
                 let ends = (self.listener.address(), info.remote);
-                let (session, welcome) =
+                let (session, reply) =
                     Session::new(self.endpoint, &self.questions, ends, unpredictable(), plan)?;
-                Ok((&self.sessions.push_mut(session).control, welcome.to_bytes().into()))
+                Ok((&self.sessions.push_mut(session).control, reply.to_bytes().into()))
             }
         }
     }

@@ -114,5 +114,5 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         report.lines().into_iter().try_for_each(print)?;
     }
     // Closing would wait out the timeout a second time, for a peer that has failed.
-    report.verdict().inspect_err(|_| std::mem::forget(endpoint))
+    report.into_result().inspect_err(|_| std::mem::forget(endpoint))
 }

@@ -13,7 +13,7 @@ const DEFAULT_BYTES: usize = 2 << 20;
 const DEFAULT_MESSAGES: usize = 2048;
 
 /// At depth 1, connections take turns rather than have more than this in flight together.
-const CROWD_BYTES: usize = 16 << 20;
+const MANY_LANES_BYTES: usize = 16 << 20;
 
 /// The depth is cut into this many batches, so that the link stays full while one is answered.
 const BATCHES: usize = 4;
@@ -123,7 +123,7 @@ impl Plan {
     /// How many batches all lanes have in flight.
     pub fn batches_in_flight(&self) -> usize {
         match self.depth {
-            1 => self.active_lanes().min((CROWD_BYTES / self.size.max(1)).max(BATCHES)),
+            1 => self.active_lanes().min((MANY_LANES_BYTES / self.size.max(1)).max(BATCHES)),
             _ => self.active_lanes() * self.window(),
         }
     }

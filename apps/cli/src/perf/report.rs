@@ -1,20 +1,37 @@
 //! The result of a test, for people and as JSON.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
+use hdrhistogram::Histogram;
 use placewire::{ConnectionInfo, PathInfo, Transport};
 use serde_json::{Value, json};
 
-use super::client::Tally;
-use super::plan::Plan;
+use super::plan::{Op, Plan};
 use crate::failure::{Failure, Result};
 use crate::units::show_size;
+
+/// What one phase of a test has moved.
+pub struct Totals {
+    pub messages: u64,
+    pub elapsed: Duration,
+    /// In nanoseconds. Empty unless the test is of latency.
+    pub round_trips: Histogram<u64>,
+}
+
+impl Totals {
+    pub(super) fn new() -> Self {
+        const HOUR: u64 = 3_600_000_000_000;
+        let round_trips = Histogram::new_with_max(HOUR, 3).expect("the bounds are valid");
+        Self { messages: 0, elapsed: Duration::ZERO, round_trips }
+    }
+}
 
 pub struct Report {
     pub(super) plan: Plan,
     pub(super) info: ConnectionInfo,
     pub(super) link_gbps: Option<f64>,
-    pub(super) tally: Tally,
+    pub(super) totals: Totals,
     pub(super) wrong_bytes: u64,
     /// How much work failed, and why the test ended early.
     pub(super) failures: u64,
@@ -43,7 +60,7 @@ impl Report {
     }
 
     pub fn messages_per_second(&self) -> f64 {
-        let Tally { messages, elapsed, .. } = self.tally;
+        let Totals { messages, elapsed, .. } = self.totals;
         if messages == 0 { 0.0 } else { messages as f64 / elapsed.as_secs_f64() }
     }
 
@@ -53,13 +70,13 @@ impl Report {
 
     /// In microseconds: the whole of a Read or an atomic, and half of a ping-pong.
     pub fn latency(&self, quantile: f64) -> f64 {
-        let nanoseconds = self.tally.round_trips.value_at_quantile(quantile) as f64;
+        let nanoseconds = self.totals.round_trips.value_at_quantile(quantile) as f64;
         nanoseconds / if self.plan.op.has_response() { 1000.0 } else { 2000.0 }
     }
 
     /// Plain TCP has no CRC, whatever the control connection uses.
     fn has_crc(&self) -> bool {
-        self.info.crc && self.plan.op != super::Op::Stream
+        self.info.crc && self.plan.op != Op::Stream
     }
 
     pub fn to_json(&self) -> Value {
@@ -72,8 +89,8 @@ impl Report {
             "connections": connections,
             "crc": self.has_crc(),
             "verify": verify,
-            "seconds": self.tally.elapsed.as_secs_f64(),
-            "messages": self.tally.messages,
+            "seconds": self.totals.elapsed.as_secs_f64(),
+            "messages": self.totals.messages,
             "gbps": self.gbps(),
             "messages_per_second": self.messages_per_second(),
             "errors": self.errors(),
@@ -108,8 +125,8 @@ impl Report {
             format!(
                 "  messages   {:.0} a second, {} in {:.2} s",
                 self.messages_per_second(),
-                self.tally.messages,
-                self.tally.elapsed.as_secs_f64()
+                self.totals.messages,
+                self.totals.elapsed.as_secs_f64()
             ),
         ];
         if self.plan.latency {
@@ -129,7 +146,7 @@ impl Report {
     }
 
     /// Fails unless the test ran to its end with no error.
-    pub fn verdict(self) -> Result<()> {
+    pub fn into_result(self) -> Result<()> {
         match (self.failure, self.wrong_bytes) {
             (Some(failure), _) => Err(failure),
             (None, 0) => Ok(()),

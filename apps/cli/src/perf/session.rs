@@ -14,7 +14,7 @@ use super::plan::{Op, Plan, Side};
 use super::rdma::RdmaTraffic;
 use super::stream::StreamTraffic;
 use super::traffic::{Traffic, closed_early};
-use super::wire::Welcome;
+use super::wire::Reply;
 use crate::failure::{Failure, Result};
 
 enum Lanes {
@@ -44,22 +44,22 @@ impl Session {
         (mut local, client): (SocketAddr, SocketAddr),
         token: u64,
         plan: Plan,
-    ) -> Result<(Self, Welcome)> {
-        let (lanes, welcome) = if plan.op == Op::Stream {
+    ) -> Result<(Self, Reply)> {
+        let (lanes, reply) = if plan.op == Op::Stream {
             local.set_port(0);
             let listener = endpoint.listen_stream(local)?;
-            let welcome = Welcome::Stream { port: listener.address().port() };
-            (Lanes::Stream(StreamTraffic::new(plan, Side::Listener), Some(listener)), welcome)
+            let reply = Reply::Stream { port: listener.address().port() };
+            (Lanes::Stream(StreamTraffic::new(plan, Side::Listener), Some(listener)), reply)
         } else {
             let traffic = RdmaTraffic::new(endpoint, plan, Side::Listener)?;
-            let welcome = Welcome::Rdma { token, spans: traffic.spans() };
-            (Lanes::Rdma(traffic), welcome)
+            let reply = Reply::Rdma { token, spans: traffic.spans() };
+            (Lanes::Rdma(traffic), reply)
         };
         let options = QueuePairOptions::new(questions).send_depth(2).receive_depth(1);
         let control = endpoint.protection_domain().queue_pair(options)?;
         control.post_receive(token, Buffer::zeroed(1))?;
         let (heard_at, finished, joined) = (Instant::now(), false, 0);
-        Ok((Self { token, client, plan, control, heard_at, finished, lanes, joined }, welcome))
+        Ok((Self { token, client, plan, control, heard_at, finished, lanes, joined }, reply))
     }
 
     /// The queue pair that a lane is to be accepted on, and the terms.

@@ -36,7 +36,7 @@ pub struct Spinner {
 
 pub enum Spin {
     /// Poll again at once.
-    Hurry,
+    Again,
     /// Something moved, and there is time to look at the clock.
     Moved,
     /// Nothing has moved for a while.
@@ -48,7 +48,7 @@ impl Spinner {
     pub fn after_poll(&mut self, endpoint: &Endpoint, moved: bool) -> Spin {
         self.empty_polls += 1;
         if !moved && self.empty_polls < POLLS_BEFORE_YIELD {
-            return Spin::Hurry;
+            return Spin::Again;
         }
         self.empty_polls = 0;
         // A long message keeps the engine busy, and shows nothing until its end.

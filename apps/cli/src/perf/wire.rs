@@ -18,7 +18,7 @@ pub enum Request {
 
 /// The listener's answer to [`Request::Open`].
 #[derive(Debug, PartialEq, Eq)]
-pub enum Welcome {
+pub enum Reply {
     Rdma { token: u64, spans: Spans },
     Stream { port: u16 },
 }
@@ -98,7 +98,7 @@ impl Request {
     }
 }
 
-impl Welcome {
+impl Reply {
     pub fn to_bytes(&self) -> Vec<u8> {
         match self {
             Self::Rdma { token, spans } => {

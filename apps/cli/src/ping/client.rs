@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use placewire::{Access, Buffer, CompletionQueue, Endpoint, QueuePair, Span, Work};
 
-use super::{Arguments, MESSAGE_LEN, advertise, handshake};
+use super::wire::{MESSAGE_LEN, advertise, handshake};
 use crate::failure::{Failure, Result, with_reason};
 use crate::output::{note, print};
 use crate::stop::Stop;
@@ -32,8 +32,14 @@ impl Connection {
     }
 }
 
-pub fn run(endpoint: &Endpoint, peer: SocketAddr, arguments: &Arguments) -> Result<()> {
-    let (size, timeout) = (arguments.size, arguments.endpoint.timeout);
+/// A `count` of 0 goes on until a signal.
+pub fn run(
+    endpoint: &Endpoint,
+    peer: SocketAddr,
+    count: usize,
+    size: usize,
+    timeout: Duration,
+) -> Result<()> {
     let (domain, completions) = (endpoint.protection_domain(), endpoint.completion_queue(4)?);
     let source = domain.register(Buffer::zeroed(size), Access::REMOTE_READ)?;
     let sink = domain.register(Buffer::zeroed(size), Access::REMOTE_WRITE)?;
@@ -48,7 +54,7 @@ pub fn run(endpoint: &Endpoint, peer: SocketAddr, arguments: &Arguments) -> Resu
     note(format_args!("connected to {peer} over {}{framing}", info.transport));
     let connection = Connection { pair, completions, peer, timeout };
     let (mut done, mut total) = (0, Duration::ZERO);
-    while (arguments.count == 0 || done < arguments.count) && !stop.is_requested() {
+    while (count == 0 || done < count) && !stop.is_requested() {
         let sent = text(done, size);
         source.write_at(0, &sent);
         let mut echoed: Vec<u8> = sent.iter().map(|byte| !byte).collect();

@@ -10,17 +10,15 @@ use placewire::{
     QueuePair, QueuePairOptions, Work,
 };
 
-use super::{MAX_SIZE, MESSAGE_LEN, advertised, handshake};
+use super::wire::{MAX_SIZE, MESSAGE_LEN, advertised, handshake};
 use crate::failure::{Failure, Result};
 use crate::listening::note_failure;
 use crate::output::note;
 use crate::stop::Stop;
+use crate::timing::{LISTENER_SLEEP, STOP_CHECK};
 
 /// Each holds at most one ping.
 pub const MAX_CLIENTS: usize = 10_000;
-
-/// While there are clients, new ones are taken this often.
-const ACCEPT_INTERVAL: Duration = Duration::from_millis(10);
 
 enum Stage {
     AwaitingSource,
@@ -40,8 +38,8 @@ pub fn serve(endpoint: &Endpoint, listener: &Listener, stop: &Stop) -> Result<()
     let completions = endpoint.completion_queue(MAX_COMPLETIONS)?;
     let mut clients = HashMap::new();
     while !stop.is_requested() {
-        let mut patience = if clients.is_empty() { Stop::INTERVAL } else { Duration::ZERO };
-        while let Some(request) = listener.wait(std::mem::take(&mut patience)) {
+        let mut timeout = if clients.is_empty() { STOP_CHECK } else { Duration::ZERO };
+        while let Some(request) = listener.wait(std::mem::take(&mut timeout)) {
             let address = request.info().remote;
             match Client::accept(endpoint, &completions, request) {
                 Ok(client) => drop(clients.insert(client.pair.id(), client)),
@@ -49,13 +47,13 @@ pub fn serve(endpoint: &Endpoint, listener: &Listener, stop: &Stop) -> Result<()
             }
         }
         note_failure(listener);
-        let until = Instant::now() + ACCEPT_INTERVAL;
+        let until = Instant::now() + LISTENER_SLEEP;
         while let Some(left) = until.checked_duration_since(Instant::now())
             && !clients.is_empty()
             && let Some(completion) = completions.wait(left)
         {
             let id = completion.queue_pair();
-            if clients.get_mut(&id).is_some_and(|client| !client.carry_on(completion)) {
+            if clients.get_mut(&id).is_some_and(|client| !client.on_completion(completion)) {
                 clients.remove(&id);
             }
         }
@@ -83,7 +81,7 @@ impl Client {
     }
 
     /// Takes the next step. False, after a line that says why, if the client is done with.
-    fn carry_on(&mut self, completion: Completion) -> bool {
+    fn on_completion(&mut self, completion: Completion) -> bool {
         let failure = if completion.result().is_err() {
             self.pair.error().map(Failure::new)
         } else {

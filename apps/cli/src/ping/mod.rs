@@ -5,19 +5,14 @@
 
 mod client;
 mod listener;
+mod wire;
 
-use placewire::{Buffer, Handshake, Span};
-
+use self::wire::MAX_SIZE;
 use crate::failure::{Failure, Result};
 use crate::options::{self, EndpointOptions, Role};
 use crate::{listening, units};
 
 const DEFAULT_PORT: u16 = 7174;
-const MAX_SIZE: usize = 65_535;
-
-/// Every Send has this length: an offset, an STag and a length, big-endian. A go-ahead has the
-/// same, and its bytes mean nothing.
-const MESSAGE_LEN: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,31 +38,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let address = arguments.role.address(DEFAULT_PORT)?;
     if arguments.role.listen.is_none() {
         // The background thread keeps the connection alive while standard output blocks.
-        return client::run(&options::open(arguments.endpoint.builder())?, address, arguments);
+        let endpoint = options::open(arguments.endpoint.builder())?;
+        let Arguments { count, size, .. } = *arguments;
+        return client::run(&endpoint, address, count, size, arguments.endpoint.timeout);
     }
     let builder = arguments.endpoint.builder().background(false);
     let endpoint = options::open(builder.max_connections(listener::MAX_CLIENTS))?;
     let listener = endpoint.listen(address).map_err(Failure::of_input)?;
     let stop = listening::announce(listener.address(), listener.transport())?;
     listener::serve(&endpoint, &listener, &stop)
-}
-
-/// One Read at a time in each direction, as `rping` asks.
-fn handshake() -> Handshake {
-    Handshake::new().read_depths(1, 1)
-}
-
-fn advertise(span: Span) -> Buffer {
-    let Span { stag, offset, len } = span;
-    [&offset.to_be_bytes()[..], &stag.to_be_bytes(), &(len as u32).to_be_bytes()].concat().into()
-}
-
-fn advertised(message: &[u8]) -> Option<Span> {
-    let (offset, rest) = message.split_first_chunk()?;
-    let (stag, len) = rest.split_first_chunk()?;
-    Some(Span {
-        stag: u32::from_be_bytes(*stag),
-        offset: u64::from_be_bytes(*offset),
-        len: u32::from_be_bytes(len.try_into().ok()?).into(),
-    })
 }

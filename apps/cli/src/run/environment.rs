@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use clap::{ArgMatches, Args};
+use clap::ArgMatches;
 use placewire::Transport;
 
 use crate::failure::Result;
@@ -39,9 +39,9 @@ pub fn check_options(options: &EndpointOptions) -> Result<()> {
 }
 
 /// Sets the variable of each option that the user gave to `run`, to the user's text.
-pub fn pass_options(command: &mut Command, matches: &ArgMatches) {
+pub fn pass_options(command: &mut Command, run: &clap::Command, matches: &ArgMatches) {
     let Some(matches) = matches.subcommand_matches("run") else { return };
-    for option in super::Arguments::augment_args(clap::Command::new("run")).get_arguments() {
+    for option in run.get_arguments() {
         let id = option.get_id().as_str();
         let values = matches.get_raw(id).filter(|_| placewire_options::is_given(matches, id));
         if let (Some(name), Some(values)) = (option.get_env(), values) {

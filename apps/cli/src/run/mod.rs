@@ -10,6 +10,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitStatus};
 
+use clap::Args;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, getppid, kill_process, set_parent_process_death_signal};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -58,7 +59,8 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<()> {
         environment::take_from_launcher(&mut command);
     } else {
         environment::check_options(&arguments.options)?;
-        environment::pass_options(&mut command, matches);
+        let run = Arguments::augment_args(clap::Command::new("run"));
+        environment::pass_options(&mut command, &run, matches);
         environment::steer_mpi(&mut command, &this);
     }
 

@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 
 use socket2::Socket;
 
+use super::connect::{Connecting, ORDINARY_PORTS, bound_to, connect, no_free_port};
 use super::nat::{Nat, Tuple};
+use super::origin::{Origin, Role};
 use super::sockets::Sockets;
-use super::{Dial, ORDINARY_PORTS, Origin, Role, bound_to, connect, no_free_port};
 
 /// Below those that clients choose for their own TCP connections.
 const PRIVILEGED_PORTS: RangeInclusive<u16> = 256..=511;
@@ -44,16 +45,16 @@ impl AsClient {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
         let seen = (Ipv4Addr::new(127, 0, 0, 2), address.port()).into();
-        let dial = self.connect(bound_to(with_port(address, 0))?, address, seen)?;
-        dial.translation.map_or(Ok(()), |(tuple, seen)| self.confirm_tracked(tuple, seen))
+        let connecting = self.connect(bound_to(with_port(address, 0))?, address, seen)?;
+        connecting.translation.map_or(Ok(()), |(tuple, seen)| self.confirm_tracked(tuple, seen))
     }
 
-    pub(super) fn dial(
+    pub(super) fn start_connect(
         &mut self,
         server: SocketAddr,
         origin: Origin,
         role: Role,
-    ) -> io::Result<Dial> {
+    ) -> io::Result<Connecting> {
         let sockets = Sockets::on_port(server.port())?;
         let destination = destination(server, origin.gateway, &sockets)?;
         let ports = if origin.privileged { PRIVILEGED_PORTS } else { ORDINARY_PORTS };
@@ -83,17 +84,17 @@ impl AsClient {
         socket: Socket,
         destination: SocketAddr,
         seen: SocketAddr,
-    ) -> io::Result<Dial> {
+    ) -> io::Result<Connecting> {
         let source = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
         let tuple = Tuple { source, destination };
         self.nat.translate(tuple, seen, || connect(&socket, destination))?;
-        Ok(Dial { socket, translation: Some((tuple, seen)) })
+        Ok(Connecting { socket, translation: Some((tuple, seen)) })
     }
 
     /// Fails unless the kernel has done as it was asked. Otherwise the client would have the rights
     /// of this host.
-    pub(super) fn confirm(&mut self, dial: &Dial) -> io::Result<()> {
-        let Some((tuple, seen)) = dial.translation else { return Ok(()) };
+    pub(super) fn confirm(&mut self, connecting: &Connecting) -> io::Result<()> {
+        let Some((tuple, seen)) = connecting.translation else { return Ok(()) };
         self.confirm_tracked(tuple, seen)?;
         // The entry alone could be that of an earlier connection with the same addresses.
         let has_arrived = Sockets::on_port(tuple.destination.port())?.peers.contains(&seen);

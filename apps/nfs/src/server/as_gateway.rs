@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 
 use socket2::Socket;
 
-use super::{ORDINARY_PORTS, Role, bound_to, no_free_port};
+use super::connect::{ORDINARY_PORTS, bound_to, no_free_port};
+use super::origin::Role;
 
 /// The ports that Linux's own client uses, which avoid most well-known services.
 const PRIVILEGED_PORTS: RangeInclusive<u16> = 665..=1023;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::Job;
+use super::job::Job;
 use crate::scsi::{Access, Unit, Verb};
 
 /// A change whose connection is lost still reaches the disk. A read must not pass it, or the

@@ -9,8 +9,9 @@ use std::path::Path;
 use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
+use super::identity;
+use super::medium::Medium;
 use super::write_back::WriteBack;
-use super::{Medium, identity};
 use crate::TargetPort;
 use crate::scsi::{BLOCK, Unit};
 

@@ -1,12 +1,14 @@
 //! The threads that wait for the disk, so that the network's never does.
 
 mod changes;
-mod doorbell;
 mod identity;
 mod image;
+mod job;
+mod medium;
 mod priority;
 mod store;
 mod unflushed;
+mod waker;
 mod write_back;
 
 use std::io;
@@ -14,14 +16,14 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use placewire::{Buffer, CompletionQueue, Endpoint};
+use placewire::{CompletionQueue, Endpoint};
 
 use self::changes::Changes;
-use self::doorbell::Doorbell;
 pub use self::image::Image;
-pub(crate) use self::store::Failure;
+pub(crate) use self::job::{Failure, Job};
+pub use self::medium::Medium;
 use self::store::Store;
-use crate::TargetPort;
+use self::waker::Waker;
 use crate::scsi::{Access, Unit, Verb};
 
 /// How many reads can wait for the disk at once.
@@ -30,43 +32,10 @@ const READERS: usize = 16;
 /// Copying more than this out of the page cache costs the network's thread more than a hand-off.
 const SHORT_READ: usize = 64 << 10;
 
-/// What holds the disk's bytes. Offsets and lengths are whole blocks within its size.
-pub trait Medium: Send + Sync + 'static {
-    /// Its size and identity.
-    fn unit(&self) -> Unit;
-
-    /// What a login has to name.
-    fn port(&self) -> TargetPort;
-
-    /// Fills `out` if that needs no wait. The network's thread calls it.
-    fn read_cached(&self, offset: u64, out: &mut [u8]) -> bool;
-
-    /// Fills `out`.
-    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
-
-    /// Writes all of `bytes`, to where they outlive the process.
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-
-    /// Frees a range, which then reads as zeros. False if it has no way to.
-    fn punch(&self, offset: u64, len: u64) -> io::Result<bool>;
-
-    /// Returns once all that was written would outlive a power cut.
-    fn flush(&self) -> io::Result<()>;
-}
-
-/// An access on its way to the disk, and back.
-pub(crate) struct Job {
-    pub(crate) channel: u64,
-    pub(crate) task: usize,
-    pub(crate) access: Access,
-    pub(crate) data: Option<Buffer>,
-    pub(crate) result: Result<(), Failure>,
-}
-
 struct Shared {
     store: Store,
     finished: Sender<Job>,
-    doorbell: Doorbell,
+    waker: Waker,
 }
 
 /// The queues have no limit of their own: each job counts against its channel's budget.
@@ -90,8 +59,8 @@ impl Disk {
         completions: &CompletionQueue,
     ) -> io::Result<Self> {
         let [reads, writes, flushes, finished] = [(); 4].map(|()| unbounded());
-        let doorbell = Doorbell::new(endpoint, completions)?;
-        let shared = Arc::new(Shared { store: Store::new(medium), finished: finished.0, doorbell });
+        let waker = Waker::new(endpoint, completions)?;
+        let shared = Arc::new(Shared { store: Store::new(medium), finished: finished.0, waker });
         let mut threads = Vec::new();
         for (name, jobs, count) in [("srp-read", reads.1, READERS), ("srp-write", writes.1, 1)] {
             for _ in 0..count {
@@ -143,7 +112,7 @@ impl Disk {
 
     /// Runs `wait`, a wait on the completion queue, unless a job has finished already.
     pub(crate) fn unless_finished(&self, wait: impl FnOnce()) {
-        self.shared.doorbell.sleep_unless(|| !self.finished.is_empty(), wait);
+        self.shared.waker.sleep_unless(|| !self.finished.is_empty(), wait);
     }
 
     /// Finishes the jobs that were submitted, and flushes.
@@ -152,9 +121,9 @@ impl Disk {
         for thread in self.threads {
             thread.join().map_err(|_| io::Error::other("a disk thread has panicked"))?;
         }
-        self.shared.store.flush().map_err(|Failure { news, .. }| {
+        self.shared.store.flush().map_err(|Failure { message, .. }| {
             let earlier = "a flush of the disk has failed, so written data may be lost";
-            io::Error::other(news.unwrap_or(earlier.into()))
+            io::Error::other(message.unwrap_or(earlier.into()))
         })
     }
 }
@@ -185,7 +154,7 @@ impl Shared {
 
     fn finish(&self, job: Job) {
         if self.finished.send(job).is_ok() {
-            self.doorbell.ring();
+            self.waker.wake();
         }
     }
 }

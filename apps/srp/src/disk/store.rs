@@ -3,27 +3,12 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Medium;
+use super::job::Failure;
+use super::medium::Medium;
 use crate::scsi::{Access, Sense, Unit, Verb};
 
 /// How much WRITE SAME writes at a time.
 const FILL_STEP: usize = 256 << 10;
-
-/// Why an access failed.
-#[derive(Clone, Debug)]
-pub(crate) struct Failure {
-    pub(crate) sense: Sense,
-    /// What the operator should hear, unless the fault is the initiator's.
-    pub(crate) news: Option<String>,
-    /// This is the failure after which the disk is out of service.
-    pub(crate) is_fatal: bool,
-}
-
-impl From<Sense> for Failure {
-    fn from(sense: Sense) -> Self {
-        Self { sense, news: None, is_fatal: false }
-    }
-}
 
 pub(super) struct Store {
     medium: Box<dyn Medium>,
@@ -82,11 +67,11 @@ impl Store {
         }
         self.medium.flush().map_err(|error| {
             self.lost_data.store(true, Ordering::SeqCst);
-            let news = format!(
+            let message = format!(
                 "cannot flush the disk: {error}; written data may be lost, \
                  so all access fails until the target is restarted"
             );
-            Failure { sense: Sense::WRITE_ERROR, news: Some(news), is_fatal: true }
+            Failure { sense: Sense::WRITE_ERROR, message: Some(message), is_fatal: true }
         })
     }
 
@@ -96,7 +81,7 @@ impl Store {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), Failure> {
         self.medium.read(offset, out).map_err(|error| Failure {
-            news: Some(format!("cannot read the disk at byte {offset}: {error}")),
+            message: Some(format!("cannot read the disk at byte {offset}: {error}")),
             ..Sense::READ_ERROR.into()
         })
     }
@@ -116,7 +101,7 @@ fn write_failure(offset: u64, error: &io::Error) -> Failure {
         _ => Sense::WRITE_ERROR,
     };
     Failure {
-        news: Some(format!("cannot write the disk at byte {offset}: {error}")),
+        message: Some(format!("cannot write the disk at byte {offset}: {error}")),
         ..sense.into()
     }
 }

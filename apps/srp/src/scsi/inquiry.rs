@@ -1,8 +1,9 @@
 //! INQUIRY: what the disk is, and its limits.
 
-use super::{
-    BLOCK, BLOCKS_PER_PAGE_LOG2, Cdb, MAX_FILL_BLOCKS, MAX_UNMAP_BLOCKS, MAX_UNMAP_RANGES, Sense,
-    Unit,
+use super::Sense;
+use super::opcodes::Cdb;
+use super::unit::{
+    BLOCK, BLOCKS_PER_PAGE_LOG2, MAX_FILL_BLOCKS, MAX_UNMAP_BLOCKS, MAX_UNMAP_RANGES, Unit,
 };
 use crate::limits::MAX_TRANSFER;
 use crate::put;

@@ -4,35 +4,16 @@ mod inquiry;
 mod mode;
 mod opcodes;
 mod sense;
+mod unit;
 
 use std::ops::Range;
 
+use self::opcodes::Cdb;
 pub use self::sense::Sense;
+pub use self::unit::{BLOCK, Unit};
+use self::unit::{BLOCKS_PER_PAGE_LOG2, MAX_FILL_BLOCKS, MAX_UNMAP_BLOCKS, MAX_UNMAP_RANGES};
 use crate::limits::MAX_TRANSFER;
 use crate::{number, put};
-
-/// The size of a logical block, in bytes.
-pub const BLOCK: u64 = 512;
-
-/// The page cache works in 4 KiB, so initiators are told that physical blocks have that size.
-const BLOCKS_PER_PAGE_LOG2: u8 = 3;
-/// These keep one command from holding the writing thread for long.
-const MAX_FILL_BLOCKS: u64 = 0xffff;
-const MAX_UNMAP_BLOCKS: u64 = (1 << 30) / BLOCK;
-const MAX_UNMAP_RANGES: usize = 64;
-
-type Cdb = [u8; 16];
-
-/// The one logical unit, number 0.
-#[derive(Clone, Copy, Debug)]
-pub struct Unit {
-    /// Its size, in blocks. Never 0.
-    pub blocks: u64,
-    /// Whether it refuses all changes.
-    pub read_only: bool,
-    /// The number by which initiators tell it from other disks.
-    pub serial: u64,
-}
 
 /// What a valid command comes to.
 #[derive(Debug, PartialEq, Eq)]

@@ -1,6 +1,8 @@
 //! MODE SENSE. Nothing can be changed, so there is no MODE SELECT.
 
-use super::{BLOCK, Cdb, Sense, Unit};
+use super::Sense;
+use super::opcodes::Cdb;
+use super::unit::{BLOCK, Unit};
 use crate::put;
 
 const ALL_PAGES: u8 = 0x3f;

@@ -1,7 +1,9 @@
 //! The commands that the disk knows, and the bits of each that it understands.
 
-use super::{Cdb, Sense};
+use super::Sense;
 use crate::{number, put};
+
+pub(super) type Cdb = [u8; 16];
 
 pub(super) const TEST_UNIT_READY: u8 = 0x00;
 pub(super) const REQUEST_SENSE: u8 = 0x03;

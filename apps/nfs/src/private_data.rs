@@ -8,13 +8,13 @@ const SIZE_UNIT: usize = 1024;
 
 /// What a client takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct PeerSettings {
     /// The longest Send that may go to it.
     pub(crate) inline: usize,
     pub(crate) remote_invalidation: bool,
 }
 
-impl Terms {
+impl PeerSettings {
     /// The message may lie at any offset, or be missing (RFC 8797 §5).
     pub(crate) fn from_private_data(bytes: &[u8]) -> Self {
         let message = bytes.windows(8).find(|window| window.starts_with(&FORMAT_AND_VERSION));
@@ -36,15 +36,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn terms_are_found_at_any_offset_or_default() {
-        let terms = |bytes: &[u8]| {
-            let terms = Terms::from_private_data(bytes);
-            (terms.inline, terms.remote_invalidation)
+    fn settings_are_found_at_any_offset_or_default() {
+        let peer = |bytes: &[u8]| {
+            let peer = PeerSettings::from_private_data(bytes);
+            (peer.inline, peer.remote_invalidation)
         };
-        assert_eq!(terms(&[9, 0xf6, 0xab, 0x0e, 0x18, 1, 0x01, 3, 1, 9]), (2048, true));
-        assert_eq!(terms(&[0xf6, 0xab, 0x0e, 0x18, 1, 0xfe, 0, 255]), (4096, false));
-        assert_eq!(terms(&[0xf6, 0xab, 0x0e, 0x18, 2, 1, 3, 3]), (1024, false));
-        assert_eq!(terms(&[0xf6, 0xab, 0x0e, 0x18, 1, 1, 3]), (1024, false));
-        assert_eq!(terms(&[]), (1024, false));
+        assert_eq!(peer(&[9, 0xf6, 0xab, 0x0e, 0x18, 1, 0x01, 3, 1, 9]), (2048, true));
+        assert_eq!(peer(&[0xf6, 0xab, 0x0e, 0x18, 1, 0xfe, 0, 255]), (4096, false));
+        assert_eq!(peer(&[0xf6, 0xab, 0x0e, 0x18, 2, 1, 3, 3]), (1024, false));
+        assert_eq!(peer(&[0xf6, 0xab, 0x0e, 0x18, 1, 1, 3]), (1024, false));
+        assert_eq!(peer(&[]), (1024, false));
     }
 }
