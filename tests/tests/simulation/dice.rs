@@ -20,6 +20,13 @@ impl Dice {
         Self(ChaCha8Rng::seed_from_u64(seed))
     }
 
+    /// Other dice, whose throws leave those of these as they are.
+    pub fn fork(&self) -> Self {
+        let mut other = self.0.clone();
+        other.set_stream(1);
+        Self(other)
+    }
+
     pub fn word(&mut self) -> u64 {
         self.0.next_u64()
     }

@@ -10,10 +10,11 @@ use placewire::{
     Listener, MemoryRegion, Operation, ProtectionDomain, QueuePair, QueuePairOptions,
     SharedReceiveQueue, Span, State, Work,
 };
-use placewire_nic::sim::Tap;
+use placewire_nic::sim::{Host, Tap};
 use placewire_sys::Time;
 
 use crate::dice::Dice;
+use crate::exchange::Exchange;
 use crate::lane::{Lane, Peer};
 use crate::program::Action;
 use crate::receives::Receives;
@@ -35,11 +36,14 @@ pub struct Totals {
     pub bytes: u64,
     pub frames: u64,
     pub retransmissions: u64,
+    /// What went to and from smoltcp.
+    pub peer_bytes: u64,
 }
 
 /// Panics at the first difference from the model.
 pub fn run(seed: u64, scenario: &Scenario, dice: Dice, tap: Option<Tap>) -> Totals {
     let mut run = Run::new(seed, scenario, dice);
+    run.exchange = scenario.peer.as_ref().map(|plan| Exchange::start(&run.world, plan));
     run.world.network.set_tap(tap);
     while !run.is_over() {
         run.step();
@@ -79,14 +83,15 @@ struct Run<'a> {
     ends: Vec<End<'a>>,
     /// Each starts at the end with the same index.
     lanes: Vec<Lane<'a>>,
+    exchange: Option<Exchange<'a>>,
     last_action: Time,
 }
 
 impl<'a> Run<'a> {
     fn new(seed: u64, scenario: &'a Scenario, dice: Dice) -> Self {
         let world = World::new(seed, scenario.ipv6, scenario.poll_interval);
-        let (nodes, ends, lanes) = Default::default();
-        let mut run = Self { scenario, dice, world, nodes, ends, lanes, last_action: Time(0) };
+        let (nodes, ends, lanes, exchange, last_action) = Default::default();
+        let mut run = Self { scenario, dice, world, nodes, ends, lanes, exchange, last_action };
         let plans = scenario.connections.as_flattened();
         for (host, plan) in scenario.hosts.iter().enumerate() {
             let senders = (0..plans.len()).filter(|index| plans[index ^ 1].host == host);
@@ -150,6 +155,7 @@ impl<'a> Run<'a> {
 
     fn is_over(&self) -> bool {
         self.lanes.iter().all(Lane::is_done)
+            && self.exchange.as_ref().is_none_or(Exchange::is_over)
             && self.ends.iter().all(|end| end.receives.as_ref().is_none_or(Receives::is_done))
             && self.ends.iter().all(|end| self.times_seen(end, Event::Closed) > 0)
             && self
@@ -171,9 +177,20 @@ impl<'a> Run<'a> {
             }
             if self.act(host, now) {
                 (self.last_action, wake) = (now, now);
-                self.disturb(host);
+                self.disturb(self.world.machines[host].host);
             }
             wake = wake.min(self.wake(host, now));
+        }
+        if let Some(exchange) = &mut self.exchange
+            && let host = exchange.peer_host
+            && !self.world.network.is_paused(host)
+        {
+            let (acted, due) = exchange.drive_peer(now);
+            if acted {
+                (self.last_action, wake) = (now, now);
+                self.disturb(host);
+            }
+            wake = wake.min(due);
         }
         let patience = if self.scenario.faulty { PATIENCE_WITH_FAULTS } else { PATIENCE_WITHOUT };
         assert!(now - self.last_action < patience, "hang: nothing has completed for {patience:?}");
@@ -183,8 +200,8 @@ impl<'a> Run<'a> {
     }
 
     /// Now and then, stops a host or loses all its frames for a while.
-    fn disturb(&mut self, host: usize) {
-        let (network, host) = (&self.world.network, self.world.machines[host].host);
+    fn disturb(&mut self, host: Host) {
+        let network = &self.world.network;
         match self.dice.below(300) {
             0..=3 if self.scenario.faulty => network.pause(host, self.dice.micros_up_to(20_000)),
             4 if self.scenario.faulty => network.cut_off(host, self.dice.micros_up_to(300_000)),
@@ -199,13 +216,15 @@ impl<'a> Run<'a> {
             let receive = end.receives.as_ref().map_or(Time::NEVER, |receives| receives.wake(now));
             wake = wake.min(start).min(receive).min(lane.wake(now));
         }
-        wake
+        let exchange = self.exchange.as_ref().filter(|it| it.plan.host == host);
+        wake.min(exchange.map_or(Time::NEVER, |it| it.wake(now)))
     }
 
     /// One turn of a host's program. True if it did anything.
     fn act(&mut self, host: usize, now: Time) -> bool {
         let plan = &self.scenario.hosts[host];
-        let mut acted = self.poll(host);
+        let exchange = self.exchange.as_mut().filter(|it| it.plan.host == host);
+        let mut acted = exchange.is_some_and(|it| it.act(now)) | self.poll(host);
         if let Some((queue, receives)) = &mut self.nodes[host].shared
             && queue.available() < plan.receive_depth
         {
@@ -368,6 +387,12 @@ impl<'a> Run<'a> {
             bytes: self.ends.iter().map(|end| end.pair.info().unwrap().bytes_received).sum(),
             frames: counters().map(|counters| counters.frames_sent).sum(),
             retransmissions: counters().map(|counters| counters.retransmissions).sum(),
+            peer_bytes: self
+                .scenario
+                .peer
+                .iter()
+                .map(|it| (it.ours.bytes.len() + it.theirs.bytes.len()) as u64)
+                .sum(),
         }
     }
 }
@@ -388,6 +413,7 @@ impl Drop for Run<'_> {
             let (host, ending) = (plan.host, plan.ending);
             eprintln!("  end {index} on host {host}: {ending:?}, {state:?}, {error:?}, {lane}");
         }
+        self.exchange.iter().for_each(|exchange| eprintln!("  {}", exchange.describe()));
     }
 }
 

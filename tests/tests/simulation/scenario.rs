@@ -116,6 +116,65 @@ pub struct EndPlan {
     pub program: Program,
 }
 
+/// The program at one end of a plain TCP connection.
+pub struct StreamPlan {
+    pub bytes: &'static [u8],
+    /// Its longest waits, in microseconds.
+    pub write_delay: usize,
+    pub read_delay: usize,
+    /// It closes only once the other end has.
+    pub closes_last: bool,
+}
+
+impl StreamPlan {
+    fn random(dice: &mut Dice, longest: usize, closes_last: bool) -> Self {
+        let longest = dice.pick(&[0, 10, 3000, longest, longest, longest]);
+        let len = dice.up_to(longest);
+        let [write_delay, read_delay] = [(); 2].map(|()| dice.pick(&[0, 0, 200, 30_000]));
+        Self { bytes: dice.bytes(len), write_delay, read_delay, closes_last }
+    }
+}
+
+/// A further host, on which a stock smoltcp socket talks to the endpoint of `host`.
+pub struct PeerPlan {
+    pub host: usize,
+    pub interface: Interface,
+    /// Otherwise it accepts.
+    pub connects: bool,
+    pub buffer: usize,
+    pub nagle: bool,
+    pub ack_delay: Option<Duration>,
+    pub seed: u64,
+    pub ours: StreamPlan,
+    pub theirs: StreamPlan,
+}
+
+impl PeerPlan {
+    fn random(dice: &mut Dice, hosts: &[HostPlan], faulty: bool) -> Self {
+        let host = dice.below(hosts.len());
+        let mut interface = HostPlan::random(dice, faulty).interface;
+        // smoltcp hangs if its device refuses a frame, and does not discover the path's MTU.
+        interface.transmit_ring = usize::MAX;
+        let path = interface.uplink.mtu.min(hosts[host].interface.downlink.mtu);
+        interface.mtu = interface.mtu.min(path);
+        // With a scaled window it takes back room that it has offered, and can panic.
+        let buffer = dice.pick(&[1000, 8192, 30_000, 65_535]);
+        let last = dice.below(3);
+        Self {
+            host,
+            interface,
+            connects: dice.one_in(2),
+            buffer,
+            nagle: dice.one_in(2),
+            ack_delay: dice.pick(&[None, Some(100), Some(40_000)]).map(Duration::from_micros),
+            seed: dice.word(),
+            ours: StreamPlan::random(dice, (20 * buffer).min(200_000), last == 0),
+            // Less than our smallest buffer, since a window of zero can stop smoltcp's timers.
+            theirs: StreamPlan::random(dice, (20 * buffer).min(48_000), last == 1),
+        }
+    }
+}
+
 pub struct Scenario {
     pub ipv6: bool,
     pub poll_interval: Duration,
@@ -124,6 +183,7 @@ pub struct Scenario {
     pub hosts: Vec<HostPlan>,
     /// Each with its initiator first.
     pub connections: Vec<[EndPlan; 2]>,
+    pub peer: Option<PeerPlan>,
 }
 
 impl Scenario {
@@ -133,7 +193,9 @@ impl Scenario {
             (0..dice.pick(&[2, 2, 2, 3])).map(|_| HostPlan::random(dice, faulty)).collect();
         let connections = (0..dice.pick(&[1, 1, 2, 4])).map(|_| connection(dice, &hosts)).collect();
         let poll_interval = Duration::from_micros(dice.pick(&[0, 2, 20, 200]));
-        Self { ipv6: dice.one_in(3), poll_interval, faulty, hosts, connections }
+        let mut own = dice.fork();
+        let peer = own.one_in(3).then(|| PeerPlan::random(&mut own, &hosts, faulty));
+        Self { ipv6: dice.one_in(3), poll_interval, faulty, hosts, connections, peer }
     }
 }
 

@@ -48,6 +48,7 @@ fn random_programs_match_the_model_under_random_faults() {
                 sum.bytes += totals.bytes;
                 sum.frames += totals.frames;
                 sum.retransmissions += totals.retransmissions;
+                sum.peer_bytes += totals.peer_bytes;
             }
             Err(cause) => {
                 let failure = format!("seed {seed}: {cause}\n  replay: make soak SEEDS={seed}");
@@ -87,6 +88,7 @@ fn a_seed_replays_frame_for_frame() {
     assert_eq!(first, second);
     assert!(first.windows(2).all(|pair| pair[0].0 != pair[1].0));
     assert!(first.iter().any(|(_, totals)| totals.retransmissions > 0));
+    assert!(first.iter().any(|(_, totals)| totals.peer_bytes > 0));
 }
 
 /// Why each of a few seeds fails when its frames pass through `fault`.
@@ -105,22 +107,35 @@ fn swap_words(frame: &mut [u8]) -> bool {
     true
 }
 
+fn only_rdma(plan: &mut Scenario, crc: bool) {
+    plan.peer = None;
+    plan.hosts.iter_mut().for_each(|host| host.crc = crc);
+}
+
+#[test]
+fn both_ends_of_the_exchange_with_smoltcp_notice_a_wrong_byte() {
+    let found = failures(|plan| plan.connections.clear(), swap_words);
+    for reader in ["our stream read a wrong byte", "smoltcp read a wrong byte"] {
+        assert!(found.iter().any(|cause| cause.starts_with(reader)), "{found:#?}");
+    }
+}
+
 #[test]
 fn the_model_notices_a_wrong_byte() {
-    let found =
-        failures(|plan| plan.hosts.iter_mut().for_each(|host| host.crc = false), swap_words);
+    let found = failures(|plan| only_rdma(plan, false), swap_words);
     assert!(found.iter().filter(|cause| cause.contains("wrong byte")).count() >= 10, "{found:#?}");
 }
 
 #[test]
 fn the_crc_stops_a_wrong_byte_that_tcp_lets_through() {
-    let found = failures(|plan| plan.hosts.iter_mut().for_each(|host| host.crc = true), swap_words);
+    let found = failures(|plan| only_rdma(plan, true), swap_words);
     assert!(found.iter().filter(|cause| cause.contains("CRC")).count() >= 10, "{found:#?}");
     assert!(!found.iter().any(|cause| cause.contains("wrong byte")), "{found:#?}");
 }
 
 #[test]
 fn a_run_that_stalls_fails() {
-    let found = failures(|plan| plan.faulty = false, |frame| frame.len() < 900);
+    // Shorter than the segments that the search for a path's MTU ends at.
+    let found = failures(|plan| plan.faulty = false, |frame| frame.len() < 120);
     assert!(found.iter().filter(|cause| cause.starts_with("hang")).count() >= 10, "{found:#?}");
 }

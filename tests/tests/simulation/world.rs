@@ -1,6 +1,7 @@
 //! Endpoints on one simulated network, and the passing of their time.
 
 use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use placewire::internals::{SimulatedHost, deadline, simulated_endpoint};
@@ -11,10 +12,28 @@ use placewire_sys::Time;
 /// An engine that asks for this many turns at one instant would spin on a real clock.
 const MOST_TURNS_AT_ONCE: u32 = 10_000;
 
+type Hook = Arc<Mutex<Option<Box<dyn FnMut() + Send>>>>;
+
 pub struct Machine {
     pub host: Host,
     pub address: IpAddr,
     pub endpoint: Endpoint,
+    on_clock: Hook,
+}
+
+impl Machine {
+    /// Makes a call that blocks. Nothing else would move meanwhile, so `others` runs whenever the
+    /// endpoint reads its clock.
+    pub fn block<T>(
+        &self,
+        others: impl FnMut() + Send + 'static,
+        call: impl FnOnce(&Endpoint) -> T,
+    ) -> T {
+        *self.on_clock.lock().unwrap() = Some(Box::new(others));
+        let result = call(&self.endpoint);
+        *self.on_clock.lock().unwrap() = None;
+        result
+    }
 }
 
 pub struct World {
@@ -33,18 +52,28 @@ impl World {
         Self { network, machines: Vec::new(), seed, ipv6, poll_interval, turns_at_once: 0 }
     }
 
+    pub fn address_of(&self, host: Host) -> IpAddr {
+        if self.ipv6 { host.ipv6() } else { host.ipv4() }
+    }
+
     pub fn add(&mut self, interface: Interface, builder: EndpointBuilder) -> &Machine {
         let (network, host) = (self.network.clone(), self.network.add_host(interface));
-        let address = if self.ipv6 { host.ipv6() } else { host.ipv4() };
+        let (address, on_clock) = (self.address_of(host), Hook::default());
+        let hook = Arc::clone(&on_clock);
         let simulated = SimulatedHost {
             port: Box::new(network.port(host)),
             routes: Box::new(network.routes(host)),
             address,
-            clock: Box::new(move || network.now()),
+            clock: Box::new(move || {
+                if let Ok(Some(others)) = hook.lock().as_deref_mut() {
+                    others();
+                }
+                network.now()
+            }),
             seed: self.seed << 8 | self.machines.len() as u64,
         };
         let endpoint = simulated_endpoint(builder, simulated).unwrap();
-        self.machines.push(Machine { host, address, endpoint });
+        self.machines.push(Machine { host, address, endpoint, on_clock });
         &self.machines[self.machines.len() - 1]
     }
 
