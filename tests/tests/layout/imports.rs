@@ -75,7 +75,9 @@ impl Crate {
             return None;
         };
         let child = [from, &path[..1]].concat();
-        let follow = |import: &Names, rest| self.resolve(from, &[import, rest].concat(), depth + 1);
+        let follow = |import: &[String], rest: &[String]| {
+            self.resolve(from, &[import, rest].concat(), depth + 1)
+        };
         match first.as_str() {
             "crate" => self.resolve(&[], rest, depth),
             "self" => self.resolve(from, rest, depth),
