@@ -22,10 +22,16 @@ pub struct SimPort {
     batch: Vec<Vec<u8>>,
 }
 
-impl SimPort {
-    pub(super) fn new(network: Network, host: Host) -> Self {
+impl Network {
+    /// The host's port. Dropping it undoes its steering, as the end of a process does.
+    pub fn port(&self, host: Host) -> SimPort {
         let (reserved, committed, batch) = Default::default();
-        Self { network, host, reserved, committed, batch }
+        SimPort { network: self.clone(), host, reserved, committed, batch }
+    }
+
+    /// The host's routes. They have no descriptor: call `follow` on every step.
+    pub fn routes(&self, host: Host) -> SimRoutes {
+        SimRoutes { network: self.clone(), host }
     }
 }
 
@@ -124,8 +130,8 @@ impl Drop for SimPort {
 
 /// See [`Network::routes`].
 pub struct SimRoutes {
-    pub(super) network: Network,
-    pub(super) host: Host,
+    network: Network,
+    host: Host,
 }
 
 impl Routes for SimRoutes {
