@@ -7,6 +7,7 @@ pub mod dpdk;
 pub mod host;
 mod port;
 pub mod sim;
+mod timing;
 #[cfg(feature = "xdp")]
 pub mod xdp;
 

@@ -1,24 +1,26 @@
 //! Threads that do a port's waiting, so that its own calls need not enter the kernel.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 use std::{io, mem};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::fork;
 use crate::thread::spawn;
+use crate::wake::{EventFd, timespec};
 
 /// Tells a [`Background`] thread when to end.
 #[derive(Clone)]
-pub struct Stop(Arc<OwnedFd>);
+pub struct Stop(Arc<EventFd>);
 
 impl Stop {
     /// Waits until `source` is readable or the time is up. False if the thread is to end.
-    pub fn wait_for(&self, source: BorrowedFd<'_>, limit: Option<&Timespec>) -> bool {
+    pub fn wait_for(&self, source: BorrowedFd<'_>, limit: Option<Duration>) -> bool {
         let mut waits = [PollFd::new(&self.0, PollFlags::IN), PollFd::new(&source, PollFlags::IN)];
-        poll(&mut waits, limit).is_err() || waits[0].revents().is_empty()
+        poll(&mut waits, limit.map(timespec).as_ref()).is_err() || waits[0].revents().is_empty()
     }
 }
 
@@ -32,7 +34,7 @@ pub struct Background {
 impl Background {
     /// Runs `work`, which has to return once its [`Stop`] says so.
     pub fn start(name: &str, work: impl FnOnce(Stop) + Send + 'static) -> io::Result<Self> {
-        let stop = Stop(Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
+        let stop = Stop(Arc::new(EventFd::new()?));
         let stopped = stop.clone();
         let thread = spawn(name, move || work(stopped))?;
         Ok(Self { stop, thread: Some(thread), generation: fork::generation() })
@@ -45,7 +47,8 @@ impl Drop for Background {
         if self.generation != fork::generation() {
             // A forked child has no such thread, and the signal to stop would reach the parent's.
             mem::forget(thread);
-        } else if rustix::io::write(&self.stop.0, &1u64.to_ne_bytes()).is_ok() {
+        } else {
+            self.stop.0.signal();
             let _ = thread.join();
         }
     }

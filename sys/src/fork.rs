@@ -13,18 +13,18 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-struct Withheld {
+struct CloseOnFork {
     descriptors: BTreeSet<RawFd>,
     /// Takes their place in a child, so that their numbers are not given to other files.
-    stand_in: Option<OwnedFd>,
+    placeholder: Option<OwnedFd>,
 }
 
-static WITHHELD: Mutex<Withheld> =
-    Mutex::new(Withheld { descriptors: BTreeSet::new(), stand_in: None });
+static CLOSE_ON_FORK: Mutex<CloseOnFork> =
+    Mutex::new(CloseOnFork { descriptors: BTreeSet::new(), placeholder: None });
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
-    static FORKING: RefCell<Option<MutexGuard<'static, Withheld>>> = const { RefCell::new(None) };
+    static FORKING: RefCell<Option<MutexGuard<'static, CloseOnFork>>> = const { RefCell::new(None) };
 }
 
 /// How many forks lie between this process and the first that opened a port.
@@ -33,8 +33,8 @@ pub fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
 }
 
-fn lock() -> MutexGuard<'static, Withheld> {
-    WITHHELD.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock() -> MutexGuard<'static, CloseOnFork> {
+    CLOSE_ON_FORK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 extern "C" fn before_fork() {
@@ -48,11 +48,11 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Ordering::Relaxed);
     let Ok(Some(mut guard)) = FORKING.try_with(RefCell::take) else { return };
-    let Withheld { descriptors, stand_in: Some(stand_in) } = &mut *guard else { return };
+    let CloseOnFork { descriptors, placeholder: Some(placeholder) } = &mut *guard else { return };
     // The set is leaked, since a child may not call the allocator yet.
     for &descriptor in ManuallyDrop::new(std::mem::take(descriptors)).iter() {
         // SAFETY: a listed descriptor is open, and its owner does not use it in a child.
-        unsafe { libc::dup3(stand_in.as_raw_fd(), descriptor, libc::O_CLOEXEC) };
+        unsafe { libc::dup3(placeholder.as_raw_fd(), descriptor, libc::O_CLOEXEC) };
     }
 }
 
@@ -62,19 +62,26 @@ pub struct Private<T: AsFd>(ManuallyDrop<T>);
 impl<T: AsFd> Private<T> {
     /// Holds back any `fork` until what `open` returns is safe from it.
     pub fn open<E: From<io::Error>>(open: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
+        Self::open_with(|| Ok((open()?, ()))).map(|(owner, ())| owner)
+    }
+
+    /// The same, for an `open` that returns more than the descriptor's owner.
+    pub fn open_with<U, E: From<io::Error>>(
+        open: impl FnOnce() -> Result<(T, U), E>,
+    ) -> Result<(Self, U), E> {
         static HANDLERS: Once = Once::new();
         // SAFETY: the child's handler calls only what is allowed after a fork.
         HANDLERS.call_once(|| unsafe {
             libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
         });
-        let mut withheld = lock();
-        if withheld.stand_in.is_none() {
-            withheld.stand_in = Some(eventfd(0, EventfdFlags::CLOEXEC).map_err(io::Error::from)?);
+        let mut listed = lock();
+        if listed.placeholder.is_none() {
+            listed.placeholder = Some(eventfd(0, EventfdFlags::CLOEXEC).map_err(io::Error::from)?);
         }
-        let owner = open()?;
+        let (owner, rest) = open()?;
         fcntl_setfd(&owner, FdFlags::CLOEXEC).map_err(io::Error::from)?;
-        withheld.descriptors.insert(owner.as_fd().as_raw_fd());
-        Ok(Self(ManuallyDrop::new(owner)))
+        listed.descriptors.insert(owner.as_fd().as_raw_fd());
+        Ok((Self(ManuallyDrop::new(owner)), rest))
     }
 }
 
@@ -94,8 +101,8 @@ impl<T: AsFd> DerefMut for Private<T> {
 
 impl<T: AsFd> Drop for Private<T> {
     fn drop(&mut self) {
-        let (own, mut withheld) = (self.0.as_fd().as_raw_fd(), lock());
-        withheld.descriptors.remove(&own);
+        let (own, mut listed) = (self.0.as_fd().as_raw_fd(), lock());
+        listed.descriptors.remove(&own);
         // SAFETY: it is not used again. It closes here, while the lock still holds back `fork`.
         unsafe { ManuallyDrop::drop(&mut self.0) };
     }

@@ -11,6 +11,7 @@ pub mod tcp_info;
 pub mod tcp_repair;
 pub mod thread;
 mod time;
+mod timing;
 pub mod wake;
 
 pub use fork::Private;

@@ -20,8 +20,8 @@ const LIST_HEADER_LEN: usize = 16;
 /// More than the kernel lets a connection have.
 const MAX_SUBFLOWS: usize = 128;
 
-const TCPI_OPT_TIMESTAMPS: u8 = 1;
-const TCPI_OPT_SACK: u8 = 2;
+pub(crate) const TCPI_OPT_TIMESTAMPS: u8 = 1;
+pub(crate) const TCPI_OPT_SACK: u8 = 2;
 
 const TCP_SYN_SENT: u8 = 2;
 const TCP_SYN_RECV: u8 = 3;

@@ -7,10 +7,9 @@ use std::os::fd::BorrowedFd;
 use rustix::net::sockopt;
 
 use crate::socket::{get_option, set_option, u32_at};
+use crate::tcp_info::{TCPI_OPT_SACK, TCPI_OPT_TIMESTAMPS};
 
 const TCP_ESTABLISHED: u8 = 1;
-const TCPI_OPT_TIMESTAMPS: u8 = 1;
-const TCPI_OPT_SACK: u8 = 2;
 const TCPI_OPT_WSCALE: u8 = 4;
 /// ECN, and timestamps in microseconds.
 const TCPI_OPT_UNSUPPORTED: u8 = 8 | 64;

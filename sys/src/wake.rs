@@ -83,7 +83,7 @@ impl AsFd for TimerFd {
     }
 }
 
-fn timespec(span: Duration) -> Timespec {
+pub(crate) fn timespec(span: Duration) -> Timespec {
     Timespec {
         tv_sec: span.as_secs().min(i32::MAX as u64) as i64,
         tv_nsec: span.subsec_nanos().into(),

@@ -1,24 +1,22 @@
 //! A started DPDK port, behind a safe interface.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, slice, thread};
 
 use placewire_sys::fork;
 
 use super::driver::{Driver, Sizes};
-use super::eal::Claim;
+use super::eal::PortOwner;
 use super::error::Cause;
-use super::memif::Gate;
-use super::packet::{self, ETHERNET_HEADER};
-use super::shim::{self, BURST, Frame, check};
-
-/// An adapter may take several seconds to agree on a speed.
-const LINK_PATIENCE: Duration = Duration::from_secs(10);
-/// A device that has taken nothing for this long is treated as down.
-const STALL_LIMIT: Duration = Duration::from_secs(1);
-const LONGEST_CHAIN: usize = 65_535 + ETHERNET_HEADER;
+use super::memif::BurstLock;
+use super::shim::{self, BURST, Mbuf, check};
+use crate::Checksum;
+use crate::port::ETHERNET_HEADER;
+use crate::port::lent::Batch;
+use crate::timing::{LINK_UP_TIMEOUT, POLL_INTERVAL, TX_TIMEOUT};
 
 pub(super) struct Device {
     raw: NonNull<shim::Device>,
@@ -26,51 +24,68 @@ pub(super) struct Device {
     pub offloads_checksums: bool,
     /// Frames that the driver refused to prepare.
     pub refused: u64,
-    burst: [Frame; BURST],
-    joined: Box<[u8]>,
-    /// The start and the length of the last reservation.
-    reserved: Option<(*mut u8, usize)>,
+    /// What is known of a checksum that the device has not found good.
+    unverified: Checksum,
+    pub batch: Batch,
+    burst: [*mut Mbuf; BURST],
+    /// The part of the burst that the batch was made from. What follows waits, up to `received`.
+    lent: Range<usize>,
+    received: usize,
+    /// The length of the last reservation.
+    reserved: Option<usize>,
     pending: u32,
     stalled_since: Option<Instant>,
-    gate: Option<Gate>,
+    memif: Option<BurstLock>,
     generation: u32,
-    _claim: Claim,
+    _owner: PortOwner,
 }
 
-// SAFETY: the claim makes this the port's only user, and the shim works on any one thread at a time.
+// SAFETY: the owner makes this the port's only user, and the shim works on any one thread at a time.
 unsafe impl Send for Device {}
 
 impl Device {
-    pub fn start(claim: Claim, driver: &Driver, mtu: usize, is_ipv6: bool) -> Result<Self, Cause> {
+    pub fn start(
+        owner: PortOwner,
+        driver: &Driver,
+        mtu: usize,
+        is_ipv6: bool,
+    ) -> Result<Self, Cause> {
         let mut device = Self {
-            // SAFETY: the claim shows that DPDK is running, with one port that nobody has open.
+            // SAFETY: the owner shows that DPDK is running, with one port that nobody has open.
             raw: NonNull::new(unsafe { shim::pw_open() }).ok_or(Cause::NoMemory)?,
             max_frame: mtu.saturating_add(ETHERNET_HEADER),
             offloads_checksums: false,
             refused: 0,
-            burst: [Frame { data: ptr::null_mut(), len: 0, checksum_is_good: false }; BURST],
-            joined: vec![0; LONGEST_CHAIN].into(),
+            unverified: if driver.is_virtual {
+                Checksum::MayBeUnfinished
+            } else {
+                Checksum::Unverified
+            },
+            batch: Batch::new(),
+            burst: [ptr::null_mut(); BURST],
+            lent: 0..0,
+            received: 0,
             reserved: None,
             pending: 0,
             stalled_since: None,
-            gate: None,
+            memif: None,
             generation: fork::generation(),
-            _claim: claim,
+            _owner: owner,
         };
         let raw = device.raw.as_ptr();
         if driver.is_memif() {
-            // SAFETY: the device is open, and `drop` leaves its closing to the gate.
-            let gate = unsafe { Gate::new(raw, driver.memif_socket()) };
-            device.gate = Some(gate.map_err(|error| start_failure(driver, error))?);
+            // SAFETY: the device is open, and `drop` leaves its closing to the lock.
+            let memif = unsafe { BurstLock::new(raw, driver.memif_socket()) };
+            device.memif = Some(memif.map_err(|error| start_failure(driver, error))?);
         }
         // Checked only once there is a device to drop, since an unclosed port may leave a socket.
         let Sizes { mtu, buffer } = driver.sizes_for(mtu, is_ipv6)?;
         // SAFETY: the device is open, and not yet started.
         check(unsafe { shim::pw_start(raw, mtu, buffer, &mut device.offloads_checksums) })
             .map_err(|error| start_failure(driver, error))?;
-        let deadline = Instant::now() + LINK_PATIENCE;
+        let deadline = Instant::now() + LINK_UP_TIMEOUT;
         while !driver.waits_for_peer() && !device.link_is_up() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
+            thread::sleep(POLL_INTERVAL);
         }
         Ok(device)
     }
@@ -83,9 +98,10 @@ impl Device {
 
     fn link_is_up(&self) -> bool {
         // SAFETY: the device is started.
-        self.gate
-            .as_ref()
-            .map_or_else(|| unsafe { shim::pw_link_is_up(self.raw.as_ptr()) }, Gate::is_open)
+        self.memif.as_ref().map_or_else(
+            || unsafe { shim::pw_link_is_up(self.raw.as_ptr()) },
+            BurstLock::is_link_up,
+        )
     }
 
     pub fn dropped(&self) -> u64 {
@@ -93,27 +109,54 @@ impl Device {
         if self.is_inherited() { 0 } else { unsafe { shim::pw_dropped(self.raw.as_ptr()) } }
     }
 
-    /// Shows each frame of one burst, and whether the device found its checksum good.
+    /// Makes a new batch, of the frames for which `keep` is true.
     #[inline]
-    pub fn receive(&mut self, mut on_frame: impl FnMut(&mut [u8], bool)) {
+    pub fn receive(&mut self, mut keep: impl FnMut(&[u8]) -> bool) {
+        self.release();
         if self.is_inherited() {
             return;
         }
-        let raw = self.raw.as_ptr();
-        // SAFETY: the device is started, and no slice of the last burst is left.
-        let receive = || unsafe { shim::pw_receive(raw, &mut self.burst) };
-        let count = if_connected(self.gate.as_ref(), receive).unwrap_or(0);
-        for (index, frame) in (0..count).zip(&self.burst) {
-            let bytes = if frame.data.is_null() {
-                let (out, room) = (self.joined.as_mut_ptr(), self.joined.len() as u32);
-                // SAFETY: the index is within the burst, and `out` has that much room.
-                let len = unsafe { shim::pw_join(raw, index, out, room) };
-                &mut self.joined[..len as usize]
-            } else {
-                // SAFETY: the buffer is ours until the next burst.
-                unsafe { slice::from_raw_parts_mut(frame.data, frame.len as usize) }
-            };
-            on_frame(bytes, frame.checksum_is_good);
+        if self.lent.end == self.received {
+            // SAFETY: the device is started.
+            let receive = || unsafe { shim::pw_receive(self.raw.as_ptr(), &mut self.burst) };
+            self.received = if_connected(self.memif.as_ref(), receive).unwrap_or(0) as usize;
+            self.lent = 0..0;
+        }
+        while self.lent.end < self.received && !self.batch.is_full() {
+            self.lend_next();
+            if !keep(self.batch.frame(self.batch.len() - 1).bytes) {
+                self.batch.pop();
+            }
+        }
+    }
+
+    #[inline]
+    fn lend_next(&mut self) {
+        // SAFETY: the frame's buffers are ours until `release`, which first clears the batch.
+        unsafe {
+            let mut segment = shim::pw_segment(self.burst[self.lent.end]);
+            let is_verified = self.offloads_checksums && segment.checksum_is_good;
+            let checksum = if is_verified { Checksum::Verified } else { self.unverified };
+            loop {
+                let bytes = slice::from_raw_parts(segment.data, segment.len.into());
+                self.batch.push(bytes, segment.next.is_null(), checksum);
+                if segment.next.is_null() {
+                    break;
+                }
+                segment = shim::pw_segment(segment.next);
+            }
+        }
+        self.lent.end += 1;
+    }
+
+    #[inline]
+    pub fn release(&mut self) {
+        self.batch.clear();
+        if !self.lent.is_empty() && !self.is_inherited() {
+            let frames = &mut self.burst[self.lent.clone()];
+            // SAFETY: these are ours, and no slice of them is left.
+            unsafe { shim::pw_free(self.raw.as_ptr(), frames.as_mut_ptr(), frames.len() as u32) };
+            self.lent.start = self.lent.end;
         }
     }
 
@@ -128,7 +171,7 @@ impl Device {
         }
         // SAFETY: the device is started.
         let start = NonNull::new(unsafe { shim::pw_reserve(self.raw.as_ptr()) })?.as_ptr();
-        self.reserved = Some((start, len));
+        self.reserved = Some(len);
         // SAFETY: the buffer holds `max_frame` bytes, and is ours until it is committed.
         Some(unsafe { slice::from_raw_parts_mut(start, len) })
     }
@@ -136,15 +179,13 @@ impl Device {
     /// True if a frame was queued. The device finishes a TCP checksum if it can and `is_ours`.
     #[inline]
     pub fn commit(&mut self, len: usize, is_ours: bool) -> bool {
-        let reserved = self.reserved.take_if(|(_, most)| (1..=*most).contains(&len));
-        let Some((start, _)) = reserved.filter(|_| !self.is_inherited()) else { return false };
-        // SAFETY: this is the reserved buffer, and the caller's slice of it has ended.
-        let frame = unsafe { slice::from_raw_parts_mut(start, len) };
-        let offload = (is_ours && self.offloads_checksums).then(|| packet::seed_checksum(frame));
-        let (ip_header, is_ipv6) = offload.flatten().unwrap_or((0, false));
+        if self.is_inherited() || self.reserved.take_if(|most| (1..=*most).contains(&len)).is_none()
+        {
+            return false;
+        }
+        let offload = is_ours && self.offloads_checksums;
         // SAFETY: a buffer is reserved, which the shim allows only with room to queue it.
-        let is_queued =
-            unsafe { shim::pw_commit(self.raw.as_ptr(), len as u16, ip_header, is_ipv6) };
+        let is_queued = unsafe { shim::pw_commit(self.raw.as_ptr(), len as u16, offload) };
         self.pending += u32::from(is_queued);
         self.refused += u64::from(!is_queued);
         is_queued
@@ -157,7 +198,7 @@ impl Device {
         }
         // SAFETY: the device is started.
         let flush = || unsafe { shim::pw_flush(self.raw.as_ptr()) };
-        let left = if_connected(self.gate.as_ref(), flush).unwrap_or(self.pending);
+        let left = if_connected(self.memif.as_ref(), flush).unwrap_or(self.pending);
         if left < std::mem::replace(&mut self.pending, left) {
             self.stalled_since = None;
         } else if self.is_dead() {
@@ -172,14 +213,14 @@ impl Device {
     #[cold]
     fn is_dead(&mut self) -> bool {
         !self.link_is_up()
-            || self.stalled_since.get_or_insert_with(Instant::now).elapsed() > STALL_LIMIT
+            || self.stalled_since.get_or_insert_with(Instant::now).elapsed() > TX_TIMEOUT
     }
 }
 
 #[inline]
-fn if_connected(gate: Option<&Gate>, burst: impl FnOnce() -> u32) -> Option<u32> {
-    match gate {
-        Some(gate) => gate.enter().map(|_guard| burst()),
+fn if_connected(memif: Option<&BurstLock>, burst: impl FnOnce() -> u32) -> Option<u32> {
+    match memif {
+        Some(memif) => memif.try_lock().map(|_guard| burst()),
         None => Some(burst()),
     }
 }
@@ -199,9 +240,11 @@ fn start_failure(driver: &Driver, error: io::Error) -> Cause {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        match self.gate.take() {
+        self.lent.end = self.received;
+        self.release();
+        match self.memif.take() {
             _ if self.is_inherited() => {}
-            Some(gate) => gate.close_device(),
+            Some(memif) => memif.close_device(),
             // SAFETY: the device is open, and is not used again.
             None => unsafe { shim::pw_close(self.raw.as_ptr()) },
         }

@@ -1,8 +1,8 @@
 //! What a poll-mode driver can carry, which the virtual ones do not report truly.
 
 use super::error::Cause;
-use super::packet::ETHERNET_HEADER;
-use super::shim::{Description, text};
+use super::shim::{DeviceInfo, text};
+use crate::port::ETHERNET_HEADER;
 
 const STANDARD_MTU: usize = 1500;
 /// RFC 791's least, or RFC 8200's.
@@ -35,7 +35,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn of(port: &Description) -> Self {
+    pub fn of(port: &DeviceInfo) -> Self {
         let name = text(&port.driver);
         Self {
             is_virtual: VIRTUAL.iter().any(|start| name.starts_with(start)),

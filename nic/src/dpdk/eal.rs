@@ -9,15 +9,15 @@ use placewire_sys::thread;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::error::Cause;
-use super::shim::{self, Description, check};
+use super::shim::{self, DeviceInfo, check};
 
 struct Eal {
     arguments: Vec<String>,
     /// The error number, if it did not start.
     failure: Option<i32>,
     /// How to find the port's device again after it has been closed.
-    known: Option<Description>,
-    is_claimed: bool,
+    known: Option<DeviceInfo>,
+    is_owned: bool,
 }
 
 static EAL: Mutex<Option<Eal>> = Mutex::new(None);
@@ -27,11 +27,11 @@ fn lock() -> MutexGuard<'static, Option<Eal>> {
 }
 
 /// The sole right to the process's port.
-pub(super) struct Claim {
-    pub description: Description,
+pub(super) struct PortOwner {
+    pub info: DeviceInfo,
 }
 
-impl Claim {
+impl PortOwner {
     /// Starts DPDK unless it is running.
     pub fn take(arguments: &str) -> Result<Self, Cause> {
         let arguments = shlex::split(arguments)
@@ -40,41 +40,41 @@ impl Claim {
         let mut eal = lock();
         let eal = eal.get_or_insert_with(|| {
             let failure = start(&arguments).err().map(|e| e.raw_os_error().unwrap_or(libc::EINVAL));
-            Eal { arguments: arguments.clone(), failure, known: None, is_claimed: false }
+            Eal { arguments: arguments.clone(), failure, known: None, is_owned: false }
         });
         match eal.failure {
             _ if eal.arguments != arguments => return Err(Cause::OtherArguments),
-            _ if eal.is_claimed => return Err(Cause::InUse),
+            _ if eal.is_owned => return Err(Cause::InUse),
             Some(code) => return Err(Cause::Eal(io::Error::from_raw_os_error(code))),
             None => {}
         }
-        let description = match (describe(), &eal.known) {
-            (Err(Cause::NoPort), Some(Description { bus, name, arguments, .. })) => {
+        let info = match (describe(), &eal.known) {
+            (Err(Cause::NoPort), Some(DeviceInfo { bus, name, arguments, .. })) => {
                 // SAFETY: DPDK is running, and the shim ended each of these with a NUL.
                 unsafe { shim::pw_probe(bus.as_ptr(), name.as_ptr(), arguments.as_ptr()) };
                 describe()
             }
             (found, _) => found,
         }?;
-        (eal.known, eal.is_claimed) = (Some(description.clone()), true);
-        Ok(Self { description })
+        (eal.known, eal.is_owned) = (Some(info.clone()), true);
+        Ok(Self { info })
     }
 }
 
-impl Drop for Claim {
+impl Drop for PortOwner {
     fn drop(&mut self) {
         if let Some(eal) = &mut *lock() {
-            eal.is_claimed = false;
+            eal.is_owned = false;
         }
     }
 }
 
-fn describe() -> Result<Description, Cause> {
-    // SAFETY: a description holds only numbers.
-    let mut description = unsafe { std::mem::zeroed() };
-    // SAFETY: DPDK is running, and the pointer is to a live description.
-    match unsafe { shim::pw_describe(&mut description) } {
-        1 => Ok(description),
+fn describe() -> Result<DeviceInfo, Cause> {
+    // SAFETY: it holds only numbers.
+    let mut info = unsafe { std::mem::zeroed() };
+    // SAFETY: DPDK is running, and the pointer is to a live value.
+    match unsafe { shim::pw_describe(&mut info) } {
+        1 => Ok(info),
         ports @ 2.. => Err(Cause::ManyPorts(ports)),
         _ => Err(Cause::NoPort),
     }

@@ -7,124 +7,124 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use placewire_sys::wake::EventFd;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{self, SocketAddrAny, SocketAddrUnix, SocketType, sockopt};
 
 use super::shim;
-
-/// How long the interrupt thread is left to its own work each time.
-const FREE_MICROSECONDS: u64 = 2000;
+use crate::timing::POLL_INTERVAL;
 
 /// Keeps bursts and the interrupt thread apart.
-pub(super) struct Gate {
+pub(super) struct BurstLock {
     shared: Arc<Shared>,
     /// Disconnects once the interrupt thread has closed the device.
     closed: Receiver<()>,
 }
 
 struct Shared {
-    is_open: AtomicBool,
+    is_link_up: AtomicBool,
     burst: Mutex<()>,
     is_closing: AtomicBool,
-    wake: OwnedFd,
+    wake: EventFd,
 }
 
 /// The interrupt thread's side.
-struct Keeper {
+struct Alarm {
     shared: Arc<Shared>,
     device: *mut shim::Device,
     socket_name: String,
     _closed: Sender<()>,
 }
 
-impl Gate {
+impl BurstLock {
     /// # Safety
-    /// The device must be open, and be closed only by [`Gate::close_device`].
+    /// The device must be open, and be closed only by [`BurstLock::close_device`].
     pub unsafe fn new(device: *mut shim::Device, socket_name: &str) -> io::Result<Self> {
         let shared = Arc::new(Shared {
-            is_open: AtomicBool::new(false),
+            is_link_up: AtomicBool::new(false),
             burst: Mutex::new(()),
             is_closing: AtomicBool::new(false),
-            wake: eventfd(0, EventfdFlags::CLOEXEC)?,
+            wake: EventFd::new()?,
         });
         let ((_closed, closed), socket_name) = (mpsc::channel(), socket_name.to_owned());
-        Box::new(Keeper { shared: Arc::clone(&shared), device, socket_name, _closed })
-            .schedule()?;
+        Box::new(Alarm { shared: Arc::clone(&shared), device, socket_name, _closed }).schedule()?;
         Ok(Self { shared, closed })
     }
 
     #[inline]
-    pub fn is_open(&self) -> bool {
-        self.shared.is_open.load(Ordering::Acquire)
+    pub fn is_link_up(&self) -> bool {
+        self.shared.is_link_up.load(Ordering::Acquire)
     }
 
     /// The rings stay mapped while the guard lives. `None` means that the link is down.
     #[inline]
-    pub fn enter(&self) -> Option<MutexGuard<'_, ()>> {
-        let guard = self.is_open().then(|| self.shared.burst.try_lock().ok())??;
-        self.is_open().then_some(guard)
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, ()>> {
+        let guard = self.is_link_up().then(|| self.shared.burst.try_lock().ok())??;
+        self.is_link_up().then_some(guard)
     }
 
     /// Has the interrupt thread close the device, since the peer may be leaving at the same time.
     pub fn close_device(self) {
         self.shared.is_closing.store(true, Ordering::Release);
-        let _ = rustix::io::write(&self.shared.wake, &1u64.to_ne_bytes());
+        self.shared.wake.signal();
         let _ = self.closed.recv();
     }
 }
 
-impl Keeper {
+impl Alarm {
     fn schedule(self: Box<Self>) -> io::Result<()> {
-        extern "C" fn run(keeper: *mut c_void) {
+        extern "C" fn run(alarm: *mut c_void) {
             // SAFETY: this is the box that `schedule` gave up, and an alarm fires once.
-            unsafe { Box::from_raw(keeper.cast::<Keeper>()) }.run();
+            unsafe { Box::from_raw(alarm.cast::<Alarm>()) }.run();
         }
-        let keeper = Box::into_raw(self);
+        let (alarm, delay) = (Box::into_raw(self), POLL_INTERVAL.as_micros() as u64);
         // SAFETY: DPDK is running, and passes the pointer to `run` unless it fails.
-        shim::check(unsafe { shim::rte_eal_alarm_set(FREE_MICROSECONDS, run, keeper.cast()) })
+        shim::check(unsafe { shim::rte_eal_alarm_set(delay, run, alarm.cast()) })
             .map(drop)
             // SAFETY: no alarm was set, so the box is still ours.
-            .inspect_err(|_| drop(unsafe { Box::from_raw(keeper) }))
+            .inspect_err(|_| drop(unsafe { Box::from_raw(alarm) }))
     }
 
     fn run(self: Box<Self>) {
-        // SAFETY: the device stays open until `close`, which ends the keeper.
+        // SAFETY: the device stays open until `close`, which ends the alarm.
         if unsafe { shim::pw_link_is_up(self.device) } {
             self.hold_until_needed();
         }
         if self.shared.is_closing.load(Ordering::Acquire) {
             self.close();
         } else {
-            // Without memory for an alarm the gate stays shut, as if the link were down.
+            // Without memory for an alarm no burst runs, as if the link were down.
             let _ = self.schedule();
         }
     }
 
     fn hold_until_needed(&self) {
-        let Shared { is_open, burst, wake, .. } = &*self.shared;
+        let Shared { is_link_up, burst, wake, .. } = &*self.shared;
         let sockets = self.sockets().chain([wake.as_fd()]);
         let mut waits =
             Vec::from_iter(sockets.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-        is_open.store(true, Ordering::Release);
+        is_link_up.store(true, Ordering::Release);
         let _ = poll(&mut waits, None);
-        is_open.store(false, Ordering::Release);
+        is_link_up.store(false, Ordering::Release);
         drop(burst.lock().unwrap_or_else(PoisonError::into_inner));
     }
 
     fn close(self) {
         // SAFETY: the device's owner has given it up, and waits in `close_device`.
         unsafe { shim::pw_close(self.device) };
-        let Ok(stand_in) = eventfd(0, EventfdFlags::CLOEXEC) else { return };
+        let Ok(placeholder) = EventFd::new() else { return };
         for socket in self.sockets().filter(|fd| sockopt::socket_acceptconn(fd) == Ok(true)) {
             // SAFETY: the driver has abandoned the socket. DPDK still lists its number, so that
             // stays taken.
-            unsafe { libc::dup3(stand_in.as_raw_fd(), socket.as_raw_fd(), libc::O_CLOEXEC) };
+            unsafe {
+                libc::dup3(placeholder.as_fd().as_raw_fd(), socket.as_raw_fd(), libc::O_CLOEXEC)
+            };
         }
     }
 

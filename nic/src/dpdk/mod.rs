@@ -21,13 +21,12 @@ pub use error::DpdkError;
 
 use self::device::Device;
 use self::driver::Driver;
-use self::eal::Claim;
+use self::eal::PortOwner;
 use self::error::Cause;
-use self::packet::Packet;
 use self::shim::BURST;
 use self::steering::Steering;
 use self::tap::Tap;
-use crate::{Checksum, Frame, Mac, Offloads, Port, PortCounters};
+use crate::{Frame, Mac, Offloads, Port, PortCounters};
 
 const DEFAULT_MTU: usize = 1500;
 
@@ -53,7 +52,6 @@ pub struct DpdkPort {
     mac: Mac,
     /// Frames of the kernel are queued, which the caller does not know to flush.
     is_forwarding: bool,
-    lent: Vec<Vec<u8>>,
     counters: PortCounters,
 }
 
@@ -68,11 +66,11 @@ impl DpdkPort {
 
     fn start(settings: &DpdkSettings) -> Result<Self, Cause> {
         let tap = Tap::create()?;
-        let claim = Claim::take(&settings.eal_arguments)?;
-        let (driver, mac) = (Driver::of(&claim.description), claim.description.mac);
+        let owner = PortOwner::take(&settings.eal_arguments)?;
+        let (driver, mac) = (Driver::of(&owner.info), owner.info.mac);
         let mtu = settings.mtu.unwrap_or(DEFAULT_MTU);
         let is_ipv6 = settings.address.is_some_and(|(address, _)| address.is_ipv6());
-        let device = Device::start(claim, &driver, mtu, is_ipv6)?;
+        let device = Device::start(owner, &driver, mtu, is_ipv6)?;
         tap.configure(mac, mtu, settings.address, settings.gateway)?;
         let steering = Steering::new(tap.index)?;
         Ok(Self {
@@ -82,7 +80,6 @@ impl DpdkPort {
             driver,
             mac,
             is_forwarding: false,
-            lent: Vec::new(),
             counters: PortCounters::default(),
         })
     }
@@ -119,23 +116,6 @@ impl Port for DpdkPort {
         self.device.max_frame
     }
 
-    fn frame(&self, index: usize) -> Frame<'_> {
-        Frame {
-            bytes: &self.lent[index],
-            checksum: if self.device.offloads_checksums {
-                Checksum::Verified
-            } else if self.driver.is_virtual {
-                Checksum::MayBeUnfinished
-            } else {
-                Checksum::Unverified
-            },
-        }
-    }
-
-    fn release(&mut self) {
-        self.lent.clear();
-    }
-
     fn offloads(&self) -> Offloads {
         Offloads { checksums: self.device.offloads_checksums }
     }
@@ -155,28 +135,27 @@ impl Port for DpdkPort {
 
     #[inline]
     fn receive(&mut self) -> usize {
-        self.release();
-        let (mut frames, verifies) = (0, self.device.offloads_checksums);
-        self.device.receive(|frame, checksum_is_good| {
-            let ours = Packet::in_frame(frame).filter(|packet| {
-                frame.starts_with(&self.mac)
-                    && packet.ends().is_some_and(|ends| self.steering.takes(ends))
-            });
-            match ours {
-                None => self.tap.deliver(frame),
-                Some(packet)
-                    if verifies
-                        && !checksum_is_good
-                        && packet.has_bad_tcp_checksum(self.driver.is_virtual) => {}
-                Some(_) => {
-                    frames += 1;
-                    self.lent.push(frame.to_vec());
-                }
+        self.device.receive(|frame| {
+            let is_ours = frame.starts_with(&self.mac)
+                && packet::ends(frame).is_some_and(|ends| self.steering.takes(ends));
+            if !is_ours {
+                self.tap.deliver(frame);
             }
+            is_ours
         });
         self.forward_from_kernel();
-        self.counters.received += frames as u64;
-        frames
+        self.counters.received += self.device.batch.len() as u64;
+        self.device.batch.len()
+    }
+
+    #[inline]
+    fn frame(&self, index: usize) -> Frame<'_> {
+        self.device.batch.frame(index)
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        self.device.release();
     }
 
     #[inline]

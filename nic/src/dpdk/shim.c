@@ -12,26 +12,28 @@
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
+#include <rte_net.h>
 
 enum { BURST = 32, RING = 1024, POOL_CACHE = 256 };
 
-struct pw_description {
+struct pw_device_info {
     char driver[64], bus[32], name[64], arguments[1024];
     uint32_t max_frame;
     uint8_t mac[6];
 };
 
-struct pw_frame {
-    uint8_t *data; // Null if the frame is a chain of buffers.
-    uint32_t len;
-    bool checksum_is_good;
+struct pw_segment {
+    const uint8_t *data;
+    struct rte_mbuf *next;
+    uint16_t len;
+    bool checksum_is_good; // Only a frame's first segment tells.
 };
 
 struct pw_device {
-    uint16_t port, received_count, pending_count;
+    uint16_t port, pending_count;
     unsigned lcore;
     struct rte_mempool *pool;
-    struct rte_mbuf *reserved, *received[BURST], *pending[BURST];
+    struct rte_mbuf *reserved, *pending[BURST];
 };
 
 // A pool's cache belongs to an lcore. One thread at a time uses the device, so whichever does
@@ -48,7 +50,7 @@ int pw_probe(const char *bus, const char *name, const char *arguments) {
 }
 
 // Returns how many ports there are, and describes the first.
-int pw_describe(struct pw_description *out) {
+int pw_describe(struct pw_device_info *out) {
     uint16_t port = rte_eth_find_next(0);
     struct rte_eth_dev_info info;
     if (port == RTE_MAX_ETHPORTS) return 0;
@@ -100,7 +102,6 @@ int pw_start(struct pw_device *device, uint16_t mtu, uint16_t buffer, bool *offl
 void pw_close(struct pw_device *device) {
     enter(device);
     rte_pktmbuf_free(device->reserved);
-    rte_pktmbuf_free_bulk(device->received, device->received_count);
     rte_pktmbuf_free_bulk(device->pending, device->pending_count);
     struct rte_eth_dev_info info;
     bool is_known = rte_eth_dev_info_get(device->port, &info) == 0;
@@ -128,32 +129,22 @@ uint64_t pw_dropped(struct pw_device *device) {
     return rte_eth_stats_get(device->port, &statistics) ? 0 : statistics.imissed;
 }
 
-// Fills in up to BURST frames, which stay valid until the next call.
-uint32_t pw_receive(struct pw_device *device, struct pw_frame *frames) {
+// Takes up to BURST frames, which are the caller's until pw_free.
+uint32_t pw_receive(struct pw_device *device, struct rte_mbuf **frames) {
     enter(device);
-    if (device->received_count) rte_pktmbuf_free_bulk(device->received, device->received_count);
-    device->received_count = rte_eth_rx_burst(device->port, 0, device->received, BURST);
-    for (unsigned i = 0; i < device->received_count; i++) {
-        struct rte_mbuf *buffer = device->received[i];
-        frames[i] = (struct pw_frame){
-            .data = buffer->nb_segs == 1 ? rte_pktmbuf_mtod(buffer, uint8_t *) : NULL,
-            .len = buffer->nb_segs == 1 ? buffer->data_len : buffer->pkt_len,
-            .checksum_is_good = (buffer->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_GOOD,
-        };
-        rte_prefetch0(frames[i].data);
-    }
-    return device->received_count;
+    uint16_t count = rte_eth_rx_burst(device->port, 0, frames, BURST);
+    for (unsigned i = 0; i < count; i++) rte_prefetch0(rte_pktmbuf_mtod(frames[i], void *));
+    return count;
 }
 
-// Copies a chained frame of the last burst. Returns its length, or 0 if it does not fit.
-uint32_t pw_join(struct pw_device *device, uint32_t index, uint8_t *out, uint32_t room) {
-    uint32_t len = 0;
-    for (struct rte_mbuf *piece = device->received[index]; piece; piece = piece->next) {
-        if (piece->data_len > room - len) return 0;
-        memcpy(out + len, rte_pktmbuf_mtod(piece, void *), piece->data_len);
-        len += piece->data_len;
-    }
-    return len;
+struct pw_segment pw_segment(const struct rte_mbuf *buffer) {
+    bool is_good = (buffer->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+    return (struct pw_segment){rte_pktmbuf_mtod(buffer, uint8_t *), buffer->next, buffer->data_len, is_good};
+}
+
+void pw_free(struct pw_device *device, struct rte_mbuf **frames, uint32_t count) {
+    enter(device);
+    rte_pktmbuf_free_bulk(frames, count);
 }
 
 // Offers the queued frames to the driver, and returns how many are left.
@@ -179,17 +170,19 @@ uint8_t *pw_reserve(struct pw_device *device) {
     return device->reserved ? rte_pktmbuf_mtod(device->reserved, uint8_t *) : NULL;
 }
 
-// Queues the reserved frame. Unless `ip_header` is 0, the device is to finish its TCP checksum.
+// Queues the reserved frame. With `offload`, the device fills in its checksum if it is TCP.
 // False if the driver refuses it.
-bool pw_commit(struct pw_device *device, uint16_t len, uint16_t ip_header, bool is_ipv6) {
+bool pw_commit(struct pw_device *device, uint16_t len, bool offload) {
     struct rte_mbuf *buffer = device->reserved;
     buffer->pkt_len = buffer->data_len = len;
     buffer->ol_flags = 0;
-    if (ip_header) {
-        buffer->l2_len = RTE_ETHER_HDR_LEN;
-        buffer->l3_len = ip_header;
-        buffer->ol_flags = RTE_MBUF_F_TX_TCP_CKSUM | (is_ipv6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4);
-        if (rte_eth_tx_prepare(device->port, 0, &buffer, 1) != 1) return false;
+    struct rte_net_hdr_lens headers;
+    uint32_t type = offload ? rte_net_get_ptype(buffer, &headers, RTE_PTYPE_L2_MASK | RTE_PTYPE_L3_MASK | RTE_PTYPE_L4_MASK) : 0;
+    if ((type & RTE_PTYPE_L4_MASK) == RTE_PTYPE_L4_TCP) {
+        buffer->l2_len = headers.l2_len, buffer->l3_len = headers.l3_len, buffer->l4_len = headers.l4_len;
+        buffer->ol_flags = RTE_MBUF_F_TX_TCP_CKSUM | (RTE_ETH_IS_IPV6_HDR(type) ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4);
+        // The first puts in the pseudo-header's sum, which not every driver does for itself.
+        if (rte_net_intel_cksum_prepare(buffer) || rte_eth_tx_prepare(device->port, 0, &buffer, 1) != 1) return false;
     }
     device->pending[device->pending_count++] = buffer;
     device->reserved = NULL;

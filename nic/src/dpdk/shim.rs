@@ -8,7 +8,7 @@ pub(super) const BURST: usize = 32;
 
 #[repr(C)]
 #[derive(Clone)]
-pub(super) struct Description {
+pub(super) struct DeviceInfo {
     pub driver: [u8; 64],
     pub bus: [u8; 32],
     pub name: [u8; 64],
@@ -18,12 +18,14 @@ pub(super) struct Description {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Frame {
-    pub data: *mut u8,
-    pub len: u32,
+pub(super) struct Segment {
+    pub data: *const u8,
+    pub next: *mut Mbuf,
+    pub len: u16,
     pub checksum_is_good: bool,
 }
+
+pub(super) type Mbuf = c_void;
 
 #[repr(C)]
 pub(super) struct Device {
@@ -33,18 +35,19 @@ pub(super) struct Device {
 unsafe extern "C" {
     pub fn pw_start_eal(count: c_int, arguments: *mut *mut c_char) -> c_int;
     pub fn pw_probe(bus: *const u8, name: *const u8, arguments: *const u8) -> c_int;
-    pub fn pw_describe(out: *mut Description) -> c_int;
+    pub fn pw_describe(out: *mut DeviceInfo) -> c_int;
     pub fn pw_open() -> *mut Device;
     pub fn pw_start(device: *mut Device, mtu: u16, buffer: u16, offloads: *mut bool) -> c_int;
     pub fn pw_close(device: *mut Device);
     pub fn pw_link_is_up(device: *mut Device) -> bool;
     pub fn pw_dropped(device: *mut Device) -> u64;
-    pub fn pw_receive(device: *mut Device, frames: *mut [Frame; BURST]) -> u32;
-    pub fn pw_join(device: *mut Device, index: u32, out: *mut u8, room: u32) -> u32;
+    pub fn pw_receive(device: *mut Device, frames: *mut [*mut Mbuf; BURST]) -> u32;
+    pub fn pw_segment(buffer: *const Mbuf) -> Segment;
+    pub fn pw_free(device: *mut Device, frames: *mut *mut Mbuf, count: u32);
     pub fn pw_flush(device: *mut Device) -> u32;
     pub fn pw_discard_pending(device: *mut Device);
     pub fn pw_reserve(device: *mut Device) -> *mut u8;
-    pub fn pw_commit(device: *mut Device, len: u16, ip_header: u16, is_ipv6: bool) -> bool;
+    pub fn pw_commit(device: *mut Device, len: u16, offload: bool) -> bool;
 
     pub fn rte_eal_alarm_set(
         microseconds: u64,
@@ -57,7 +60,7 @@ pub(super) fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
 }
 
-/// The text in one of a [`Description`]'s fields.
+/// The text in one of a [`DeviceInfo`]'s fields.
 pub(super) fn text(field: &[u8]) -> String {
     String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }

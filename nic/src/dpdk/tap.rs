@@ -1,7 +1,6 @@
 //! The interface through which the kernel shares a DPDK port.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
@@ -18,7 +17,7 @@ use crate::Mac;
 use crate::host::{self, configure};
 
 /// The kernel puts the first free number in place of `%d`.
-const NAME_PATTERN: &CStr = c"placewire%d";
+const NAME_PATTERN: &str = "placewire%d";
 /// How many of the kernel's frames may wait for the port to be polled. Further ones are lost.
 const BACKLOG: usize = 1024;
 
@@ -102,15 +101,8 @@ impl Tap {
 
 /// Makes the interface, and returns its name.
 fn attach(file: &OwnedFd) -> io::Result<String> {
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru {
-            ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as _,
-        },
-    };
-    for (to, &from) in request.ifr_name.iter_mut().zip(NAME_PATTERN.to_bytes()) {
-        *to = from as c_char;
-    }
+    let mut request = host::ifreq(NAME_PATTERN);
+    request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI) as _;
     // SAFETY: this command reads and writes one `ifreq`.
     if unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &mut request) } != 0 {
         return Err(io::Error::last_os_error());

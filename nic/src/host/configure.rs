@@ -15,20 +15,20 @@ pub(crate) fn set_link(index: u32, mac: Mac, mtu: usize) -> io::Result<()> {
     let request = Request::new(libc::RTM_SETLINK, 0, &link_header(index))
         .with(libc::IFLA_ADDRESS, &mac)
         .with(libc::IFLA_MTU, &(mtu as u32).to_ne_bytes());
-    Netlink::open()?.tell(&request)
+    Netlink::open()?.execute(&request)
 }
 
 pub(crate) fn set_up(index: u32) -> io::Result<()> {
     let (mut header, up) = (link_header(index), libc::IFF_UP.to_ne_bytes());
     header[8..].copy_from_slice(&[up, up].concat());
-    Netlink::open()?.tell(&Request::new(libc::RTM_SETLINK, 0, &header))
+    Netlink::open()?.execute(&Request::new(libc::RTM_SETLINK, 0, &header))
 }
 
 pub(crate) fn add_address(index: u32, address: IpAddr, prefix: u8) -> io::Result<()> {
     let flags = if address.is_ipv6() { libc::IFA_F_NODAD as u8 } else { 0 };
     let header = [[family(address), prefix, flags, 0], index.to_ne_bytes()].concat();
     let request = Request::new(libc::RTM_NEWADDR, libc::NLM_F_CREATE, &header);
-    Netlink::open()?.tell(&request.with_ip(libc::IFA_LOCAL, address))
+    Netlink::open()?.execute(&request.with_ip(libc::IFA_LOCAL, address))
 }
 
 pub(crate) fn add_gateway(index: u32, gateway: IpAddr) -> io::Result<()> {
@@ -45,5 +45,5 @@ pub(crate) fn add_gateway(index: u32, gateway: IpAddr) -> io::Result<()> {
         .with_ip(libc::RTA_GATEWAY, gateway)
         .with(libc::RTA_OIF, &index.to_ne_bytes())
         .with(libc::RTA_PRIORITY, &(GATEWAY_METRIC + index).to_ne_bytes());
-    Netlink::open()?.tell(&request)
+    Netlink::open()?.execute(&request)
 }

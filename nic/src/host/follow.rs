@@ -5,23 +5,18 @@ use std::hash::Hash;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
 use placewire_sys::Time;
 
 use super::interface::{self, Interface, index_in};
-use super::neighbour::{self, Prompter, State};
+use super::neighbour::{self, DiscardSocket, State};
 use super::netlink::Netlink;
 use super::route;
+use crate::timing::{CACHE_LIFETIME, RETRANS_TIME};
 use crate::{NextHop, Routes, Unreachable};
 
 /// The most paths, and the most neighbours, that are remembered.
 const CACHE_LIMIT: usize = 16_384;
-/// How long an answer is trusted. Some changes, such as an ICMP redirect, come unannounced.
-const LIFETIME: Duration = Duration::from_secs(10);
-/// The least time between two attempts to reach a neighbour.
-const RETRY: Duration = Duration::from_secs(1);
-const RTNLGRP_NEXTHOP: u32 = 32;
 
 #[derive(Clone, Copy)]
 struct Hop {
@@ -38,7 +33,7 @@ struct Neighbour {
     state: State,
     checked: Time,
     /// Resolution has failed, and nobody has been told yet.
-    has_news: bool,
+    is_unreported: bool,
 }
 
 /// The state of the interface, and the addresses of the whole host.
@@ -68,7 +63,7 @@ pub struct HostRoutes {
     interface: u32,
     requests: Netlink,
     notifications: Netlink,
-    prompter: Prompter,
+    discard: DiscardSocket,
     /// `None` after a change, until it is next needed.
     host: Option<Host>,
     paths: HashMap<(IpAddr, IpAddr), Path>,
@@ -87,7 +82,7 @@ impl HostRoutes {
             libc::RTNLGRP_IPV6_IFADDR,
             libc::RTNLGRP_IPV6_ROUTE,
             libc::RTNLGRP_IPV6_RULE,
-            RTNLGRP_NEXTHOP,
+            libc::RTNLGRP_NEXTHOP,
         ])?;
         let mut requests = Netlink::open()?;
         interface::link(&mut requests, interface)?
@@ -97,7 +92,7 @@ impl HostRoutes {
             interface,
             requests,
             notifications,
-            prompter: Prompter::open(),
+            discard: DiscardSocket::open(),
             host: None,
             paths,
             neighbours,
@@ -110,7 +105,7 @@ impl HostRoutes {
         }
         // A request fails only for want of kernel memory, which says nothing of the next one.
         let hop = self.look_up(local, remote).map_err(|_| Unreachable::NoRoute)?;
-        remember(&mut self.paths, (local, remote), Path { hop, expires: now + LIFETIME });
+        remember(&mut self.paths, (local, remote), Path { hop, expires: now + CACHE_LIFETIME });
         hop
     }
 
@@ -127,19 +122,23 @@ impl HostRoutes {
             return Ok(Err(Unreachable::AddressGone));
         }
         let link_mtu = if remote.is_ipv4() { link.mtu } else { link.ipv6_mtu.min(link.mtu) };
-        let way = route::find(&mut self.requests, remote, Some(local), Some(self.interface))?;
-        Ok(way.filter(|way| !way.is_local).ok_or(Unreachable::NoRoute).map(|way| Hop {
-            neighbour: way.gateway.unwrap_or(remote),
-            mtu: way.mtu.map_or(link_mtu, |mtu| mtu.min(link_mtu)),
+        let route = route::find(&mut self.requests, remote, Some(local), Some(self.interface))?;
+        Ok(route.filter(|route| !route.is_local).ok_or(Unreachable::NoRoute).map(|route| Hop {
+            neighbour: route.gateway.unwrap_or(remote),
+            mtu: route.mtu.map_or(link_mtu, |mtu| mtu.min(link_mtu)),
         }))
     }
 
     fn neighbour(&mut self, now: Time, address: IpAddr) -> State {
         if let Some(known) = self.neighbours.get_mut(&address) {
-            if std::mem::take(&mut known.has_news) && now - known.checked < LIFETIME {
+            if std::mem::take(&mut known.is_unreported) && now - known.checked < CACHE_LIFETIME {
                 known.checked = now;
             }
-            let lifetime = if matches!(known.state, State::Current(_)) { LIFETIME } else { RETRY };
+            let lifetime = if matches!(known.state, State::Current(_)) {
+                CACHE_LIFETIME
+            } else {
+                RETRANS_TIME
+            };
             if now - known.checked < lifetime {
                 return known.state;
             }
@@ -149,14 +148,18 @@ impl HostRoutes {
             if state.mac().is_none()
                 && self.host.as_ref().is_some_and(|host| !host.has_link_local_address)
             {
-                self.prompter.prompt(self.interface, address);
+                self.discard.send(self.interface, address);
             }
             state = match neighbour::solicit(&mut self.requests, self.interface, address) {
                 Ok(()) => neighbour::read(&mut self.requests, self.interface, address),
                 Err(_) => state.mac().map_or(State::Failed, State::Stale),
             };
         }
-        remember(&mut self.neighbours, address, Neighbour { state, checked: now, has_news: false });
+        remember(
+            &mut self.neighbours,
+            address,
+            Neighbour { state, checked: now, is_unreported: false },
+        );
         state
     }
 
@@ -173,7 +176,7 @@ impl HostRoutes {
         let has_failed = state == State::Failed && known.state != State::Failed;
         let has_changed = has_failed || state.mac() != known.state.mac();
         known.state = state;
-        known.has_news = state == State::Failed && (has_failed || known.has_news);
+        known.is_unreported = state == State::Failed && (has_failed || known.is_unreported);
         has_changed
     }
 }

@@ -55,7 +55,7 @@ pub struct Interface {
 pub fn interfaces() -> io::Result<Vec<Interface>> {
     let mut netlink = Netlink::open()?;
     let request = Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &link_header(0));
-    let mut interfaces = netlink.ask(&request, parse_link)?;
+    let mut interfaces = netlink.query(&request, parse_link)?;
     interfaces.sort_by_key(|interface| interface.index);
     let addresses = addresses(&mut netlink)?;
     for interface in &mut interfaces {
@@ -91,7 +91,7 @@ fn complete(interface: &mut Interface, netlink: &Netlink, addresses: &[Address])
 
 /// An interface without its addresses, or `None` if it is gone.
 pub(super) fn link(netlink: &mut Netlink, index: u32) -> io::Result<Option<Interface>> {
-    match netlink.ask(&Request::new(libc::RTM_GETLINK, 0, &link_header(index)), parse_link) {
+    match netlink.query(&Request::new(libc::RTM_GETLINK, 0, &link_header(index)), parse_link) {
         Ok(mut links) => Ok(links.pop()),
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENODEV | libc::EINVAL)) => Ok(None),
         Err(error) => Err(error),
@@ -108,7 +108,7 @@ pub(super) struct Address {
 /// The addresses of the whole host.
 pub(super) fn addresses(netlink: &mut Netlink) -> io::Result<Vec<Address>> {
     let request = Request::new(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_HEADER_LEN]);
-    netlink.ask(&request, |body| {
+    netlink.query(&request, |body| {
         let (header, attributes) = body.split_at_checked(ADDRESS_HEADER_LEN)?;
         let has = |flag| u32::from(header[2]) & flag != 0;
         // On a point-to-point link IFA_ADDRESS is the far end's.

@@ -18,14 +18,14 @@ const XFRM_POLICY_BLOCK: u8 = 1;
 const INFO_LEN: usize = 168;
 
 /// One end of a selector.
-struct Pattern {
+struct SelectorEnd {
     address: [u8; 16],
     prefix: u32,
     port: u16,
     port_mask: u16,
 }
 
-impl Pattern {
+impl SelectorEnd {
     fn matches(&self, end: SocketAddr) -> bool {
         let address = match end.ip() {
             IpAddr::V4(address) => u128::from(address.to_bits()) << 96,
@@ -39,16 +39,16 @@ impl Pattern {
 /// A policy that does something to TCP.
 struct Policy {
     is_ipv4: bool,
-    local: Pattern,
-    remote: Pattern,
+    local: SelectorEnd,
+    remote: SelectorEnd,
 }
 
 impl Policy {
     fn parse(body: &[u8]) -> Option<Self> {
         let (info, attributes) = body.split_first_chunk::<INFO_LEN>()?;
         let has = |kind| attribute(attributes, &[kind]).is_some();
-        let pattern = |index: usize| {
-            Some(Pattern {
+        let end = |index: usize| {
+            Some(SelectorEnd {
                 address: *info[16 * index..].first_chunk()?,
                 port: u16::from_be(u16_at(info, 32 + 4 * index)?),
                 port_mask: u16::from_be(u16_at(info, 34 + 4 * index)?),
@@ -57,8 +57,8 @@ impl Policy {
         };
         let (protocol, direction, action) = (i32::from(info[44]), info[160], info[161]);
         let (remote, local) = match direction {
-            XFRM_POLICY_OUT => pattern(0).zip(pattern(1))?,
-            XFRM_POLICY_IN => pattern(1).zip(pattern(0))?,
+            XFRM_POLICY_OUT => end(0).zip(end(1))?,
+            XFRM_POLICY_IN => end(1).zip(end(0))?,
             _ => return None,
         };
         let is_ipv4 = i32::from(u16_at(info, 40)?) == libc::AF_INET;
@@ -94,7 +94,7 @@ impl IpsecPolicies {
 
     fn read(&mut self) -> io::Result<()> {
         let request = Request::new(XFRM_MSG_GETPOLICY, libc::NLM_F_DUMP, &[]);
-        self.policies = self.requests.ask(&request, Policy::parse)?;
+        self.policies = self.requests.query(&request, Policy::parse)?;
         Ok(())
     }
 

@@ -18,6 +18,8 @@ mod route;
 #[cfg(any(feature = "xdp", feature = "dpdk"))]
 mod watch;
 
+#[cfg(feature = "dpdk")]
+pub(crate) use ethtool::ifreq;
 pub use follow::HostRoutes;
 pub use interface::{Interface, interface, interfaces};
 pub use ipsec::IpsecPolicies;

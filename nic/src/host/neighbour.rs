@@ -11,7 +11,6 @@ use crate::Mac;
 
 /// The length of `struct ndmsg`.
 const HEADER_LEN: usize = 12;
-const NTF_EXT_LEARNED: u8 = 0x10;
 const NDA_FLAGS_EXT: u16 = 15;
 const DISCARD_PORT: u16 = 9;
 
@@ -38,7 +37,7 @@ impl State {
 }
 
 pub(super) fn read(netlink: &mut Netlink, interface: u32, address: IpAddr) -> State {
-    let answers = netlink.ask(&request(libc::RTM_GETNEIGH, 0, interface, address, 0), parse);
+    let answers = netlink.query(&request(libc::RTM_GETNEIGH, 0, interface, address, 0), parse);
     answers.ok().and_then(|mut states| states.pop()).unwrap_or(State::Unknown)
 }
 
@@ -46,22 +45,17 @@ pub(super) fn read(netlink: &mut Netlink, interface: u32, address: IpAddr) -> St
 ///
 /// Not for a [`State::Current`] neighbour: it would turn a permanent entry into an ordinary one.
 pub(super) fn solicit(netlink: &mut Netlink, interface: u32, address: IpAddr) -> io::Result<()> {
-    netlink.tell(&request(
-        libc::RTM_NEWNEIGH,
-        libc::NLM_F_CREATE,
-        interface,
-        address,
-        libc::NTF_USE,
-    ))
+    let create = request(libc::RTM_NEWNEIGH, libc::NLM_F_CREATE, interface, address, libc::NTF_USE);
+    netlink.execute(&create)
 }
 
 /// Gives the kernel a real packet for an IPv6 neighbour: an empty datagram to discard (RFC 863).
 ///
 /// A solicitation takes its source from the waiting packet, or else from a link-local address.
 /// With neither, the kernel sends none.
-pub(super) struct Prompter(Option<OwnedFd>);
+pub(super) struct DiscardSocket(Option<OwnedFd>);
 
-impl Prompter {
+impl DiscardSocket {
     /// It does nothing on a host without IPv6.
     pub fn open() -> Self {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -69,7 +63,7 @@ impl Prompter {
     }
 
     /// A failure shows as the neighbour's.
-    pub fn prompt(&self, interface: u32, address: IpAddr) {
+    pub fn send(&self, interface: u32, address: IpAddr) {
         if let (Some(socket), IpAddr::V6(address)) = (&self.0, address) {
             let to = SocketAddrV6::new(address, DISCARD_PORT, 0, interface);
             let _ = net::sendto(socket, &[], SendFlags::empty(), &to);
@@ -94,7 +88,7 @@ fn parse(body: &[u8]) -> Option<State> {
     let (header, attributes) = body.split_at_checked(HEADER_LEN)?;
     let mac = attribute(attributes, &[libc::NDA_LLADDR]).and_then(|mac| Mac::try_from(mac).ok());
     // Soliciting would take such an entry away from the daemon that keeps it.
-    let is_managed = header[10] & NTF_EXT_LEARNED != 0
+    let is_managed = header[10] & libc::NTF_EXT_LEARNED != 0
         || number(attributes, &[NDA_FLAGS_EXT]).is_some_and(|flags| flags != 0);
     Some(match (u16_at(header, 8)?, mac) {
         (libc::NUD_STALE, Some(mac)) if !is_managed => State::Stale(mac),

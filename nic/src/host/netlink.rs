@@ -149,7 +149,7 @@ impl Netlink {
     }
 
     /// Sends `request`, and returns what `parse` makes of the answers.
-    pub fn ask<T>(
+    pub fn query<T>(
         &mut self,
         request: &Request,
         parse: impl Fn(&[u8]) -> Option<T>,
@@ -165,7 +165,7 @@ impl Netlink {
     }
 
     /// Sends a request that has no answer but its outcome.
-    pub fn tell(&mut self, request: &Request) -> io::Result<()> {
+    pub fn execute(&mut self, request: &Request) -> io::Result<()> {
         self.exchange(request, |_| {}).map(drop)
     }
 

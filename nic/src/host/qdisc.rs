@@ -22,7 +22,7 @@ impl TrafficControl {
     /// One that somebody has added. Those that the kernel adds by itself have no handle.
     pub fn queueing_discipline(&mut self) -> io::Result<Option<String>> {
         let request = Request::new(libc::RTM_GETQDISC, libc::NLM_F_DUMP, &[0; HEADER_LEN]);
-        let mut kinds = self.netlink.ask(&request, |body| {
+        let mut kinds = self.netlink.query(&request, |body| {
             let (header, attributes) = body.split_at_checked(HEADER_LEN)?;
             let is_added = index_in(header)? == self.interface && header[8..12] != [0; 4];
             attribute(attributes, &[libc::TCA_KIND]).filter(|_| is_added).map(text)

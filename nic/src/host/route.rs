@@ -1,4 +1,4 @@
-//! Asks the kernel which way it would send a packet.
+//! Asks the kernel how it would send a packet.
 
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -7,9 +7,7 @@ use super::netlink::{Netlink, Request, attribute, family, ip, number};
 
 /// The length of `struct rtmsg`.
 pub(super) const ROUTE_HEADER_LEN: usize = 12;
-const RTA_VIA: u16 = 18;
 const RTAX_MTU: u16 = 2;
-const RTM_F_FIB_MATCH: u32 = 0x2000;
 
 /// How the host reaches an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,12 +37,12 @@ pub fn route(
         remote => remote,
     };
     let unreachable = |why| io::Error::new(io::ErrorKind::NetworkUnreachable, why);
-    let way = find(&mut Netlink::open()?, remote, source, interface)?
+    let found = find(&mut Netlink::open()?, remote, source, interface)?
         .ok_or_else(|| unreachable(format!("no route leads to {remote}")))?;
     let source = source
-        .or(way.source)
+        .or(found.source)
         .ok_or_else(|| unreachable(format!("this host has no address to reach {remote} from")))?;
-    Ok(Route { interface: way.interface, source, is_local: way.is_local })
+    Ok(Route { interface: found.interface, source, is_local: found.is_local })
 }
 
 pub(super) fn is_link_local(address: IpAddr) -> bool {
@@ -70,7 +68,7 @@ fn scoped_interface(remote: SocketAddr, interface: Option<u32>) -> io::Result<Op
 }
 
 /// The kernel's answer for one destination.
-pub(super) struct Way {
+pub(super) struct FibResult {
     pub interface: u32,
     pub source: Option<IpAddr>,
     pub gateway: Option<IpAddr>,
@@ -83,36 +81,36 @@ pub(super) fn find(
     remote: IpAddr,
     source: Option<IpAddr>,
     interface: Option<u32>,
-) -> io::Result<Option<Way>> {
+) -> io::Result<Option<FibResult>> {
     if source.is_some_and(|source| source.is_ipv4() != remote.is_ipv4()) {
         return Ok(None);
     }
-    let mut ask = |source, interface, flags| ask(netlink, remote, source, interface, flags);
-    let Some(wanted) = interface else { return ask(source, None, 0) };
-    let fits = |way: &Way| way.is_local || way.interface == wanted;
+    let mut get = |source, interface, flags| get(netlink, remote, source, interface, flags);
+    let Some(wanted) = interface else { return get(source, None, 0) };
+    let fits = |found: &FibResult| found.is_local || found.interface == wanted;
     if !is_link_local(remote)
-        && let Some(way) = ask(source, None, 0)?.filter(fits)
+        && let Some(found) = get(source, None, 0)?.filter(fits)
     {
-        return Ok(Some(way));
+        return Ok(Some(found));
     }
     // Given an interface, IPv4 takes an address with no route to be on the link.
-    if remote.is_ipv4() && ask(source, interface, RTM_F_FIB_MATCH)?.is_none() {
+    if remote.is_ipv4() && get(source, interface, libc::RTM_F_FIB_MATCH)?.is_none() {
         return Ok(None);
     }
-    match ask(source, interface, 0)?.filter(fits) {
+    match get(source, interface, 0)?.filter(fits) {
         // Given a source, IPv6 takes the interface as no more than a hint.
-        None if remote.is_ipv6() => Ok(ask(None, interface, 0)?.filter(fits)),
-        way => Ok(way),
+        None if remote.is_ipv6() => Ok(get(None, interface, 0)?.filter(fits)),
+        found => Ok(found),
     }
 }
 
-fn ask(
+fn get(
     netlink: &mut Netlink,
     remote: IpAddr,
     source: Option<IpAddr>,
     interface: Option<u32>,
     flags: u32,
-) -> io::Result<Option<Way>> {
+) -> io::Result<Option<FibResult>> {
     let bits = if remote.is_ipv4() { 32 } else { 128 };
     let mut header = [0; ROUTE_HEADER_LEN];
     header[..3].copy_from_slice(&[family(remote), bits, source.map_or(0, |_| bits)]);
@@ -124,8 +122,8 @@ fn ask(
     if let Some(interface) = interface {
         request = request.with(libc::RTA_OIF, &interface.to_ne_bytes());
     }
-    match netlink.ask(&request, parse_way) {
-        Ok(mut ways) => Ok(ways.pop()),
+    match netlink.query(&request, parse_route) {
+        Ok(mut results) => Ok(results.pop()),
         // EINVAL and EACCES are the answers of `blackhole` and `prohibit` routes.
         Err(error) => match error.raw_os_error() {
             Some(
@@ -136,13 +134,13 @@ fn ask(
     }
 }
 
-fn parse_way(body: &[u8]) -> Option<Way> {
+fn parse_route(body: &[u8]) -> Option<FibResult> {
     let (header, attributes) = body.split_at_checked(ROUTE_HEADER_LEN)?;
     let address = |kind| attribute(attributes, &[kind]).and_then(ip);
     // A gateway of the other family (RFC 8950) follows its two-byte family.
-    let via = || ip(attribute(attributes, &[RTA_VIA])?.get(2..)?);
+    let via = || ip(attribute(attributes, &[libc::RTA_VIA])?.get(2..)?);
     let mtu = number(attributes, &[libc::RTA_METRICS, RTAX_MTU]);
-    matches!(header[7], libc::RTN_UNICAST | libc::RTN_LOCAL).then(|| Way {
+    matches!(header[7], libc::RTN_UNICAST | libc::RTN_LOCAL).then(|| FibResult {
         interface: number(attributes, &[libc::RTA_OIF]).unwrap_or(0),
         source: address(libc::RTA_PREFSRC),
         gateway: address(libc::RTA_GATEWAY).or_else(via),

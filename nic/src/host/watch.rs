@@ -6,13 +6,11 @@ use std::net::IpAddr;
 use std::os::fd::AsFd;
 
 use placewire_sys::background::Background;
-use rustix::event::Timespec;
 
 use super::interface::{self, index_in};
 use super::netlink::Netlink;
 use crate::Mac;
-
-const RETRY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+use crate::timing::RETRANS_TIME;
 
 /// Calls `changed` once before returning, and again after each change until the result is dropped.
 pub(crate) fn watch(
@@ -32,7 +30,7 @@ pub(crate) fn watch(
     report()?;
     Background::start("placewire-addr", move |stop| {
         let mut is_behind = false;
-        while stop.wait_for(notifications.as_fd(), is_behind.then_some(&RETRY)) {
+        while stop.wait_for(notifications.as_fd(), is_behind.then_some(RETRANS_TIME)) {
             let is_complete =
                 notifications.drain(|message| is_behind |= index_in(message.body) == Some(index));
             is_behind = (is_behind || !is_complete) && report().is_err();

@@ -1,9 +1,10 @@
 //! Tells whether AF_XDP should work on an interface, and at what cost, without touching it.
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+
 use super::bpf::Object;
 use super::error::{Cause, XdpError};
 use super::program::Variant;
-use super::queue::new_socket;
 use crate::host::Interface;
 
 /// Devices whose frames arrive through other interfaces.
@@ -71,9 +72,14 @@ pub(super) fn check_for_takeover(interface: &Interface) -> Result<(), Cause> {
     if is_unaffected(interface) { Ok(()) } else { Err(Cause::MayDisturb) }
 }
 
-/// Also the test of privilege: in a user namespace, capabilities promise more than they give.
+/// By trying, since in a user namespace capabilities promise more than they give.
+pub(super) fn check_privilege() -> Result<(), Cause> {
+    let socket = socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None);
+    socket.map(drop).map_err(|error| Cause::of("opening a socket", error.into()))
+}
+
 pub(super) fn load(variant: Variant, interface: &Interface) -> Result<Object, Cause> {
-    new_socket()?;
+    check_privilege()?;
     variant.load(interface.index).map_err(|error| match (error.raw_os_error(), variant) {
         (Some(libc::EINVAL), Variant::Portable) => Cause::NoKernelSupport,
         (Some(libc::EINVAL | libc::ESRCH), _) => Cause::NoTakeoverSupport,

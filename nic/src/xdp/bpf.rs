@@ -74,13 +74,13 @@ impl<K, V> AsFd for Map<K, V> {
 pub(super) fn attach(
     program: BorrowedFd<'_>,
     interface: u32,
-    (hook, flags): (bpf::bpf_attach_type, u32),
+    (attach_type, flags): (bpf::bpf_attach_type, u32),
 ) -> io::Result<OwnedFd> {
     let sz = size_of::<bpf::bpf_link_create_opts>() as _;
     let options = bpf::bpf_link_create_opts { sz, flags, ..Default::default() };
     let (program, interface) = (program.as_raw_fd(), interface.cast_signed());
     // SAFETY: the options state their own size, and point to nothing.
-    let link = check(unsafe { bpf::bpf_link_create(program, interface, hook, &options) })?;
+    let link = check(unsafe { bpf::bpf_link_create(program, interface, attach_type, &options) })?;
     // SAFETY: the descriptor is new, and has no other owner.
     Ok(unsafe { OwnedFd::from_raw_fd(link) })
 }

@@ -52,7 +52,7 @@ impl Cause {
     }
 
     /// Whether a port that has just closed could be the cause.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match *self {
             Self::ProgramAttached | Self::QueueBusy { .. } => true,
             Self::LockedMemory { needed } => needed as u64 <= locked_memory_limit(),

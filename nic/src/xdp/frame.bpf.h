@@ -36,7 +36,7 @@ struct ipv6 { u16 flow[2], length; u8 protocol, hop_limit; u16 source[8], destin
 struct ports { u16 source, destination; };
 struct tcp { struct ports ports; u16 numbers[4]; u8 words, flags; u16 window, checksum, urgent; };
 
-// `Key` in program.rs. An IPv4 address fills the first four bytes.
+// `Key` in bpf.rs. An IPv4 address fills the first four bytes.
 struct key { u16 local[8], remote[8], local_port, remote_port; u8 is_ipv6, is_outgoing; };
 
 // Puts the addresses of an IP packet in `key`, and returns what follows its header, which has room

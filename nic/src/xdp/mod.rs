@@ -8,68 +8,43 @@ mod bpf;
 mod error;
 mod open;
 mod program;
-mod queue;
-mod shared;
+mod receive;
+mod settings;
+mod socket;
 mod takeover;
 mod transmit;
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use assess::{assess, assess_takeover, side_effects};
 pub use error::XdpError;
 use placewire_sys::background::Background;
-use placewire_sys::fork::{self, Private};
+use placewire_sys::fork;
+pub use settings::XdpSettings;
 
 use self::error::Cause;
 use self::open::Attachment;
-use self::program::{Hook, OwnAddresses, Program};
-use self::queue::{Batch, Queue};
+use self::program::{Mode, OwnAddresses};
+use self::settings::Config;
 use self::takeover::XdpWitness;
-use self::transmit::Transmitter;
 use crate::host::{self, Interface};
 use crate::takeover::Witness;
 use crate::{Checksum, Frame, Mac, Port, PortCounters};
-
-/// How to open an [`XdpPort`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct XdpSettings {
-    /// The entries of each ring: a power of two from 64 to 32,768. Each takes 4 KiB of locked
-    /// memory on each queue. Rings above 512 shrink as needed to keep the sum within 128 MiB.
-    pub ring_size: u32,
-    /// Run the driver from [`Port::receive`]. It helps on adapters, and slows veth down.
-    pub busy_poll: bool,
-    /// Watch the kernel's connections, for [`XdpPort::take_witness`], and refuse any interface on
-    /// which the host could notice the port.
-    pub takeover: bool,
-}
-
-impl Default for XdpSettings {
-    fn default() -> Self {
-        Self { ring_size: 2048, busy_poll: false, takeover: false }
-    }
-}
 
 /// A [`Port`] on AF_XDP sockets.
 ///
 /// The number of queues and the longest frame are those that the interface had when it was opened.
 pub struct XdpPort {
-    /// First, so that the kernel has its traffic back before the sockets close.
-    _link: Private<OwnedFd>,
-    program: Program,
-    transmitter: Transmitter,
-    queues: Vec<Private<Queue>>,
-    batch: Batch,
-    lent: Vec<Vec<u8>>,
+    attachment: Attachment,
     _watcher: Background,
     /// Kept current by the watcher.
     mac: Arc<AtomicU64>,
-    hook: Hook,
     max_frame: usize,
-    may_see_unfinished_checksums: bool,
+    checksum: Checksum,
     witness: Option<XdpWitness>,
     generation: u32,
     counters: PortCounters,
@@ -90,10 +65,10 @@ impl XdpPort {
             assess::check_for_takeover(interface)?;
         }
         // Before anything that waits, so that a lack of privilege is told at once.
-        queue::new_socket()?;
-        let interface = &open::vacant_interface(interface.index)?;
-        let Attachment { object, program, hook, link, transmitter, queues } =
-            open::attach(interface, settings)?;
+        assess::check_privilege()?;
+        let interface = &open::unattached_interface(interface.index)?;
+        let config = Config::new(interface, settings)?;
+        let (object, attachment) = open::attach(interface, config, settings.takeover)?;
         let witness = settings.takeover.then(|| XdpWitness::attach(&object, interface.index));
         let witness =
             witness.transpose().map_err(|error| Cause::of("attaching its program", error))?;
@@ -105,23 +80,17 @@ impl XdpPort {
             current_mac.store(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), Ordering::Relaxed);
             own_addresses.replace(addresses);
         })?;
-        let max_frame = open::max_frame(interface);
+        // Only what an adapter's driver shows has surely been on a wire. Generic mode also sees
+        // frames that the kernel has merged.
+        let is_from_a_wire = attachment.mode == Mode::Native
+            && interface.kind.is_none()
+            && interface.speed.is_some();
         Ok(Self {
-            _link: link,
-            program,
-            transmitter,
-            queues,
-            batch: Batch::new(),
-            lent: Vec::new(),
+            attachment,
             _watcher: watcher,
             mac,
-            hook,
-            max_frame,
-            // Only what an adapter's driver shows has surely been on a wire. Generic mode also sees
-            // frames that the kernel has merged.
-            may_see_unfinished_checksums: hook == Hook::Generic
-                || interface.kind.is_some()
-                || interface.speed.is_none(),
+            max_frame: config.max_frame,
+            checksum: if is_from_a_wire { Checksum::Unverified } else { Checksum::MayBeUnfinished },
             witness,
             generation: fork::generation(),
             counters: PortCounters::default(),
@@ -130,10 +99,11 @@ impl XdpPort {
 
     /// How the port is attached, such as `native mode, copy, 4 queues`.
     pub fn mode(&self) -> String {
-        let hook = if self.hook == Hook::Native { "native" } else { "generic" };
-        let copy = if self.queues[0].binding.zero_copy { "zero-copy" } else { "copy" };
-        let plural = if self.queues.len() == 1 { "" } else { "s" };
-        format!("{hook} mode, {copy}, {} queue{plural}", self.queues.len())
+        let Attachment { mode, receiver, .. } = &self.attachment;
+        let mode = if *mode == Mode::Native { "native" } else { "generic" };
+        let copy = if receiver.queues[0].socket.is_zero_copy() { "zero-copy" } else { "copy" };
+        let plural = if receiver.queues.len() == 1 { "" } else { "s" };
+        format!("{mode} mode, {copy}, {} queue{plural}", receiver.queues.len())
     }
 
     /// The witness of a port that was opened for takeover, once.
@@ -158,79 +128,77 @@ impl Port for XdpPort {
         self.max_frame
     }
 
-    fn frame(&self, index: usize) -> Frame<'_> {
-        Frame {
-            bytes: &self.lent[index],
-            checksum: if self.may_see_unfinished_checksums {
-                Checksum::MayBeUnfinished
-            } else {
-                Checksum::Unverified
-            },
-        }
-    }
-
-    fn release(&mut self) {
-        self.lent.clear();
-    }
-
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
         if self.is_inherited() {
             let why = "an xdp port belongs to the process that opened it, not to a forked child";
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
         }
-        self.program.steer(local, remote)
+        self.attachment.program.steer(local, remote)
     }
 
     fn unsteer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
         if !self.is_inherited() {
-            self.program.unsteer(local, remote);
+            self.attachment.program.unsteer(local, remote);
         }
     }
 
     #[inline]
     fn receive(&mut self) -> usize {
-        self.release();
         if self.is_inherited() {
             return 0;
         }
-        let on_frame = &mut |frame: &mut [u8]| self.lent.push(frame.to_vec());
-        let frames: usize =
-            self.queues.iter_mut().map(|queue| queue.receive(&mut self.batch, on_frame)).sum();
+        let frames = self.attachment.receiver.receive(self.checksum);
         self.counters.received += frames as u64;
         frames
     }
 
     #[inline]
+    fn frame(&self, index: usize) -> Frame<'_> {
+        assert!(!self.is_inherited(), "a forked child has no batch");
+        self.attachment.receiver.frame(index)
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        if !self.is_inherited() {
+            self.attachment.receiver.release();
+        }
+    }
+
+    #[inline]
     fn is_silent(&self) -> bool {
-        !self.is_inherited() && self.queues.iter().all(|queue| queue.is_silent())
+        !self.is_inherited() && self.attachment.receiver.is_silent()
     }
 
     #[inline]
     fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
-        if self.is_inherited() { None } else { self.transmitter.reserve(len) }
+        if self.is_inherited() { None } else { self.attachment.transmitter.reserve(len) }
     }
 
     #[inline]
     fn commit(&mut self, len: usize) {
-        self.counters.sent += u64::from(!self.is_inherited() && self.transmitter.commit(len));
+        self.counters.sent +=
+            u64::from(!self.is_inherited() && self.attachment.transmitter.commit(len));
     }
 
     #[inline]
     fn flush(&mut self) -> bool {
-        self.is_inherited() || self.transmitter.flush()
+        self.is_inherited() || self.attachment.transmitter.flush()
     }
 
     fn descriptor(&self, queue: usize) -> Option<BorrowedFd<'_>> {
-        self.queues.get(queue).map(|queue| queue.as_fd())
+        self.attachment.receiver.queues.get(queue).map(|queue| queue.socket.as_fd())
     }
 
     fn counters(&self) -> PortCounters {
-        let mut counters = self.counters;
-        let sockets =
-            self.queues.iter().map(|queue| queue.as_fd()).chain([self.transmitter.as_fd()]);
-        for (dropped, invalid) in sockets.map(queue::losses) {
-            counters.dropped += dropped;
-            counters.invalid_descriptors += invalid;
+        let Attachment { transmitter, receiver, .. } = &self.attachment;
+        let sent = transmitter.ring.fd().xdp_statistics().unwrap_or_default();
+        let mut counters =
+            PortCounters { invalid_descriptors: sent.tx_invalid_descs(), ..self.counters };
+        for queue in &receiver.queues {
+            let received = queue.socket.rx.borrow().fd().xdp_statistics().unwrap_or_default();
+            counters.dropped += received.rx_dropped() + received.rx_ring_full();
+            counters.invalid_descriptors += received.rx_invalid_descs();
         }
         counters
     }

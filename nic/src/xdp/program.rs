@@ -17,7 +17,7 @@ const NAME: &CStr = c"placewire";
 
 /// Where the program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Hook {
+pub(super) enum Mode {
     /// In the driver.
     Native,
     /// In the kernel's receive path, which works with any driver.
@@ -80,12 +80,12 @@ impl Program {
     }
 
     /// The program stays attached for as long as the returned link is open.
-    pub fn attach(&self, interface: u32, hook: Hook) -> io::Result<OwnedFd> {
-        let mode = if hook == Hook::Native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
-        bpf::attach(self.code.as_fd(), interface, (BPF_XDP, mode))
+    pub fn attach(&self, interface: u32, mode: Mode) -> io::Result<OwnedFd> {
+        let flags = if mode == Mode::Native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
+        bpf::attach(self.code.as_fd(), interface, (BPF_XDP, flags))
     }
 
-    pub fn deliver_to(&self, queue: u32, socket: BorrowedFd<'_>) -> io::Result<()> {
+    pub fn redirect_to(&self, queue: u32, socket: BorrowedFd<'_>) -> io::Result<()> {
         self.sockets.insert(&queue, &socket.as_raw_fd())
     }
 

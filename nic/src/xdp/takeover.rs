@@ -1,8 +1,7 @@
 //! The [`Witness`] of an XDP port: the other half of `takeover.bpf.h`.
 #![allow(unsafe_code)]
 
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
@@ -10,11 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use placewire_sys::fork::{self, Private};
+use placewire_sys::socket::send_descriptors;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-use rustix::net::{
-    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags,
-    SocketType,
-};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use super::bpf::{self, Key, Map, Object};
 use super::program::{MOST_STEERED, too_many_steered};
@@ -47,7 +44,7 @@ unsafe impl Send for Egress {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Egress {}
 
-struct Taken {
+struct MutedFlow {
     egress: Arc<Egress>,
     key: Key,
     index: u32,
@@ -59,8 +56,8 @@ impl XdpWitness {
             (object.program(c"placewire_out")?, object.map::<u32, u64>(c"resets")?);
         let (syns, taken) = (object.map(c"syns")?, object.map(c"taken")?);
         let traffic_control = TrafficControl::open(interface)?;
-        let hook = (libbpf_sys::BPF_TCX_EGRESS, 0);
-        let _link = Private::open(|| close_last(bpf::attach(program.as_fd(), interface, hook)?))?;
+        let egress = (libbpf_sys::BPF_TCX_EGRESS, 0);
+        let _link = Private::open(|| close_last(bpf::attach(program.as_fd(), interface, egress)?))?;
         let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
         let resets =
@@ -77,11 +74,7 @@ impl XdpWitness {
 fn close_last(file: OwnedFd) -> io::Result<OwnedFd> {
     let (sender, holder) =
         net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    let (files, mut space) =
-        ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    net::sendmsg(sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    send_descriptors(sender.as_fd(), &[file.as_fd()])?;
     Ok(holder)
 }
 
@@ -110,14 +103,14 @@ impl Witness for XdpWitness {
         *used = (*used).max(index + 1);
         drop(indexes);
         let (egress, key) = (Arc::clone(&self.egress), Key::new(local, Some(remote)));
-        let taken = Taken { egress, key, index };
-        taken.set_reset(None);
+        let flow = MutedFlow { egress, key, index };
+        flow.set_reset(None);
         self.egress.taken.insert(&key, &index)?;
-        Ok(Box::new(taken))
+        Ok(Box::new(flow))
     }
 }
 
-impl Taken {
+impl MutedFlow {
     /// A forked child shares the maps with its parent.
     #[inline]
     fn is_inherited(&self) -> bool {
@@ -125,7 +118,7 @@ impl Taken {
     }
 }
 
-impl Muted for Taken {
+impl Muted for MutedFlow {
     #[inline]
     fn set_reset(&self, numbers: Option<(u32, u32)>) {
         let both = numbers.map_or(0, |(seq, ack)| u64::from(seq) << 32 | u64::from(ack));
@@ -137,7 +130,7 @@ impl Muted for Taken {
     }
 }
 
-impl Drop for Taken {
+impl Drop for MutedFlow {
     fn drop(&mut self) {
         if !self.is_inherited() {
             self.egress.taken.remove(&self.key);
@@ -148,7 +141,7 @@ impl Drop for Taken {
 
 impl Drop for Egress {
     fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and no `Taken` is left to use it.
+        // SAFETY: this is the whole mapping, and no `MutedFlow` is left to use it.
         let _ = unsafe { munmap(self.resets.as_ptr().cast(), RESETS_LEN) };
     }
 }

@@ -1,140 +1,145 @@
-//! Sends frames, through a socket that shares a queue and its memory with the one that receives.
-//! The kernel often receives on another core, and one socket for both would bounce between them.
+//! Sends frames on queue 0.
 //!
-//! A frame is built in a *slot*: as many consecutive chunks as the longest frame needs. The slot
-//! that came back last is used first, so frames are written to memory that is still in cache.
+//! The chunk that came back last is used first, so frames are written to memory that is still in
+//! the cache.
 #![allow(unsafe_code)]
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Instant;
 
 use placewire_sys::fork::Private;
 use rustix::io::Errno;
-use rustix::net::xdp::{
-    self, SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithSharedUmem, XdpDesc, XdpDescOptions,
-};
-use rustix::net::{self, SendFlags, sockopt};
+use rustix::net::{self, SendFlags};
+use xsk_rs::{CompQueue, FrameDesc, TxQueue, Umem};
 
 use super::error::Cause;
-use super::queue::{Outbox, Queue, new_socket};
-use super::shared::{CHUNK, Ring};
+use super::settings::Config;
+use super::socket::Socket;
+use crate::timing::TX_TIMEOUT;
 
-/// A device that has sent nothing for this long is treated as down.
-const STALL_LIMIT: Duration = Duration::from_secs(1);
-const COMPLETION_BATCH: usize = 64;
-
+/// It has to be dropped before the socket that it was opened with.
 pub(super) struct Transmitter {
-    ring: Ring<XdpDesc>,
-    outbox: Outbox,
-    socket: Private<OwnedFd>,
+    pub ring: TxQueue,
+    completion: CompQueue,
+    umem: Umem,
+    _socket: Option<Private<Socket>>,
+    config: Config,
     zero_copy: bool,
-    max_frame: usize,
 
-    /// The first chunk of each free slot.
-    free: Vec<usize>,
-    /// For each chunk, the first chunk of its slot.
-    slot_of: Vec<u16>,
-    /// For the first chunk of each slot, how many of the slot's chunks the kernel has.
-    in_flight: Vec<u8>,
-    completed: Vec<u64>,
-    /// The slot and the length of the last reservation. One in `discard` has no slot.
+    free: Vec<FrameDesc>,
+    /// How many chunks the longest frame takes.
+    max_frags: usize,
+    completed: Box<[FrameDesc]>,
+    /// Where the last reservation's chunks start in `free`, and its length.
     reserved: Option<(usize, usize)>,
+    /// A frame of several chunks is built here, since xsk-rs leaves headroom between them. It also
+    /// takes the frames that a dead link would lose, so that nobody waits for room in a loop.
+    bounce_buffer: Box<[u8]>,
     needs_kick: bool,
     is_down: bool,
     stalled_since: Option<Instant>,
-    /// Takes the frames that a dead link would lose, so that nobody waits for it in a loop.
-    discard: Box<[u8]>,
 }
 
 impl Transmitter {
-    /// `first` must be queue 0 of `interface`, and `outbox` must have come with it.
+    /// The rings and the chunks must have come with `first`, and be used for nothing else.
     pub fn open(
-        interface: u32,
-        first: &Queue,
-        outbox: Outbox,
-        max_frame: usize,
+        config: Config,
+        first: &Socket,
+        (mut ring, completion): (TxQueue, CompQueue),
+        free: Vec<FrameDesc>,
     ) -> Result<Self, Cause> {
-        let (chunks, chunks_per_slot) = (outbox.chunks, max_frame.div_ceil(CHUNK));
-        let mut ring = None;
-        // Mapped while forks are held back, since a child's copy would keep the queue bound.
-        let socket = Private::open(|| {
-            let socket = new_socket()?;
-            let made = make_ring(socket.as_fd(), chunks as u32);
-            ring = Some(made.map_err(|e| Cause::of("making its rings", e))?);
-            Ok::<_, Cause>(socket)
-        })?;
-        let ring = ring.expect("the socket is opened with its ring");
-        let addr = SocketAddrXdp::new(SocketAddrXdpFlags::XDP_SHARED_UMEM, interface, 0);
-        net::bind(&*socket, &SocketAddrXdpWithSharedUmem { addr, shared_umem_fd: first.as_fd() })
-            .map_err(|error| Cause::of("binding a socket", error.into()))?;
+        // When the kernel copies, it often receives on another core, and one socket for both ways
+        // would bounce between them. A zero-copy driver takes batches only from a single socket.
+        let mut socket = None;
+        if !first.is_zero_copy() {
+            let second = first.share(&config)?;
+            (socket, ring) = (Some(second.0), second.1);
+        }
         Ok(Self {
-            zero_copy: first.binding.zero_copy,
-            max_frame,
-            free: (0..chunks / chunks_per_slot).rev().map(|slot| slot * chunks_per_slot).collect(),
-            slot_of: (0..chunks).map(|chunk| (chunk - chunk % chunks_per_slot) as u16).collect(),
-            in_flight: vec![0; chunks],
-            completed: Vec::with_capacity(COMPLETION_BATCH),
+            ring,
+            completion,
+            umem: first.umem.clone(),
+            _socket: socket,
+            config,
+            zero_copy: first.is_zero_copy(),
+            max_frags: config.max_frame.div_ceil(config.chunk_data),
+            completed: free.clone().into(),
+            free,
             reserved: None,
+            bounce_buffer: vec![0; config.max_frame].into(),
             needs_kick: false,
             is_down: false,
             stalled_since: None,
-            discard: vec![0; max_frame].into(),
-            ring,
-            outbox,
-            socket,
         })
     }
 
     #[inline]
-    pub fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
-        if let Some((slot, _)) = self.reserved.take() {
-            self.free.push(slot);
-        }
-        if len > self.max_frame {
-            return None;
-        }
-        if (self.is_down || self.free.is_empty()) && self.is_dead() {
-            return Some(&mut self.discard[..len]);
-        }
-        let slot = self.free.pop()?;
-        self.reserved = Some((slot, len));
-        // SAFETY: the kernel has no chunk of a free slot, and a slot holds `max_frame` bytes.
-        Some(unsafe { self.outbox.memory.bytes(slot * CHUNK, len) })
+    fn is_full(&self) -> bool {
+        self.free.len() < self.max_frags
     }
 
-    /// Looks for free slots, and tells whether it is futile to wait for one.
+    #[inline]
+    pub fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        self.reserved = None;
+        if len > self.config.max_frame {
+            return None;
+        }
+        if (self.is_down || self.is_full()) && self.is_dead() {
+            return Some(&mut self.bounce_buffer[..len]);
+        }
+        if self.is_full() {
+            return None;
+        }
+        if len > self.config.chunk_data {
+            self.reserved = Some((self.free.len() - self.max_frags, len));
+            return Some(&mut self.bounce_buffer[..len]);
+        }
+        let last = self.free.len() - 1;
+        self.reserved = Some((last, len));
+        // SAFETY: the kernel does not have a free chunk.
+        Some(unsafe { resize(&self.umem, &mut self.free[last], len) })
+    }
+
+    /// Looks for free chunks, and tells whether it is futile to wait for some.
     #[cold]
     fn is_dead(&mut self) -> bool {
         if self.is_down {
             self.kick();
         }
         self.reclaim();
-        self.is_down || (self.free.is_empty() && self.has_stalled())
+        self.is_down || (self.is_full() && self.has_stalled())
     }
 
     fn has_stalled(&mut self) -> bool {
-        self.stalled_since.get_or_insert_with(Instant::now).elapsed() > STALL_LIMIT
+        self.stalled_since.get_or_insert_with(Instant::now).elapsed() > TX_TIMEOUT
     }
 
     /// True if a frame was queued.
     #[inline]
     pub fn commit(&mut self, len: usize) -> bool {
-        let Some((slot, _)) = self.reserved.take_if(|(_, most)| (1..=*most).contains(&len)) else {
+        let Some((start, most)) = self.reserved.take_if(|(_, most)| (1..=*most).contains(&len))
+        else {
             return false;
         };
-        for at in (0..len).step_by(CHUNK) {
-            let mut options = XdpDescOptions::empty();
-            options.set(XdpDescOptions::XDP_PKT_CONTD, at + CHUNK < len);
-            let (addr, len) = ((slot * CHUNK + at) as u64, CHUNK.min(len - at) as u32);
-            // SAFETY: the ring has room for all chunks, and the slot is not touched again until
-            // each of these has been completed.
-            unsafe { self.ring.push(XdpDesc { addr, len, options }) };
+        let (chunk_data, mut end) = (self.config.chunk_data, start);
+        let mut rest = &self.bounce_buffer[..len];
+        while !rest.is_empty() {
+            let (frag, chunk);
+            ((frag, rest), chunk) =
+                (rest.split_at(rest.len().min(chunk_data)), &mut self.free[end]);
+            chunk.set_options(if rest.is_empty() { 0 } else { libc::XDP_PKT_CONTD });
+            // SAFETY: the kernel does not have a free chunk.
+            let room = unsafe { resize(&self.umem, chunk, frag.len()) };
+            if most > chunk_data {
+                room.copy_from_slice(frag);
+            }
+            end += 1;
         }
-        self.ring.publish();
-        self.in_flight[slot] = len.div_ceil(CHUNK) as u8;
+        // SAFETY: the chunks are of this UMEM, and are not free again until they are completed.
+        let queued = unsafe { self.ring.produce(&self.free[start..end]) };
+        self.free.drain(start..start + queued);
         self.needs_kick = true;
-        true
+        queued > 0
     }
 
     #[inline]
@@ -143,27 +148,30 @@ impl Transmitter {
             self.kick();
             self.reclaim();
         }
-        let is_waiting = self.needs_kick || (self.free.is_empty() && self.reserved.is_none());
-        !is_waiting || self.is_down || self.reclaim_or_give_up()
+        !(self.needs_kick || self.is_full()) || self.is_down || self.reclaim_or_give_up()
     }
 
     #[cold]
     fn reclaim_or_give_up(&mut self) -> bool {
         self.reclaim();
-        (!self.needs_kick && !self.free.is_empty()) || self.has_stalled()
+        !(self.needs_kick || self.is_full()) || self.has_stalled()
     }
 
-    /// Asks the kernel to send, for as long as it makes progress.
+    /// Asks the kernel to send, for as long as it makes progress. `TxQueue::wakeup` would hide the
+    /// errors that tell of a dead link.
     fn kick(&mut self) {
         if self.zero_copy && !self.is_down && !self.ring.needs_wakeup() {
             self.needs_kick = false;
             return;
         }
-        let mut left = u32::MAX;
-        for _ in 0..=self.outbox.chunks {
-            let result = net::send(&*self.socket, &[], SendFlags::DONTWAIT);
+        // SAFETY: the ring keeps its socket open.
+        let socket = unsafe { BorrowedFd::borrow_raw(self.ring.fd().as_raw_fd()) };
+        let mut left = usize::MAX;
+        for _ in 0..=self.config.transmit_chunks {
+            let result = net::send(socket, &[], SendFlags::DONTWAIT);
             self.is_down = matches!(result, Err(Errno::NETDOWN | Errno::NXIO));
-            let before = std::mem::replace(&mut left, self.ring.untaken());
+            let before = left;
+            left = self.config.transmit_chunks - self.ring.nb_free_exact() as usize;
             // A zero-copy driver empties the ring in its own time.
             self.needs_kick = left > 0 && !(self.zero_copy && result.is_ok());
             // EBUSY tells of one frame that the device dropped, as it does without a carrier.
@@ -175,32 +183,25 @@ impl Transmitter {
     }
 
     fn reclaim(&mut self) {
-        loop {
-            let count = self.outbox.completions.take(COMPLETION_BATCH, &mut self.completed);
-            for chunk in self.completed.drain(..) {
-                let slot = usize::from(self.slot_of[chunk as usize / CHUNK]);
-                self.in_flight[slot] -= 1;
-                if self.in_flight[slot] == 0 {
-                    self.free.push(slot);
-                }
-                self.stalled_since = None;
-            }
-            if count < COMPLETION_BATCH {
-                return;
-            }
+        // SAFETY: the descriptors are only written.
+        let count = unsafe { self.completion.consume(&mut self.completed) };
+        if count > 0 {
+            self.free.extend_from_slice(&self.completed[..count]);
+            self.stalled_since = None;
         }
     }
 }
 
-impl AsFd for Transmitter {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+/// Sets the length of a chunk's data, and returns that.
+///
+/// # Safety
+/// The chunk must be of `umem`, and in no ring.
+#[inline]
+unsafe fn resize<'a>(umem: &'a Umem, chunk: &'a mut FrameDesc, len: usize) -> &'a mut [u8] {
+    // SAFETY: the caller has the chunk alone. The bytes are the UMEM's, so they outlive `data`.
+    unsafe {
+        let mut data = umem.data_mut(chunk);
+        data.cursor().set_pos(len);
+        &mut *std::ptr::from_mut(data.contents_mut())
     }
-}
-
-fn make_ring(socket: BorrowedFd<'_>, size: u32) -> io::Result<Ring<XdpDesc>> {
-    sockopt::set_xdp_tx_ring_size(socket, size)?;
-    let at = sockopt::xdp_mmap_offsets(socket)?;
-    // SAFETY: the ring was just made with this size, and linux/if_xdp.h gives its entries.
-    unsafe { Ring::map(socket, xdp::XDP_PGOFF_TX_RING, at.tx, size) }
 }

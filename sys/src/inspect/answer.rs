@@ -1,19 +1,17 @@
 //! The side that is asked. It has no thread, and never waits.
 
 use std::fs::{self, File};
-use std::io::{self, IoSlice, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
-use rustix::net::{
-    self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, sendmsg,
-};
+use rustix::net::{self, SocketAddrUnix};
 use rustix::process::{Resource, geteuid, getrlimit};
 
 use super::{FLAGS, PREFIX, new_socket, peer_of};
 use crate::Private;
+use crate::socket::send_descriptors;
 
 const BACKLOG: i32 = 64;
 
@@ -43,11 +41,13 @@ impl Answerer {
                 Err(Errno::AGAIN) => break,
                 asker => asker?,
             };
+            // An asker that has left is owed nothing.
+            let reply = |files: &[BorrowedFd<'_>]| _ = send_descriptors(asker.as_fd(), files);
             if !may_ask(peer_of(asker.as_fd())?.uid) {
                 has_refused = true;
-                reply(&asker, &[]);
+                reply(&[]);
             } else if let Ok(file) = description.get_or_insert_with(|| memory_file(&describe())) {
-                reply(&asker, &[(*file).as_fd()]);
+                reply(&[(*file).as_fd()]);
             }
         }
         Ok(has_refused)
@@ -76,12 +76,4 @@ fn memory_file(text: &str) -> io::Result<File> {
     let mut file = File::from(memfd_create("placewire-stat", MemfdFlags::CLOEXEC)?);
     file.write_all(text.as_bytes())?;
     Ok(file)
-}
-
-fn reply(asker: &OwnedFd, files: &[BorrowedFd<'_>]) {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut attached = SendAncillaryBuffer::new(&mut space);
-    attached.push(SendAncillaryMessage::ScmRights(files));
-    // An asker that has left is owed nothing.
-    let _ = sendmsg(asker, &[IoSlice::new(&[0])], &mut attached, SendFlags::NOSIGNAL);
 }

@@ -51,7 +51,7 @@ pub enum Silence {
     System(#[from] io::Error),
 }
 
-struct Question {
+struct Request {
     pid: u32,
     user: Option<u32>,
     socket: Result<OwnedFd, Silence>,
@@ -62,17 +62,17 @@ struct Question {
 pub fn ask(pids: &[u32], patience: Duration) -> impl Iterator<Item = Reply> {
     let claimed: Vec<u32> = pids.iter().filter_map(|&pid| own_id_of(pid)).collect();
     let is_wanted = |name: &Name| pids.is_empty() || claimed.contains(&name.pid);
-    let mut questions = Vec::new();
+    let mut requests = Vec::new();
     for task in one_task_of_each_namespace(pids) {
         let names: Vec<Name> = names_near(&task).into_iter().filter(is_wanted).collect();
         if !names.is_empty() {
-            questions.extend(connect_near(&task, &names));
+            requests.extend(connect_near(&task, &names));
         }
     }
-    questions.retain(|asked| pids.is_empty() || pids.contains(&asked.pid));
-    questions.sort_by_key(|asked| asked.pid);
+    requests.retain(|asked| pids.is_empty() || pids.contains(&asked.pid));
+    requests.sort_by_key(|asked| asked.pid);
     let deadline = Instant::now() + patience;
-    questions.into_iter().map(move |Question { pid, user, socket }| Reply {
+    requests.into_iter().map(move |Request { pid, user, socket }| Reply {
         pid,
         user,
         description: socket.and_then(|socket| receive(&socket, deadline)),
@@ -131,7 +131,7 @@ fn names_near(task: &Path) -> BTreeSet<Name> {
 }
 
 /// Connects from a thread in the task's network namespace.
-fn connect_near(task: &Path, names: &[Name]) -> Vec<Question> {
+fn connect_near(task: &Path, names: &[Name]) -> Vec<Request> {
     let is_here = namespace_of(task) == namespace_of(HERE.as_ref());
     let enter = || -> io::Result<()> {
         let namespace = File::open(task.join("ns/net"))?;
@@ -139,11 +139,11 @@ fn connect_near(task: &Path, names: &[Name]) -> Vec<Question> {
     };
     let inside = || {
         let is_inside = is_here || enter().is_ok();
-        let question = |name: &Name| {
-            let unasked = |why| Some(Question { pid: name.pid, user: None, socket: Err(why) });
+        let request = |name: &Name| {
+            let unasked = |why| Some(Request { pid: name.pid, user: None, socket: Err(why) });
             match is_inside.then(|| connect(name)) {
                 None => unasked(Silence::Elsewhere),
-                Some(Ok(question)) => Some(question),
+                Some(Ok(request)) => Some(request),
                 Some(Err(error)) => match error.kind() {
                     // It has closed since it was listed.
                     io::ErrorKind::ConnectionRefused => None,
@@ -152,17 +152,17 @@ fn connect_near(task: &Path, names: &[Name]) -> Vec<Question> {
                 },
             }
         };
-        names.iter().filter_map(question).collect()
+        names.iter().filter_map(request).collect()
     };
     let outcome = thread::scope(|scope| scope.spawn(inside).join());
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-fn connect(name: &Name) -> io::Result<Question> {
+fn connect(name: &Name) -> io::Result<Request> {
     let socket = new_socket()?;
     net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.text.as_bytes())?)?;
     let peer = peer_of(socket.as_fd())?;
-    Ok(Question { pid: peer.pid.unsigned_abs(), user: Some(peer.uid), socket: Ok(socket) })
+    Ok(Request { pid: peer.pid.unsigned_abs(), user: Some(peer.uid), socket: Ok(socket) })
 }
 
 fn receive(socket: &OwnedFd, deadline: Instant) -> Result<String, Silence> {

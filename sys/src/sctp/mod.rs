@@ -7,26 +7,20 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use libc::{
+    SCTP_ADAPTATION_LAYER, SCTP_ASSOCINFO, SCTP_DELAYED_SACK, SCTP_FRAGMENT_INTERLEAVE,
+    SCTP_GET_ASSOC_NUMBER, SCTP_GET_PEER_ADDR_INFO, SCTP_INITMSG, SCTP_NODELAY,
+    SCTP_PEER_ADDR_PARAMS, SCTP_PEER_ADDR_THLDS, SCTP_RECVRCVINFO, SCTP_RTOINFO, SCTP_STATUS,
+};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto, sockopt};
 
 use self::raw::Fields;
 use crate::Private;
 use crate::socket::{ADDRESS_LEN, address_at, u16_at, u32_at};
+pub use crate::timing::HEARTBEAT_PERIOD;
+use crate::timing::{HEARTBEAT_INTERVAL, RTO_MAX, RTO_MIN, SACK_DELAY};
 
-/// The options of linux/sctp.h.
-const RTOINFO: i32 = 0;
-const ASSOCINFO: i32 = 1;
-const INITMSG: i32 = 2;
-const NODELAY: i32 = 3;
-const ADAPTATION_LAYER: i32 = 7;
-const PEER_ADDR_PARAMS: i32 = 9;
-const STATUS: i32 = 14;
-const GET_PEER_ADDR_INFO: i32 = 15;
-const DELAYED_SACK: i32 = 16;
-const FRAGMENT_INTERLEAVE: i32 = 18;
-const GET_ASSOC_NUMBER: i32 = 28;
-const PEER_ADDR_THLDS: i32 = 31;
-const RECVRCVINFO: i32 = 32;
+/// The options of linux/sctp.h that libc lacks.
 const BINDX_ADD: i32 = 100;
 const GET_PEER_ADDRS: i32 = 108;
 const GET_LOCAL_ADDRS: i32 = 109;
@@ -53,16 +47,7 @@ const PATH_ACTIVE: u32 = 2;
 /// Stands for the socket's future associations.
 const FUTURE: AssociationId = 0;
 
-/// In milliseconds. With the kernel's defaults, leaving a failed path takes seconds.
-const RTO_MIN: u32 = 100;
-const RTO_MAX: u32 = 500;
-const HEARTBEAT_INTERVAL: u32 = 500;
-const SACK_DELAY: u32 = 20;
 const PATH_RETRANSMISSIONS: u16 = 2;
-
-/// The longest time between two heartbeats on a path: the interval, and up to 1.5 RTO.
-pub const HEARTBEAT_PERIOD: Duration =
-    Duration::from_millis((HEARTBEAT_INTERVAL + RTO_MAX * 3 / 2) as u64);
 
 /// All associations of a socket share these. Without privilege, `net.core.wmem_max` and
 /// `net.core.rmem_max` cap them.
@@ -173,23 +158,27 @@ impl Socket {
 
         let Profile { adaptation, streams, patience } = profile;
         // Each path counts an error in every RTO, so this leaves room for several.
-        let errors = (patience.as_millis() / u128::from(RTO_MIN)).saturating_mul(4).max(100);
+        let errors = (patience.as_millis() / RTO_MIN.as_millis()).saturating_mul(4).max(100);
         let errors = u16::try_from(errors).unwrap_or(u16::MAX);
+        let init_timeout = 2 * RTO_MAX.as_millis() as u16;
         let future = || Fields::default().u32(FUTURE);
         for (option, value) in [
-            (ADAPTATION_LAYER, Fields::default().u32(adaptation)),
-            (INITMSG, Fields::default().u16(streams).u16(streams).u16(u16::MAX).u16(1000)),
-            (NODELAY, Fields::default().u32(1)),
-            (RECVRCVINFO, Fields::default().u32(1)),
+            (SCTP_ADAPTATION_LAYER, Fields::default().u32(adaptation)),
+            (
+                SCTP_INITMSG,
+                Fields::default().u16(streams).u16(streams).u16(u16::MAX).u16(init_timeout),
+            ),
+            (SCTP_NODELAY, Fields::default().u32(1)),
+            (SCTP_RECVRCVINFO, Fields::default().u32(1)),
             // Half a message from one peer must not hold up the messages of the others.
-            (FRAGMENT_INTERLEAVE, Fields::default().u32(1)),
-            (RTOINFO, future().u32(RTO_MAX).u32(RTO_MAX).u32(RTO_MIN)),
-            (ASSOCINFO, future().u16(errors).zeros(14)),
-            (DELAYED_SACK, future().u32(SACK_DELAY).u32(2)),
-            (PEER_ADDR_PARAMS, heartbeats(future().zeros(ADDRESS_LEN), HEARTBEATS_OFF)),
+            (SCTP_FRAGMENT_INTERLEAVE, Fields::default().u32(1)),
+            (SCTP_RTOINFO, future().millis(RTO_MAX).millis(RTO_MAX).millis(RTO_MIN)),
+            (SCTP_ASSOCINFO, future().u16(errors).zeros(14)),
+            (SCTP_DELAYED_SACK, future().millis(SACK_DELAY).u32(2)),
+            (SCTP_PEER_ADDR_PARAMS, heartbeats(future().zeros(ADDRESS_LEN), HEARTBEATS_OFF)),
             // A path is left at its first timeout (RFC 7829). The address is aligned as a pointer.
             (
-                PEER_ADDR_THLDS,
+                SCTP_PEER_ADDR_THLDS,
                 future().align().zeros(ADDRESS_LEN).u16(PATH_RETRANSMISSIONS).u16(0).align(),
             ),
             (EVENT, future().u16(ASSOC_CHANGE).switch(true)),
@@ -281,13 +270,17 @@ impl Socket {
     /// Starts heartbeats to one of the peer's addresses. It carries data only once it answers.
     pub fn probe(&self, id: AssociationId, address: SocketAddr) -> io::Result<()> {
         let path = Fields::default().u32(id).address(address);
-        raw::set(self.as_fd(), PEER_ADDR_PARAMS, &heartbeats(path, HEARTBEATS_ON | HEARTBEAT_NOW))
+        raw::set(
+            self.as_fd(),
+            SCTP_PEER_ADDR_PARAMS,
+            &heartbeats(path, HEARTBEATS_ON | HEARTBEAT_NOW),
+        )
     }
 
     /// Whether the path to one of the peer's addresses answers.
     pub fn is_path_up(&self, id: AssociationId, address: SocketAddr) -> bool {
         let query = Fields::default().u32(id).address(address).zeros(20);
-        raw::get(self.as_fd(), GET_PEER_ADDR_INFO, query)
+        raw::get(self.as_fd(), SCTP_GET_PEER_ADDR_INFO, query)
             .is_ok_and(|info| u32_at(&info, 4 + ADDRESS_LEN) == PATH_ACTIVE)
     }
 
@@ -314,7 +307,7 @@ impl Socket {
 
     /// Fails if the association is gone.
     pub fn status(&self, id: AssociationId) -> io::Result<Status> {
-        let status = raw::get(self.as_fd(), STATUS, Fields::default().u32(id).zeros(172))?;
+        let status = raw::get(self.as_fd(), SCTP_STATUS, Fields::default().u32(id).zeros(172))?;
         let [peer_window, chunk_limit] = [8, 20].map(|at| u32_at(&status, at) as usize);
         Ok(Status { peer_window, chunk_limit, unacknowledged: u16_at(&status, 12) })
     }
@@ -331,7 +324,7 @@ impl Socket {
 
     /// How many associations it has, those that [`Socket::receive`] has yet to tell of included.
     pub fn association_count(&self) -> io::Result<u32> {
-        Ok(u32_at(&raw::get(self.as_fd(), GET_ASSOC_NUMBER, Fields::default().u32(0))?, 0))
+        Ok(u32_at(&raw::get(self.as_fd(), SCTP_GET_ASSOC_NUMBER, Fields::default().u32(0))?, 0))
     }
 
     /// How much of the send buffer is free. A chunk takes up much more than its length.
@@ -343,5 +336,5 @@ impl Socket {
 
 /// Completes a `struct sctp_paddrparams`.
 fn heartbeats(path: Fields, flags: u32) -> Fields {
-    path.u32(HEARTBEAT_INTERVAL).zeros(10).u32(flags).zeros(6)
+    path.millis(HEARTBEAT_INTERVAL).zeros(10).u32(flags).zeros(6)
 }

@@ -6,13 +6,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use crate::socket::{ADDRESS_LEN, V4_LEN, V6_LEN, address_at, get_option, set_option, u32_at};
-
-const SNDINFO: c_int = 2;
-const RCVINFO: c_int = 3;
-const MSG_NOTIFICATION: c_int = 0x8000;
-const SO_MEMINFO: c_int = 55;
 
 /// A structure that is written field by field, with no padding but what is asked for.
 #[derive(Default)]
@@ -30,6 +26,10 @@ impl Fields {
 
     pub(super) fn u32(self, value: u32) -> Self {
         self.bytes(&value.to_ne_bytes())
+    }
+
+    pub(super) fn millis(self, span: Duration) -> Self {
+        self.u32(span.as_millis() as u32)
     }
 
     /// A byte, and one of padding.
@@ -90,7 +90,7 @@ pub(super) fn get(socket: BorrowedFd<'_>, option: c_int, mut query: Fields) -> i
 /// The size of the send buffer, and how much of it is in use.
 pub(super) fn send_memory(socket: BorrowedFd<'_>) -> io::Result<(usize, usize)> {
     let mut info = [0; 6 * 4];
-    get_option(socket, libc::SOL_SOCKET, SO_MEMINFO, &mut info)?;
+    get_option(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, &mut info)?;
     Ok((u32_at(&info, 3 * 4) as usize, u32_at(&info, 5 * 4) as usize))
 }
 
@@ -128,7 +128,7 @@ pub(super) fn send(
     more: bool,
 ) -> io::Result<()> {
     let (mut message, mut header) = empty_headers();
-    (header.cmsg_level, header.cmsg_type) = (libc::IPPROTO_SCTP, SNDINFO);
+    (header.cmsg_level, header.cmsg_type) = (libc::IPPROTO_SCTP, libc::SCTP_SNDINFO);
     header.cmsg_len = (size_of_val(&header) + size_of_val(&info)) as _;
     let mut control = Control { header, data: info };
     let mut data = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
@@ -158,8 +158,8 @@ pub(super) fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<R
     message.msg_controllen = size_of_val(&control) as _;
     // SAFETY: each pointer is to a live value of the stated length, for which any bytes are valid.
     let len = check(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, 0) })?;
-    let is_data = message.msg_flags & MSG_NOTIFICATION == 0;
-    if is_data && control.header.cmsg_type != RCVINFO {
+    let is_data = message.msg_flags & libc::MSG_NOTIFICATION == 0;
+    if is_data && control.header.cmsg_type != libc::SCTP_RCVINFO {
         return Err(io::ErrorKind::InvalidData.into());
     }
     Ok(Received {

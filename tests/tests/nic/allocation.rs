@@ -36,7 +36,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-fn largest_allocation(work: impl FnOnce()) -> usize {
+pub fn largest_allocation(work: impl FnOnce()) -> usize {
     LARGEST.take();
     work();
     LARGEST.take()

@@ -10,10 +10,11 @@ use std::time::Instant;
 use lab::{Host, Link, Pair, Process, Signal, alone, play, role, wait_for, wait_until};
 use placewire_nic::dpdk::{DpdkPort, DpdkSettings};
 use placewire_nic::host::{self, HostRoutes};
-use placewire_nic::{Mac, NextHop, Port, Routes};
+use placewire_nic::{Checksum, Mac, NextHop, Port, Routes};
 use placewire_sys::Time;
 use rustix::thread::sched_getaffinity;
 
+use crate::allocation::largest_allocation;
 use crate::frames::{Segment, ethernet, icmp};
 use crate::rig::*;
 
@@ -161,6 +162,37 @@ fn a_frame_in_chained_buffers_is_joined() {
 }
 
 #[test]
+fn a_batch_is_lent_without_allocating_and_outlasts_sending() {
+    match role().as_deref() {
+        Some("server") => Memif::serve(9000),
+        Some(_) => {
+            let (mut port, flow) = Memif::connect(9000);
+            let (frame, other) = (flow.frame(0, 9014), flow.frame(1, 9014));
+            // More than the pool has, so each has to go back to it.
+            let exchange = || {
+                for _ in 0..100 {
+                    (0..40).for_each(|_| send(&mut port, &frame));
+                    let mut received = 0;
+                    while received < 40 {
+                        received += borrow(&mut port);
+                        assert!(port.frame(0).bytes[54..] == frame[54..]);
+                    }
+                }
+            };
+            assert_eq!(largest_allocation(exchange), 0);
+
+            send(&mut port, &frame);
+            assert_eq!(borrow(&mut port), 1);
+            let lent = batch(&port, 1);
+            assert_eq!(lent[0].1, Checksum::Unverified);
+            (0..200).for_each(|_| send(&mut port, &other));
+            assert!(batch(&port, 1) == lent);
+        }
+        None => Memif::start().run_client("client"),
+    }
+}
+
+#[test]
 fn a_memif_server_outlives_its_clients() {
     match role().as_deref() {
         Some("server") => Memif::serve(1500),
@@ -276,7 +308,7 @@ fn only_steered_flows_are_taken_from_an_xdp_peer() {
 fn a_device_with_offload_finishes_and_verifies_checksums() {
     alone(|| {
         let mut port = start(&settings("net_tap0,iface=wire", 1, 1500));
-        assert!(port.offloads_checksums(), "{}", port.mode());
+        assert!(port.offloads().checksums, "{}", port.mode());
         let peer = Host::new();
         let moved = std::process::Command::new("ip")
             .args(["link", "set", "wire", "netns", &peer.path(), "name", "eth0", "up"])
@@ -301,7 +333,12 @@ fn a_device_with_offload_finishes_and_verifies_checksums() {
             let back = ethernet(far_mac, own_mac, &with_payload(far, own).packet());
             send(&mut peer, &spoil(back.clone()));
             send(&mut peer, &back);
-            assert_eq!(receive(&mut port), [back]);
+            let mut frames = Vec::new();
+            while frames.len() < 2 {
+                frames.extend(receive_with_checksums(&mut port));
+            }
+            let spoilt = (spoil(back.clone()), Checksum::MayBeUnfinished);
+            assert_eq!(frames, [spoilt, (back, Checksum::Verified)]);
         }
     });
 }

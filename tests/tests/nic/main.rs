@@ -7,5 +7,6 @@ mod frames;
 mod rig;
 mod routes;
 mod xdp_data;
+mod xdp_lending;
 mod xdp_life;
 mod xdp_steering;

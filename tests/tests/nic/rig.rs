@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use lab::{Host, INTERFACE, PATIENCE, wait_for, wait_until};
 use placewire_nic::host::{self, Interface};
 use placewire_nic::xdp::{XdpError, XdpPort, XdpSettings};
-use placewire_nic::{Mac, Port};
+use placewire_nic::{Checksum, Mac, Port};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::frames::{ACK, ETHERNET_HEADER, SYN, Segment, ethernet, pattern};
@@ -33,7 +33,7 @@ pub fn open(host: &Host) -> XdpPort {
 }
 
 pub fn open_with_ring(host: &Host, ring_size: u32) -> XdpPort {
-    let settings = XdpSettings { ring_size, ..XdpSettings::default() };
+    let settings = XdpSettings { ring_size: Some(ring_size), ..XdpSettings::default() };
     try_open(host, &settings).unwrap_or_else(|error| panic!("{error}"))
 }
 
@@ -51,16 +51,37 @@ pub fn send(port: &mut dyn Port, frame: &[u8]) {
     wait_until("the frame to leave", || port.flush());
 }
 
-pub fn drain(port: &mut dyn Port) -> Vec<Vec<u8>> {
+/// The batch that is lent, which has to be within its limits.
+pub fn batch(port: &dyn Port, count: usize) -> Vec<(Vec<u8>, Checksum)> {
+    let frames = Vec::from_iter((0..count).map(|index| port.frame(index)));
+    let before_last: usize = frames.iter().rev().skip(1).map(|frame| frame.bytes.len()).sum();
+    assert!(count <= 64 && before_last < 256 << 10, "{count} frames, {before_last} bytes");
+    frames.iter().map(|frame| (frame.bytes.to_vec(), frame.checksum)).collect()
+}
+
+fn drain_with_checksums(port: &mut dyn Port) -> Vec<(Vec<u8>, Checksum)> {
     let mut frames = Vec::new();
     while let count @ 1.. = port.receive() {
-        frames.extend((0..count).map(|index| port.frame(index).bytes.to_vec()));
+        frames.extend(batch(port, count));
     }
     frames
 }
 
+pub fn receive_with_checksums(port: &mut dyn Port) -> Vec<(Vec<u8>, Checksum)> {
+    wait_for("a frame", || Some(drain_with_checksums(port)).filter(|frames| !frames.is_empty()))
+}
+
+pub fn drain(port: &mut dyn Port) -> Vec<Vec<u8>> {
+    drain_with_checksums(port).into_iter().map(|(frame, _)| frame).collect()
+}
+
 pub fn receive(port: &mut dyn Port) -> Vec<Vec<u8>> {
-    wait_for("a frame", || Some(drain(port)).filter(|frames| !frames.is_empty()))
+    receive_with_checksums(port).into_iter().map(|(frame, _)| frame).collect()
+}
+
+/// Waits for a batch, and leaves it lent.
+pub fn borrow(port: &mut dyn Port) -> usize {
+    wait_for("a batch", || Some(port.receive()).filter(|&count| count > 0))
 }
 
 pub fn descriptors(port: &dyn Port) -> Vec<BorrowedFd<'_>> {
@@ -115,8 +136,8 @@ pub fn receive_from_kernel(
     let [high, low] = ((port.max_frame() - headers) as u16).to_be_bytes();
     let (mut first, mut taken, mut longest) = (0, 0, 0);
     while taken < len {
-        for frame in receive(port) {
-            let segment = Segment::parse(&frame, port.peer_may_skip_checksums());
+        for (frame, checksum) in receive_with_checksums(port) {
+            let segment = Segment::parse(&frame, checksum == Checksum::MayBeUnfinished);
             let mut answer = Segment::new(segment.to, segment.from);
             if segment.flags & SYN != 0 {
                 first = segment.sequence.wrapping_add(1);

@@ -37,6 +37,47 @@ fn frames_of_each_length_round_a_chunk_boundary_arrive_intact() {
 }
 
 #[test]
+fn frames_of_the_mtu_arrive_whichever_size_of_chunk_it_gets() {
+    for mtu in [1778, 1779] {
+        let (_net, mut a, mut b, flow) = connected(Link::default().mtu(mtu), 64);
+        let frame = flow.frame(0, a.max_frame());
+        send(&mut a, &frame);
+        assert!(receive(&mut b) == [frame], "an MTU of {mtu}");
+    }
+}
+
+#[test]
+fn the_default_ring_holds_a_tcp_window() {
+    for mtu in [1280, 1500, 4000, 9000] {
+        let net = Pair::new(Link::default().mtu(mtu as u32));
+        let (mut a, mut b) = (open(&net.a), try_open(&net.b, &XdpSettings::default()).unwrap());
+        let frame = Flow::between(&a, &mut b).frame(0, mtu + 14);
+        let (frames, mut received) = ((1usize << 20).div_ceil(mtu - 72), 0);
+        (0..frames).for_each(|_| send(&mut a, &frame));
+        wait_until("the whole window", || {
+            received += drain(&mut b).len();
+            assert_eq!(b.counters().dropped, 0, "an MTU of {mtu}");
+            received == frames
+        });
+    }
+}
+
+#[test]
+fn a_reservation_outlives_a_flush_and_may_shrink_to_one_chunk() {
+    let (_net, mut a, mut b, flow) = connected(Link::default().mtu(9000), 64);
+    for (reserved, len) in [(200, 100), (9014, 100), (9014, 9014)] {
+        let frames = [flow.frame(0, 9014), flow.frame(1, len)];
+        assert!(queue(&mut a, &frames[0]));
+        a.reserve(reserved).unwrap()[..len].copy_from_slice(&frames[1]);
+        wait_until("the first frame to leave", || a.flush());
+        assert!(receive(&mut b) == frames[..1]);
+        a.commit(len);
+        wait_until("the second frame to leave", || a.flush());
+        assert!(receive(&mut b) == frames[1..]);
+    }
+}
+
+#[test]
 fn only_what_is_committed_is_sent() {
     let (_net, mut a, mut b, flow) = connected(Link::default().mtu(9000), 64);
     for _ in 0..1000 {

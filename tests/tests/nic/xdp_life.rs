@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
-use lab::{Host, Link, Pair, Signal, wait_until};
+use lab::{Host, Link, Pair, Signal, play, role, wait_until};
 use placewire_nic::Port;
 use placewire_nic::xdp::{XdpError, XdpPort, XdpSettings, assess};
 use rustix::process::{
@@ -84,8 +84,8 @@ fn the_capabilities_that_the_error_names_suffice() {
 fn a_locked_memory_limit_is_named_only_when_it_is_too_small() {
     let net = Pair::new(Link::default());
     let interface = interface(&net.a);
-    // These rings take 512 KiB.
-    let settings = XdpSettings { ring_size: 64, ..XdpSettings::default() };
+    // These rings take 256 KiB.
+    let settings = XdpSettings { ring_size: Some(64), ..XdpSettings::default() };
     let limit_to = |bytes| {
         keep_only(NEEDED);
         let limit = Rlimit { current: Some(bytes), ..getrlimit(Resource::Memlock) };
@@ -96,7 +96,7 @@ fn a_locked_memory_limit_is_named_only_when_it_is_too_small() {
         let words = "limit of 64 KiB: raise it with `ulimit -l`";
         assert_refused(XdpPort::open(&interface, &settings), ErrorKind::OutOfMemory, words);
         // The kernel still counts the memory of a port that has just closed.
-        limit_to(768 << 10);
+        limit_to(384 << 10);
         for _ in 0..10 {
             XdpPort::open(&interface, &settings).unwrap();
         }
@@ -106,7 +106,7 @@ fn a_locked_memory_limit_is_named_only_when_it_is_too_small() {
 #[test]
 fn a_bad_ring_size_is_refused() {
     let net = Pair::new(Link::default());
-    for ring_size in [0, 32, 1000, 65_536, u32::MAX] {
+    for ring_size in [0, 32, 1000, 65_536, u32::MAX].map(Some) {
         let settings = XdpSettings { ring_size, ..XdpSettings::default() };
         assert_refused(try_open(&net.a, &settings), ErrorKind::InvalidInput, "power of two");
     }
@@ -127,6 +127,17 @@ fn a_second_port_is_refused_until_the_moment_the_first_closes() {
             XdpPort::open(&interface, &settings).unwrap()
         });
     }
+}
+
+#[test]
+fn opening_and_closing_print_nothing() {
+    if role().is_some() {
+        let net = Pair::new(Link::default().queues(2));
+        // The second has to wait for the queues of the first.
+        return (0..2).for_each(|_| drop(open(&net.a)));
+    }
+    let output = play(&Host::new(), "opener").succeed();
+    assert!(output.stdout.contains("1 passed") && output.stderr.is_empty(), "{output}");
 }
 
 /// A forked copy of this process, killed when it is dropped.
@@ -194,14 +205,20 @@ fn a_forked_child_cannot_disturb_the_port() {
     let net = Pair::new(Link::default());
     let (mut a, mut b) = (open(&net.a), Some(open(&net.b)));
     let flow = Flow::between(&a, b.as_mut().unwrap());
+    send(&mut a, &flow.frame(2, 100));
+    borrow(b.as_mut().unwrap());
     send(&mut a, &flow.frame(0, 100));
     drop(Child::fork(|| {
         let mut b = b.take().unwrap();
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        assert!(!maps.contains("socket:["), "{maps}");
+        b.release();
         b.unsteer(flow.to.1, None);
         assert!(b.steer(flow.from.1, None).is_err() && drain(&mut b).is_empty());
         assert!(b.reserve(100).is_none() && b.flush());
     }));
     let mut b = b.unwrap();
+    assert_eq!(b.frame(0).bytes, flow.frame(2, 100));
     assert_eq!(receive(&mut b), [flow.frame(0, 100)]);
     send(&mut a, &flow.frame(1, 100));
     assert_eq!(receive(&mut b), [flow.frame(1, 100)]);
