@@ -41,6 +41,9 @@ fn compile_xdp_program() {
 
 #[cfg(feature = "dpdk")]
 fn compile_dpdk_shim() {
+    use std::env;
+    use std::path::Path;
+
     const SOURCE: &str = "src/dpdk/shim.c";
     println!("cargo::rerun-if-changed={SOURCE}");
     let find = |link| {
@@ -48,16 +51,28 @@ fn compile_dpdk_shim() {
         let found = config.atleast_version("22.11").cargo_metadata(link).probe("libdpdk");
         found.unwrap_or_else(|error| panic!("the dpdk feature needs libdpdk-dev: {error}"))
     };
-    let mut shim = cc::Build::new();
-    shim.file(SOURCE).opt_level(2).flags(["-include", "rte_config.h"]);
-    for directory in find(false).include_paths {
-        shim.flag("-isystem").flag(directory);
-    }
+    let mut flags = vec!["-includerte_config.h".to_owned()];
+    flags.extend(find(false).include_paths.iter().map(|it| format!("-isystem{}", it.display())));
     // The least that DPDK's headers accept. Its own flags may name the CPU that it was built on.
-    if std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64") {
-        shim.flag("-msse4.2");
+    if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64") {
+        flags.push("-msse4.2".into());
     }
-    shim.compile("placewire_dpdk");
+    cc::Build::new().file(SOURCE).opt_level(2).flags(&flags).compile("placewire_dpdk");
+    bindgen::builder()
+        .header(SOURCE)
+        .clang_args(&flags)
+        .allowlist_function("pw_.*|rte_eal_alarm_set")
+        .allowlist_var("BURST")
+        .blocklist_type("pw_device|rte_mbuf")
+        .allowlist_recursively(false)
+        .allowlist_type("pw_.*|rte_eal_alarm_callback")
+        .generate_comments(false)
+        .generate()
+        .expect("the dpdk feature needs libclang-dev")
+        .write_to_file(
+            Path::new(&env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("shim.rs"),
+        )
+        .expect("OUT_DIR is writable");
     // The libraries have to follow the shim on the linker's command line.
     find(true);
 }

@@ -12,14 +12,14 @@ use super::driver::{Driver, Sizes};
 use super::eal::PortOwner;
 use super::error::Cause;
 use super::memif::BurstLock;
-use super::shim::{self, BURST, Mbuf, check};
+use super::shim::{self, BURST, check, rte_mbuf};
 use crate::Checksum;
 use crate::port::ETHERNET_HEADER;
 use crate::port::lent::Batch;
 use crate::timing::{LINK_UP_TIMEOUT, POLL_INTERVAL, TX_TIMEOUT};
 
 pub(super) struct Device {
-    raw: NonNull<shim::Device>,
+    raw: NonNull<shim::pw_device>,
     pub max_frame: usize,
     pub offloads_checksums: bool,
     /// Frames that the driver refused to prepare.
@@ -27,7 +27,7 @@ pub(super) struct Device {
     /// What is known of a checksum that the device has not found good.
     unverified: Checksum,
     pub batch: Batch,
-    burst: [*mut Mbuf; BURST],
+    burst: [*mut rte_mbuf; BURST as usize],
     /// The part of the burst that the batch was made from. What follows waits, up to `received`.
     lent: Range<usize>,
     received: usize,
@@ -62,7 +62,7 @@ impl Device {
                 Checksum::Unverified
             },
             batch: Batch::new(),
-            burst: [ptr::null_mut(); BURST],
+            burst: [ptr::null_mut(); BURST as usize],
             lent: 0..0,
             received: 0,
             reserved: None,
@@ -118,7 +118,8 @@ impl Device {
         }
         if self.lent.end == self.received {
             // SAFETY: the device is started.
-            let receive = || unsafe { shim::pw_receive(self.raw.as_ptr(), &mut self.burst) };
+            let receive =
+                || unsafe { shim::pw_receive(self.raw.as_ptr(), self.burst.as_mut_ptr()) };
             self.received = if_connected(self.memif.as_ref(), receive).unwrap_or(0) as usize;
             self.lent = 0..0;
         }
@@ -166,7 +167,7 @@ impl Device {
         if len > self.max_frame || self.is_inherited() {
             return None;
         }
-        if self.pending as usize == BURST {
+        if self.pending == BURST {
             self.flush();
         }
         // SAFETY: the device is started.

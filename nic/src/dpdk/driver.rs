@@ -1,7 +1,7 @@
 //! What a poll-mode driver can carry, which the virtual ones do not report truly.
 
 use super::error::Cause;
-use super::shim::{DeviceInfo, text};
+use super::shim::{pw_device_info, text};
 use crate::port::ETHERNET_HEADER;
 
 const STANDARD_MTU: usize = 1500;
@@ -35,7 +35,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn of(port: &DeviceInfo) -> Self {
+    pub fn of(port: &pw_device_info) -> Self {
         let name = text(&port.driver);
         Self {
             is_virtual: VIRTUAL.iter().any(|start| name.starts_with(start)),

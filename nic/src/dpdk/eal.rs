@@ -9,14 +9,14 @@ use placewire_sys::thread;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::error::Cause;
-use super::shim::{self, DeviceInfo, check};
+use super::shim::{self, check, pw_device_info};
 
 struct Eal {
     arguments: Vec<String>,
     /// The error number, if it did not start.
     failure: Option<i32>,
     /// How to find the port's device again after it has been closed.
-    known: Option<DeviceInfo>,
+    known: Option<pw_device_info>,
     is_owned: bool,
 }
 
@@ -28,7 +28,7 @@ fn lock() -> MutexGuard<'static, Option<Eal>> {
 
 /// The sole right to the process's port.
 pub(super) struct PortOwner {
-    pub info: DeviceInfo,
+    pub info: pw_device_info,
 }
 
 impl PortOwner {
@@ -49,14 +49,14 @@ impl PortOwner {
             None => {}
         }
         let info = match (describe(), &eal.known) {
-            (Err(Cause::NoPort), Some(DeviceInfo { bus, name, arguments, .. })) => {
+            (Err(Cause::NoPort), Some(pw_device_info { bus, name, arguments, .. })) => {
                 // SAFETY: DPDK is running, and the shim ended each of these with a NUL.
                 unsafe { shim::pw_probe(bus.as_ptr(), name.as_ptr(), arguments.as_ptr()) };
                 describe()
             }
             (found, _) => found,
         }?;
-        (eal.known, eal.is_owned) = (Some(info.clone()), true);
+        (eal.known, eal.is_owned) = (Some(info), true);
         Ok(Self { info })
     }
 }
@@ -69,7 +69,7 @@ impl Drop for PortOwner {
     }
 }
 
-fn describe() -> Result<DeviceInfo, Cause> {
+fn describe() -> Result<pw_device_info, Cause> {
     // SAFETY: it holds only numbers.
     let mut info = unsafe { std::mem::zeroed() };
     // SAFETY: DPDK is running, and the pointer is to a live value.

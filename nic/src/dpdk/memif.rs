@@ -37,7 +37,7 @@ struct Shared {
 /// The interrupt thread's side.
 struct Alarm {
     shared: Arc<Shared>,
-    device: *mut shim::Device,
+    device: *mut shim::pw_device,
     socket_name: String,
     _closed: Sender<()>,
 }
@@ -45,7 +45,7 @@ struct Alarm {
 impl BurstLock {
     /// # Safety
     /// The device must be open, and be closed only by [`BurstLock::close_device`].
-    pub unsafe fn new(device: *mut shim::Device, socket_name: &str) -> io::Result<Self> {
+    pub unsafe fn new(device: *mut shim::pw_device, socket_name: &str) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             is_link_up: AtomicBool::new(false),
             burst: Mutex::new(()),
@@ -85,7 +85,7 @@ impl Alarm {
         }
         let (alarm, delay) = (Box::into_raw(self), POLL_INTERVAL.as_micros() as u64);
         // SAFETY: DPDK is running, and passes the pointer to `run` unless it fails.
-        shim::check(unsafe { shim::rte_eal_alarm_set(delay, run, alarm.cast()) })
+        shim::check(unsafe { shim::rte_eal_alarm_set(delay, Some(run), alarm.cast()) })
             .map(drop)
             // SAFETY: no alarm was set, so the box is still ours.
             .inspect_err(|_| drop(unsafe { Box::from_raw(alarm) }))

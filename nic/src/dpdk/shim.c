@@ -1,10 +1,11 @@
 // The parts of DPDK that Rust cannot call: inline functions, and structures whose layout changes
-// between releases. shim.rs declares the same things. Functions return a negative errno on failure.
+// between releases. Functions return a negative errno on failure.
 
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <rte_alarm.h>
 #include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
@@ -14,7 +15,8 @@
 #include <rte_mbuf.h>
 #include <rte_net.h>
 
-enum { BURST = 32, RING = 1024, POOL_CACHE = 256 };
+#define BURST 32
+enum { RING = 1024, POOL_CACHE = 256 };
 
 struct pw_device_info {
     char driver[64], bus[32], name[64], arguments[1024];

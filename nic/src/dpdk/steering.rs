@@ -2,36 +2,28 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use crossbeam::queue::ArrayQueue;
 use placewire_sys::background::Background;
 use rustc_hash::FxHashSet;
 
 use crate::host;
 
-/// The tap's addresses, on their way from the thread that watches them.
-#[derive(Default)]
-struct Update {
-    is_waiting: AtomicBool,
-    addresses: Mutex<Option<FxHashSet<IpAddr>>>,
-}
-
 pub(super) struct Steering {
     steered: FxHashSet<(SocketAddr, Option<SocketAddr>)>,
     own_addresses: FxHashSet<IpAddr>,
-    update: Arc<Update>,
+    /// The tap's latest addresses, on their way from the thread that watches them.
+    update: Arc<ArrayQueue<FxHashSet<IpAddr>>>,
     _watcher: Background,
 }
 
 impl Steering {
     pub fn new(tap: u32) -> io::Result<Self> {
-        let update = Arc::new(Update::default());
+        let update = Arc::new(ArrayQueue::new(1));
         let sender = Arc::clone(&update);
         let watcher = host::watch(tap, move |_, addresses| {
-            let addresses = Some(addresses.into_iter().collect());
-            *sender.addresses.lock().unwrap_or_else(PoisonError::into_inner) = addresses;
-            sender.is_waiting.store(true, Ordering::Release);
+            sender.force_push(addresses.into_iter().collect());
         })?;
         let (steered, own_addresses) = Default::default();
         Ok(Self { steered, own_addresses, update, _watcher: watcher })
@@ -59,11 +51,7 @@ impl Steering {
     }
 
     fn is_own(&mut self, address: IpAddr) -> bool {
-        let Update { is_waiting, addresses } = &*self.update;
-        if is_waiting.load(Ordering::Relaxed)
-            && is_waiting.swap(false, Ordering::Acquire)
-            && let Some(addresses) = addresses.lock().unwrap_or_else(PoisonError::into_inner).take()
-        {
+        if let Some(addresses) = self.update.pop() {
             self.own_addresses = addresses;
         }
         self.own_addresses.contains(&address)

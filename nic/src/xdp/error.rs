@@ -1,6 +1,5 @@
 //! Why AF_XDP cannot be had, and what to do about it.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 
 use rustix::process::{Resource, getrlimit};
@@ -8,10 +7,18 @@ use rustix::process::{Resource, getrlimit};
 use crate::host::Interface;
 
 /// Why AF_XDP does not work on an interface. It displays as one sentence with the cause and cure.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct XdpError {
-    interface: String,
-    cause: Cause,
+    kind: ErrorKind,
+    message: String,
+}
+
+impl XdpError {
+    /// The nearest kind of I/O error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
 }
 
 #[derive(Debug)]
@@ -61,7 +68,77 @@ impl Cause {
     }
 
     pub fn on(self, interface: &Interface) -> XdpError {
-        XdpError { interface: interface.name.escape_debug().to_string(), cause: self }
+        const FALL_BACK: &str = "use the kernel transport";
+        let name = interface.name.escape_debug();
+        let kind = match &self {
+            Self::NoPrivilege => ErrorKind::PermissionDenied,
+            Self::Down => ErrorKind::NetworkDown,
+            Self::Gone => ErrorKind::NotFound,
+            Self::ProgramAttached | Self::QueueBusy { .. } => ErrorKind::ResourceBusy,
+            Self::LockedMemory { .. } => ErrorKind::OutOfMemory,
+            Self::RingSize { .. } => ErrorKind::InvalidInput,
+            Self::Failed { error, .. } => error.kind(),
+            _ => ErrorKind::Unsupported,
+        };
+        let message = match self {
+            Self::NoPrivilege => {
+                "xdp needs privilege: run as root, or grant CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, \
+                 CAP_PERFMON and CAP_IPC_LOCK"
+                    .into()
+            }
+            Self::NoKernelSupport => format!(
+                "this kernel lacks AF_XDP: use Linux 5.18 or later with CONFIG_XDP_SOCKETS, or \
+                 {FALL_BACK}"
+            ),
+            Self::NoTakeoverSupport => {
+                "taking a connection over from the kernel needs Linux 6.8 or later with BTF: \
+                 upgrade it, or ask for xdp by name"
+                    .into()
+            }
+            Self::MayDisturb => format!(
+                "attaching to {name} might reset its link or change its settings: ask for xdp by \
+                 name to allow that"
+            ),
+            Self::Loopback => {
+                format!("{name} is the loopback interface, which xdp does not serve: {FALL_BACK}")
+            }
+            Self::NotEthernet => format!("{name} is not an Ethernet interface: {FALL_BACK}"),
+            Self::Down => format!("{name} is down: bring it up with `ip link set {name} up`"),
+            Self::Gone => format!("the interface {name} is gone: choose another"),
+            Self::Stacked { kind } => format!(
+                "{name} is a {kind} device, where frames might not reach xdp: use a plain \
+                 Ethernet interface, or {FALL_BACK}"
+            ),
+            Self::Member => format!(
+                "{name} is a member of a bond, a bridge or a like device, so frames might arrive \
+                 another way: use a plain Ethernet interface, or {FALL_BACK}"
+            ),
+            Self::ProgramAttached => format!(
+                "{name} is busy with another XDP program, perhaps another placewire's: stop its \
+                 owner, or {FALL_BACK}"
+            ),
+            Self::QueueBusy { queue } => format!(
+                "queue {queue} of {name} is busy with another AF_XDP socket: stop its owner, or \
+                 {FALL_BACK}"
+            ),
+            Self::LockedMemory { needed } => format!(
+                "xdp on {name} needs {} KiB of locked memory, and this user's processes share a \
+                 limit of {} KiB: raise it with `ulimit -l`, or grant CAP_IPC_LOCK",
+                needed >> 10,
+                locked_memory_limit() >> 10,
+            ),
+            Self::MtuTooLarge { mtu } => format!(
+                "the MTU of {name}, {mtu}, is too large for AF_XDP before Linux 6.6: lower it to \
+                 3000, or {FALL_BACK}"
+            ),
+            Self::RingSize { size } => format!(
+                "an xdp ring cannot have {size} entries: choose a power of two from 64 to 32768"
+            ),
+            Self::Failed { step, error } => {
+                format!("xdp on {name} failed while {step} ({error}): {FALL_BACK}")
+            }
+        };
+        XdpError { kind, message }
     }
 }
 
@@ -70,102 +147,3 @@ impl From<io::Error> for Cause {
         Self::of("setting it up", error)
     }
 }
-
-impl XdpError {
-    /// The nearest kind of I/O error.
-    pub fn kind(&self) -> ErrorKind {
-        match &self.cause {
-            Cause::NoPrivilege => ErrorKind::PermissionDenied,
-            Cause::Down => ErrorKind::NetworkDown,
-            Cause::Gone => ErrorKind::NotFound,
-            Cause::ProgramAttached | Cause::QueueBusy { .. } => ErrorKind::ResourceBusy,
-            Cause::LockedMemory { .. } => ErrorKind::OutOfMemory,
-            Cause::RingSize { .. } => ErrorKind::InvalidInput,
-            Cause::Failed { error, .. } => error.kind(),
-            Cause::NoKernelSupport
-            | Cause::NoTakeoverSupport
-            | Cause::MayDisturb
-            | Cause::Loopback
-            | Cause::NotEthernet
-            | Cause::Stacked { .. }
-            | Cause::Member
-            | Cause::MtuTooLarge { .. } => ErrorKind::Unsupported,
-        }
-    }
-}
-
-impl fmt::Display for XdpError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const FALL_BACK: &str = "use the kernel transport";
-        let name = &self.interface;
-        match &self.cause {
-            Cause::NoPrivilege => write!(
-                f,
-                "xdp needs privilege: run as root, or grant CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, \
-                 CAP_PERFMON and CAP_IPC_LOCK"
-            ),
-            Cause::NoKernelSupport => write!(
-                f,
-                "this kernel lacks AF_XDP: use Linux 5.18 or later with CONFIG_XDP_SOCKETS, or \
-                 {FALL_BACK}"
-            ),
-            Cause::NoTakeoverSupport => write!(
-                f,
-                "taking a connection over from the kernel needs Linux 6.8 or later with BTF: \
-                 upgrade it, or ask for xdp by name"
-            ),
-            Cause::MayDisturb => write!(
-                f,
-                "attaching to {name} might reset its link or change its settings: ask for xdp by \
-                 name to allow that"
-            ),
-            Cause::Loopback => {
-                write!(f, "{name} is the loopback interface, which xdp does not serve: {FALL_BACK}")
-            }
-            Cause::NotEthernet => write!(f, "{name} is not an Ethernet interface: {FALL_BACK}"),
-            Cause::Down => write!(f, "{name} is down: bring it up with `ip link set {name} up`"),
-            Cause::Gone => write!(f, "the interface {name} is gone: choose another"),
-            Cause::Stacked { kind } => write!(
-                f,
-                "{name} is a {kind} device, where frames might not reach xdp: use a plain \
-                 Ethernet interface, or {FALL_BACK}"
-            ),
-            Cause::Member => write!(
-                f,
-                "{name} is a member of a bond, a bridge or a like device, so frames might arrive \
-                 another way: use a plain Ethernet interface, or {FALL_BACK}"
-            ),
-            Cause::ProgramAttached => write!(
-                f,
-                "{name} is busy with another XDP program, perhaps another placewire's: stop its \
-                 owner, or {FALL_BACK}"
-            ),
-            Cause::QueueBusy { queue } => write!(
-                f,
-                "queue {queue} of {name} is busy with another AF_XDP socket: stop its owner, or \
-                 {FALL_BACK}"
-            ),
-            Cause::LockedMemory { needed } => write!(
-                f,
-                "xdp on {name} needs {} KiB of locked memory, and this user's processes share a \
-                 limit of {} KiB: raise it with `ulimit -l`, or grant CAP_IPC_LOCK",
-                needed >> 10,
-                locked_memory_limit() >> 10,
-            ),
-            Cause::MtuTooLarge { mtu } => write!(
-                f,
-                "the MTU of {name}, {mtu}, is too large for AF_XDP before Linux 6.6: lower it to \
-                 3000, or {FALL_BACK}"
-            ),
-            Cause::RingSize { size } => write!(
-                f,
-                "an xdp ring cannot have {size} entries: choose a power of two from 64 to 32768"
-            ),
-            Cause::Failed { step, error } => {
-                write!(f, "xdp on {name} failed while {step} ({error}): {FALL_BACK}")
-            }
-        }
-    }
-}
-
-impl std::error::Error for XdpError {}

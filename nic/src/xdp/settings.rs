@@ -20,6 +20,8 @@ const MAX_FRAGS: usize = 16;
 const TCP_WINDOW: usize = 1 << 20;
 /// IPv6, and TCP with timestamps.
 const PACKET_HEADERS: usize = 72;
+/// RFC 791 §3.1.
+const MIN_MTU: usize = 576;
 
 /// How to open an [`XdpPort`](super::XdpPort).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,7 +62,7 @@ impl Config {
             Some(size) if size.is_power_of_two() && RING_SIZES.contains(&size) => size as usize,
             Some(size) => return Err(Cause::RingSize { size }),
             None => {
-                let frames = TCP_WINDOW.div_ceil(interface.mtu.max(576) - PACKET_HEADERS);
+                let frames = TCP_WINDOW.div_ceil(interface.mtu.max(MIN_MTU) - PACKET_HEADERS);
                 (frames * frame.div_ceil(chunk_data) + MAX_FRAMES).next_power_of_two()
             }
         };

@@ -3,15 +3,15 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
-use std::ptr::{self, NonNull};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use memmap2::{MmapOptions, MmapRaw};
 use placewire_sys::fork::{self, Private};
 use placewire_sys::socket::send_descriptors;
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use slab::Slab;
 
 use super::bpf::{self, Key, Map, Object};
 use super::program::{MOST_STEERED, too_many_steered};
@@ -33,21 +33,16 @@ pub(super) struct XdpWitness {
 struct Egress {
     _link: Private<OwnedFd>,
     taken: Map<Key, u32>,
-    resets: NonNull<AtomicU64>,
-    /// The indexes into `resets` that were given back, and how many were ever given out.
-    indexes: Mutex<(Vec<u32>, u32)>,
+    resets: MmapRaw,
+    /// The indexes into `resets` that are in use.
+    indexes: Mutex<Slab<()>>,
     generation: u32,
 }
-
-// SAFETY: the mapping holds only atomics, and lives until the value is dropped.
-unsafe impl Send for Egress {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Egress {}
 
 struct MutedFlow {
     egress: Arc<Egress>,
     key: Key,
-    index: u32,
+    index: usize,
 }
 
 impl XdpWitness {
@@ -58,11 +53,7 @@ impl XdpWitness {
         let traffic_control = TrafficControl::open(interface)?;
         let egress = (libbpf_sys::BPF_TCX_EGRESS, 0);
         let _link = Private::open(|| close_last(bpf::attach(program.as_fd(), interface, egress)?))?;
-        let rights = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses the address, so no other mapping is replaced.
-        let resets =
-            unsafe { mmap(ptr::null_mut(), RESETS_LEN, rights, MapFlags::SHARED, resets, 0) }?;
-        let resets = NonNull::new(resets.cast()).expect("nothing is mapped at 0");
+        let resets = MmapOptions::new().len(RESETS_LEN).map_raw(resets.as_fd().as_raw_fd())?;
         let (indexes, generation) = (Mutex::default(), fork::generation());
         let egress = Arc::new(Egress { _link, taken, resets, indexes, generation });
         Ok(Self { syns, traffic_control, egress })
@@ -95,17 +86,15 @@ impl Witness for XdpWitness {
 
     fn mute(&mut self, local: SocketAddr, remote: SocketAddr) -> io::Result<Box<dyn Muted>> {
         let mut indexes = self.egress.indexes.lock().unwrap_or_else(PoisonError::into_inner);
-        let (free, used) = &mut *indexes;
-        let index = free.pop().unwrap_or(*used);
-        if index as usize == MOST_STEERED {
+        if indexes.len() == MOST_STEERED {
             return Err(too_many_steered());
         }
-        *used = (*used).max(index + 1);
+        let index = indexes.insert(());
         drop(indexes);
         let (egress, key) = (Arc::clone(&self.egress), Key::new(local, Some(remote)));
         let flow = MutedFlow { egress, key, index };
         flow.set_reset(None);
-        self.egress.taken.insert(&key, &index)?;
+        self.egress.taken.insert(&key, &(index as u32))?;
         Ok(Box::new(flow))
     }
 }
@@ -124,7 +113,8 @@ impl Muted for MutedFlow {
         let both = numbers.map_or(0, |(seq, ack)| u64::from(seq) << 32 | u64::from(ack));
         if !self.is_inherited() {
             // SAFETY: the index is below `MOST_STEERED`, and the mapping lives as long as `egress`.
-            let reset = unsafe { self.egress.resets.add(self.index as usize).as_ref() };
+            let reset =
+                unsafe { &*self.egress.resets.as_ptr().cast::<AtomicU64>().add(self.index) };
             reset.store(both.to_be(), Ordering::Relaxed);
         }
     }
@@ -134,14 +124,7 @@ impl Drop for MutedFlow {
     fn drop(&mut self) {
         if !self.is_inherited() {
             self.egress.taken.remove(&self.key);
-            self.egress.indexes.lock().unwrap_or_else(PoisonError::into_inner).0.push(self.index);
+            self.egress.indexes.lock().unwrap_or_else(PoisonError::into_inner).remove(self.index);
         }
-    }
-}
-
-impl Drop for Egress {
-    fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and no `MutedFlow` is left to use it.
-        let _ = unsafe { munmap(self.resets.as_ptr().cast(), RESETS_LEN) };
     }
 }

@@ -124,16 +124,15 @@ impl Transmitter {
         let (chunk_data, mut end) = (self.config.chunk_data, start);
         let mut rest = &self.bounce_buffer[..len];
         while !rest.is_empty() {
-            let (frag, chunk);
-            ((frag, rest), chunk) =
-                (rest.split_at(rest.len().min(chunk_data)), &mut self.free[end]);
-            chunk.set_options(if rest.is_empty() { 0 } else { libc::XDP_PKT_CONTD });
+            let (frag, after) = rest.split_at(rest.len().min(chunk_data));
+            let chunk = &mut self.free[end];
+            chunk.set_options(if after.is_empty() { 0 } else { libc::XDP_PKT_CONTD });
             // SAFETY: the kernel does not have a free chunk.
             let room = unsafe { resize(&self.umem, chunk, frag.len()) };
             if most > chunk_data {
                 room.copy_from_slice(frag);
             }
-            end += 1;
+            (rest, end) = (after, end + 1);
         }
         // SAFETY: the chunks are of this UMEM, and are not free again until they are completed.
         let queued = unsafe { self.ring.produce(&self.free[start..end]) };

@@ -225,13 +225,13 @@ impl Socket {
     ) -> io::Result<()> {
         let flags = UNORDERED | if haste == Haste::Confirm { SACK_IMMEDIATELY } else { 0 };
         let info = raw::send_info(id, stream, protocol, flags);
-        raw::send(self.as_fd(), info, bytes, haste == Haste::Bundle)
+        raw::send(self.as_fd(), &info, bytes, haste == Haste::Bundle)
     }
 
     /// Ends an association: after what has been sent, or at once with an ABORT.
     pub fn close(&self, id: AssociationId, is_graceful: bool) -> io::Result<()> {
         let info = raw::send_info(id, 0, 0, if is_graceful { EOF } else { ABORT });
-        raw::send(self.as_fd(), info, &[], false)
+        raw::send(self.as_fd(), &info, &[], false)
     }
 
     /// The next message of any association. `buffer` should hold the longest chunk and more.

@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
+
+use socket2::{MsgHdr, SockRef};
 
 use crate::socket::{ADDRESS_LEN, V4_LEN, V6_LEN, address_at, get_option, set_option, u32_at};
 
@@ -74,10 +76,6 @@ impl Deref for Fields {
     }
 }
 
-fn check(result: isize) -> io::Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
-}
-
 pub(super) fn set(socket: BorrowedFd<'_>, option: c_int, value: &[u8]) -> io::Result<()> {
     set_option(socket, libc::IPPROTO_SCTP, option, value)
 }
@@ -94,50 +92,32 @@ pub(super) fn send_memory(socket: BorrowedFd<'_>) -> io::Result<(usize, usize)> 
     Ok((u32_at(&info, 3 * 4) as usize, u32_at(&info, 5 * 4) as usize))
 }
 
-/// One control message. Its data starts where the header ends, which is aligned as `CMSG_DATA` is.
-#[repr(C)]
-struct Control<T> {
-    header: libc::cmsghdr,
-    data: T,
-}
-
-/// `struct sctp_sndinfo`.
-#[repr(C)]
-pub(super) struct SendInfo {
-    stream: u16,
-    flags: u16,
-    protocol: u32,
-    context: u32,
-    association: u32,
-}
-
-pub(super) fn send_info(association: u32, stream: u16, protocol: u32, flags: u16) -> SendInfo {
-    // The kernel copies the identifier to the wire as it is.
-    SendInfo { stream, flags, protocol: protocol.to_be(), context: 0, association }
-}
-
-fn empty_headers() -> (libc::msghdr, libc::cmsghdr) {
-    // SAFETY: both hold only numbers and pointers, for which zero is valid.
-    unsafe { std::mem::zeroed() }
-}
-
+/// `info` is a `struct sctp_sndinfo`.
 pub(super) fn send(
     socket: BorrowedFd<'_>,
-    info: SendInfo,
+    info: &[u8],
     bytes: &[u8],
     more: bool,
 ) -> io::Result<()> {
-    let (mut message, mut header) = empty_headers();
-    (header.cmsg_level, header.cmsg_type) = (libc::IPPROTO_SCTP, libc::SCTP_SNDINFO);
-    header.cmsg_len = (size_of_val(&header) + size_of_val(&info)) as _;
-    let mut control = Control { header, data: info };
-    let mut data = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-    (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
-    message.msg_control = (&raw mut control).cast();
-    message.msg_controllen = size_of_val(&control) as _;
+    let len = size_of::<libc::cmsghdr>() + info.len();
+    let header = Fields::default().bytes(&len.to_ne_bytes()).u32(libc::IPPROTO_SCTP as u32);
+    let (control, data) =
+        (header.u32(libc::SCTP_SNDINFO as u32).bytes(info), [IoSlice::new(bytes)]);
+    let message = MsgHdr::new().with_buffers(&data).with_control(&control);
     let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
-    // SAFETY: each pointer is to a live value of the stated length, which the kernel only reads.
-    check(unsafe { libc::sendmsg(socket.as_raw_fd(), &message, flags) }).map(drop)
+    SockRef::from(&socket).sendmsg(&message, flags).map(drop)
+}
+
+pub(super) fn send_info(association: u32, stream: u16, protocol: u32, flags: u16) -> Fields {
+    // The kernel copies the identifier to the wire as it is.
+    Fields::default().u16(stream).u16(flags).u32(protocol.to_be()).u32(0).u32(association)
+}
+
+/// One control message. Its data starts where the header ends, which is aligned as `CMSG_DATA` is.
+#[repr(C)]
+struct Control {
+    header: libc::cmsghdr,
+    data: [u8; 28],
 }
 
 pub(super) struct Received {
@@ -149,15 +129,17 @@ pub(super) struct Received {
 }
 
 pub(super) fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<Received> {
-    let (mut message, header) = empty_headers();
-    let (mut control, mut from) = (Control { header, data: [0; 28] }, [0; ADDRESS_LEN]);
+    // SAFETY: both hold only numbers and pointers, for which zero is valid.
+    let (mut message, mut control): (libc::msghdr, Control) = unsafe { std::mem::zeroed() };
+    let mut from = [0; ADDRESS_LEN];
     let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
     (message.msg_name, message.msg_namelen) = (from.as_mut_ptr().cast(), ADDRESS_LEN as _);
     message.msg_control = (&raw mut control).cast();
     message.msg_controllen = size_of_val(&control) as _;
     // SAFETY: each pointer is to a live value of the stated length, for which any bytes are valid.
-    let len = check(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, 0) })?;
+    let len = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, 0) };
+    let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
     let is_data = message.msg_flags & libc::MSG_NOTIFICATION == 0;
     if is_data && control.header.cmsg_type != libc::SCTP_RCVINFO {
         return Err(io::ErrorKind::InvalidData.into());
