@@ -95,7 +95,7 @@ struct Pair {
 impl Pair {
     fn connect(mtu: usize, size: usize, connections: usize) -> Self {
         let network = Network::new(1);
-        let [near, far] = [(); 2].map(|()| network.add_host(Interface { mtu, ..<_>::default() }));
+        let [near, far] = [(); 2].map(|()| network.add_host(Interface { mtu, transmit_ring: 128, ..<_>::default() }));
         let (client, server) = (
             End::new(&network, near, 1, size, connections),
             End::new(&network, far, 2, size, connections),
@@ -116,7 +116,7 @@ impl Pair {
         pair
     }
 
-    /// Returns once all of the batch has arrived.
+    /// Returns once all of the batch has completed.
     fn move_batch(&mut self, operation: Operation, remote: Span) {
         let (mut expected, each) = (0, BATCH / self.client.queue_pairs.len());
         for (near, far) in self.client.queue_pairs.iter().zip(&self.server.queue_pairs) {
@@ -132,10 +132,8 @@ impl Pair {
                 Operation::Read => Work::read(buffer, remote),
                 _ => Work::send(buffer),
             });
-            // A Read completes only after all that went before it has been placed.
-            let barrier = Work::read((), remote.slice(0, 0));
-            near.post_all(&mut batch.chain([barrier]).collect()).unwrap();
-            expected += each + 1;
+            near.post_all(&mut batch.collect()).unwrap();
+            expected += each;
         }
         while expected > 0 {
             self.advance();

@@ -71,6 +71,7 @@ impl Wire {
     }
 
     /// Sends `frame`, and tells when it and any copy arrive.
+    #[inline(always)]
     pub(super) fn carry(
         &mut self,
         link: &Link,
@@ -91,10 +92,11 @@ impl Wire {
             let bit = random.next_u32() as usize % (frame.len() * 8);
             frame[bit / 8] ^= u8::from(!mem::replace(corrupt, true)) << (bit % 8);
         }
-        [true, happens(link.duplication, random)].map(|arrives| {
-            let late = if happens(link.reordering, random) { fraction(random) } else { 0.0 };
-            arrives.then(|| self.busy_until + link.delay + link.jitter.mul_f64(late))
-        })
+        let arrival = |random: &mut ChaCha8Rng| match self.busy_until + link.delay {
+            at if happens(link.reordering, random) => at + link.jitter.mul_f64(fraction(random)),
+            at => at,
+        };
+        [Some(arrival(random)), happens(link.duplication, random).then(|| arrival(random))]
     }
 }
 

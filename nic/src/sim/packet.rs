@@ -19,6 +19,7 @@ struct Ip<'a> {
 }
 
 impl<'a> Ip<'a> {
+    #[inline(always)]
     fn parse(packet: &'a [u8]) -> Option<Self> {
         let (addresses, protocol) = match packet.first()? >> 4 {
             4 => (12..20, 9),
@@ -30,6 +31,7 @@ impl<'a> Ip<'a> {
     }
 
     /// The source (0) or the destination (1) of a TCP segment.
+    #[inline(always)]
     fn end(&self, which: usize) -> Option<SocketAddr> {
         let bytes = self.addresses.chunks(self.addresses.len() / 2).nth(which)?;
         let address = match <[u8; 4]>::try_from(bytes) {
@@ -55,6 +57,7 @@ fn transport_checksum(addresses: &[u8], protocol: u8, body: &[u8]) -> [u8; 2] {
 }
 
 /// The local and the remote end of the TCP flow that an incoming frame belongs to, or complains of.
+#[inline(always)]
 pub(super) fn ends(frame: &[u8]) -> Option<(SocketAddr, SocketAddr)> {
     let ip = Ip::parse(frame.get(ETHERNET_LEN..)?)?;
     match ip.protocol {

@@ -1,12 +1,12 @@
 //! The frames on their way, and the hosts between which they move.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use placewire_sys::Time;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
+use rustc_hash::FxHashSet;
 
 use super::link::Wire;
 use super::packet::{self, ETHERNET_LEN};
@@ -16,7 +16,7 @@ use crate::{PortCounters, Unreachable};
 #[derive(Default)]
 pub(super) struct Node {
     pub interface: Interface,
-    pub steered: HashSet<(SocketAddr, Option<SocketAddr>)>,
+    pub steered: FxHashSet<(SocketAddr, Option<SocketAddr>)>,
     pub received: VecDeque<Vec<u8>>,
     /// When each frame in the transmit ring will have left.
     pub departures: VecDeque<Time>,
@@ -36,19 +36,19 @@ impl Node {
 
     fn takes(&self, (local, remote): (SocketAddr, SocketAddr)) -> bool {
         let any = if local.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() };
-        let keys =
-            [(local, Some(remote)), (local, None), (SocketAddr::new(any, local.port()), None)];
-        keys.iter().any(|key| self.steered.contains(key))
+        let has = |local, remote| self.steered.contains(&(local, remote));
+        has(local, Some(remote))
+            || has(local, None)
+            || has(SocketAddr::new(any, local.port()), None)
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 enum Stop {
     Switch { corrupt: bool },
     Host(u8),
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Arrival {
     at: Time,
     /// Keeps frames that arrive together in order.
@@ -63,14 +63,15 @@ pub(super) struct State {
     pub nodes: Vec<Node>,
     /// Buffers to use again.
     pub spare: Vec<Vec<u8>>,
-    arrivals: BinaryHeap<Reverse<Arrival>>,
+    /// One queue for ICMP errors, and then two for each host: a link keeps nearly all in order.
+    arrivals: Vec<VecDeque<Arrival>>,
     serial: u64,
     random: ChaCha8Rng,
 }
 
 impl State {
     pub(super) fn new(seed: u64) -> Self {
-        let (nodes, spare, arrivals) = Default::default();
+        let (nodes, spare, arrivals) = (Vec::new(), Vec::new(), vec![VecDeque::new()]);
         let random = ChaCha8Rng::seed_from_u64(seed);
         Self { now: Time(0), tap: None, nodes, spare, arrivals, serial: 0, random }
     }
@@ -78,6 +79,7 @@ impl State {
     pub(super) fn add_host(&mut self, interface: Interface) -> Host {
         assert!(self.nodes.len() < 254, "a simulated network has at most 254 hosts");
         self.nodes.push(Node { interface, ..Node::default() });
+        self.arrivals.extend([VecDeque::new(), VecDeque::new()]);
         Host(self.nodes.len() as u8 - 1)
     }
 
@@ -112,7 +114,7 @@ impl State {
         while node.departures.pop_front_if(|at| *at <= now).is_some() {}
         node.departures.push_back(node.uplink.busy_until);
         if passes && !node.is_cut_off(now) && self.fits(&frame, link.mtu) {
-            self.schedule(times, Stop::Switch { corrupt }, frame);
+            self.schedule(1 + 2 * usize::from(from.0), times, Stop::Switch { corrupt }, frame);
         } else {
             self.spare.push(frame);
         }
@@ -124,25 +126,39 @@ impl State {
         if !fits {
             let mut reply = self.buffer();
             let made = packet::too_big(frame, mtu, &mut reply);
-            self.schedule([made.map(|()| self.now), None], Stop::Switch { corrupt: false }, reply);
+            self.schedule(
+                0,
+                [made.map(|()| self.now), None],
+                Stop::Switch { corrupt: false },
+                reply,
+            );
         }
         fits
     }
 
-    fn schedule(&mut self, times: [Option<Time>; 2], stop: Stop, frame: Vec<u8>) {
+    #[inline(always)]
+    fn schedule(&mut self, link: usize, times: [Option<Time>; 2], stop: Stop, frame: Vec<u8>) {
         if let Some(at) = times[1] {
             let copy = self.copy_of(&frame);
-            self.schedule([Some(at), None], stop, copy);
+            self.enqueue(link, at, stop, copy);
         }
-        self.serial += 1;
         match times[0] {
-            Some(at) => {
-                self.arrivals.push(Reverse(Arrival { at, serial: self.serial, stop, frame }))
-            }
+            Some(at) => self.enqueue(link, at, stop, frame),
             None => self.spare.push(frame),
         }
     }
 
+    #[inline(always)]
+    fn enqueue(&mut self, link: usize, at: Time, stop: Stop, frame: Vec<u8>) {
+        self.serial += 1;
+        let (queue, serial) = (&mut self.arrivals[link], self.serial);
+        if queue.back().is_none_or(|last| last.at <= at) {
+            return queue.push_back(Arrival { at, serial, stop, frame });
+        }
+        queue.insert(queue.partition_point(|it| it.at <= at), Arrival { at, serial, stop, frame });
+    }
+
+    #[inline(always)]
     fn forward(&mut self, mut frame: Vec<u8>, mut corrupt: bool) {
         let to = Host(frame.get(5).copied().unwrap_or(u8::MAX));
         let node = self.nodes.get(usize::from(to.0)).filter(|_| frame.starts_with(&to.mac()));
@@ -162,9 +178,10 @@ impl State {
                 );
             }
         }
-        self.schedule(times, Stop::Host(to.0), frame);
+        self.schedule(2 + 2 * usize::from(to.0), times, Stop::Host(to.0), frame);
     }
 
+    #[inline(always)]
     fn deliver(&mut self, host: Host, frame: Vec<u8>) {
         let node = self.node(host);
         match packet::ends(&frame).filter(|(local, _)| host.owns(local.ip())) {
@@ -189,12 +206,20 @@ impl State {
             let waits = node.paused_until > self.now || !node.received.is_empty();
             waits.then(|| node.paused_until.max(self.now))
         });
-        wakes.chain(self.arrivals.peek().map(|next| next.0.at)).min().unwrap_or(Time::NEVER)
+        wakes
+            .chain(self.arrivals.iter().filter_map(|queue| Some(queue.front()?.at)))
+            .min()
+            .unwrap_or(Time::NEVER)
     }
 
     pub(super) fn advance_to(&mut self, time: Time) {
-        while self.arrivals.peek().is_some_and(|next| next.0.at <= time)
-            && let Some(Reverse(Arrival { at, stop, frame, .. })) = self.arrivals.pop()
+        let first = |queue: &&mut VecDeque<Arrival>| {
+            queue.front().map_or((Time::NEVER, 0), |it| (it.at, it.serial))
+        };
+        while let Some(queue) =
+            self.arrivals.iter_mut().filter(|it| !it.is_empty()).min_by_key(first)
+            && let Some(Arrival { at, stop, frame, .. }) =
+                queue.pop_front_if(|next| next.at <= time)
         {
             self.now = at;
             match stop {

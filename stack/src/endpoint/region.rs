@@ -158,7 +158,7 @@ impl MemoryRegion {
 
     fn take_buffer(&mut self) -> Buffer {
         self.deregistered = true;
-        self.endpoint.lock().resources.regions.deregister(self.key)
+        self.endpoint.lock().deregister(self.key)
     }
 }
 

@@ -8,11 +8,12 @@ use placewire_sys::Time;
 use super::Engine;
 use super::objects::{Pair, Role};
 use crate::iwarp::ddp::segmenter::SEGMENT_COST;
+use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::rdmap::{Connection, Offer, Requester, SEND_SHARE, Step};
 use crate::iwarp::wire::startup::Side;
 use crate::memory::Scope;
 use crate::queues::{Receive, ReceiveQueue, ReceiveSource};
-use crate::{ConnectionInfo, Error, ErrorKind, PostError, Result, State, Work};
+use crate::{Buffer, ConnectionInfo, Error, ErrorKind, PostError, Result, State, Work};
 
 /// The keys and sizes that a new queue pair gets.
 pub(crate) struct PairPlan {
@@ -46,6 +47,7 @@ impl Engine {
     /// Returns the connection, so that its buffers can be freed without the lock.
     pub(crate) fn destroy_pair(&mut self, pair: usize) -> Connection {
         let now = self.now();
+        self.return_loans(pair);
         self.detach(now, pair, None);
         self.transmit(now);
         self.reclaim.note_work(now, self.pairs.len());
@@ -56,6 +58,20 @@ impl Engine {
         }
         connection.abandon(&mut self.resources);
         connection
+    }
+
+    /// What has been queued still goes, though its work is about to end.
+    fn return_loans(&mut self, pair: usize) {
+        if let Some(key) = self.pairs[pair].link {
+            self.links[key].split(&mut self.network).0.return_loans();
+        }
+    }
+
+    pub(crate) fn deregister(&mut self, region: usize) -> Buffer {
+        if let Some(lender) = self.resources.regions.buffer(region).lender() {
+            self.network.return_loans(self.now(), &lender);
+        }
+        self.resources.regions.deregister(region)
     }
 
     pub(crate) fn connection(&mut self, pair: usize) -> &mut Connection {
@@ -116,6 +132,7 @@ impl Engine {
     pub(crate) fn abort(&mut self, pair: usize) {
         let now = self.now();
         let error = Error::fixed(ErrorKind::ConnectionLost, "the connection was aborted here");
+        self.return_loans(pair);
         let connection = &mut self.pairs[pair].connection;
         connection.want_no_more(&mut self.resources);
         connection.end(&mut self.resources, Some(error));

@@ -3,6 +3,7 @@
 use crate::ConnectionInfo;
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::{EnhancedWord, StartupError};
+use crate::memory::Loan;
 use crate::stream::{StreamStatus, TcpTraits};
 
 /// What one end says to start a connection, or to answer.
@@ -69,6 +70,20 @@ pub(crate) trait LowerLayer {
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<bool, E>;
+
+    /// How many segments of `len` bytes it would borrow now.
+    fn loan_room(&self, _len: usize) -> usize {
+        0
+    }
+
+    /// Sends segments that each hold the next `piece_len` bytes of `loan`, until the peer has
+    /// acknowledged them. `header` is the first one's, and ends in its offset.
+    fn borrow(&mut self, _header: &[u8], _piece_len: usize, _loan: Loan) {
+        unreachable!("it has no room for a loan");
+    }
+
+    /// Copies all that it has borrowed, so that the loans may end.
+    fn return_loans(&mut self) {}
 
     /// Offers the intact segments that have arrived, in order.
     fn receive(&mut self, on_segment: impl FnMut(&[u8]) -> Verdict) -> Input;

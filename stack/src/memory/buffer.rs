@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
-use super::{Guard, Unmapped};
+use super::{Guard, Lender, Loan, Unmapped};
 
 /// A range of memory with one owner, which reads as a byte slice.
 ///
@@ -47,6 +47,7 @@ struct Node {
     /// `None` for memory that the caller keeps alive.
     allocation: Option<Arc<Allocation>>,
     guard: Option<Arc<dyn Guard>>,
+    lender: Option<Arc<Lender>>,
     next: Option<Buffer>,
 }
 
@@ -93,6 +94,7 @@ impl Buffer {
             capacity: len,
             allocation: None,
             guard: None,
+            lender: None,
             next: None,
         }))
     }
@@ -135,6 +137,7 @@ impl Buffer {
             capacity: node.capacity - at,
             allocation: node.allocation.clone(),
             guard: node.guard.clone(),
+            lender: None,
             next: None,
         };
         (node.len, node.capacity) = (at, at);
@@ -176,6 +179,27 @@ impl Buffer {
         let target = self.checked(offset, bytes.len());
         // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
         self.access(offset, bytes.len(), || unsafe { copy_in_order(bytes, target) })
+    }
+
+    /// Only the engine may call it, under its lock, for a buffer that it holds.
+    #[inline]
+    pub(crate) fn lend(&mut self, offset: usize, len: usize) -> Loan {
+        let (start, node) = (self.checked(offset, len), &mut *self.0);
+        let lender = node.lender.get_or_insert_with(|| Lender::new(node.guard.clone()));
+        // SAFETY: the engine makes no slice of it, and ends the loans before it lets the buffer go.
+        unsafe { Loan::new(lender, start, len) }
+    }
+
+    /// What its loans are known by, if there are any.
+    pub(crate) fn lender(&self) -> Option<Arc<Lender>> {
+        self.0.lender.as_ref().filter(|lender| Arc::strong_count(lender) > 1).cloned()
+    }
+
+    #[inline]
+    pub(crate) fn end_loans(&self) {
+        if let Some(lender) = &self.0.lender {
+            lender.end_loans();
+        }
     }
 
     #[inline(always)]
@@ -304,7 +328,15 @@ impl From<Vec<u8>> for Buffer {
         let bytes = NonNull::from(Box::leak(bytes.into_boxed_slice()));
         let (start, len) = (bytes.cast(), bytes.len());
         let allocation = Some(Arc::new(Allocation(bytes)));
-        Self(Box::new(Node { start, len, capacity: len, allocation, guard: None, next: None }))
+        Self(Box::new(Node {
+            start,
+            len,
+            capacity: len,
+            allocation,
+            guard: None,
+            lender: None,
+            next: None,
+        }))
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod buffer;
 mod guard;
+mod loan;
 pub(crate) mod pool;
 pub(crate) mod records;
 mod scatter;
@@ -15,6 +16,7 @@ pub(crate) use buffer::BufferStack;
 pub use buffer::{Buffer, Buffers};
 pub use guard::Guard;
 pub(crate) use guard::Unmapped;
+pub(crate) use loan::{Lender, Loan};
 pub use scatter::ScatterList;
 pub use span::Span;
 pub(crate) use table::{Binding, Denied, RegionTable, Scope};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Access, Buffer, BufferStack, Denied, RegionTable, Scope, Span, Unmapped};
+use super::{Access, Buffer, BufferStack, Denied, Loan, RegionTable, Scope, Span, Unmapped};
 use crate::limits::{MAX_MESSAGE, MAX_PIECES};
 use crate::{Error, ErrorKind, Result};
 
@@ -122,6 +122,34 @@ impl ScatterList {
         })
     }
 
+    /// Lends as many `unit`s from `offset` on as lie in one piece, up to `most`.
+    #[inline]
+    pub(crate) fn lend(
+        &mut self,
+        regions: &mut RegionTable,
+        scope: Scope,
+        offset: usize,
+        (unit, most): (usize, usize),
+    ) -> Option<Loan> {
+        let mut loan = None;
+        let walked = self.walk(offset, 1, |piece, within, _| {
+            let count = most.min((piece.len() as usize - within) / unit);
+            let (buffer, start) = piece.locate(regions, scope, Access::NONE)?;
+            loan = (count > 0).then(|| buffer.lend(start + within, count * unit));
+            Ok(())
+        });
+        walked.ok().and(loan)
+    }
+
+    /// For work that is dropped while it is still queued.
+    pub(crate) fn end_loans(&self) {
+        for piece in &self.pieces {
+            if let Piece::Owned(buffer) = piece {
+                buffer.end_loans();
+            }
+        }
+    }
+
     #[inline]
     pub(crate) fn scatter(
         &mut self,
@@ -173,6 +201,7 @@ impl ScatterList {
         if self.pieces.iter().any(|piece| matches!(piece, Piece::Owned(_))) {
             for piece in self.pieces.drain(..) {
                 if let Piece::Owned(buffer) = piece {
+                    buffer.end_loans();
                     returned.push(buffer);
                 }
             }

@@ -181,6 +181,7 @@ impl RegionTable {
 
     pub(crate) fn deregister(&mut self, key: usize) -> Buffer {
         self.revoke(key);
+        self.regions[key].buffer.end_loans();
         self.regions.remove(key).buffer
     }
 

@@ -5,7 +5,8 @@ use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
 use crate::iwarp::mpa::MpaLayer;
 use crate::iwarp::sctp::SctpLayer;
 use crate::iwarp::wire::startup::StartupError;
-use crate::stream::{ByteStream, StreamStatus, TcpTraits};
+use crate::memory::Loan;
+use crate::stream::{ByteStream, LentRecords, StreamStatus, TcpTraits};
 use crate::tcp;
 
 pub(crate) enum AnyStream<'a> {
@@ -53,6 +54,9 @@ impl LowerLayer for AnyLower<'_> {
         fn segment_limit(self: &Self, wanted: usize) -> usize;
         fn send<E>(self: &mut Self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<(), E>) -> Result<bool, E>;
         fn receive(self: &mut Self, on_segment: impl FnMut(&[u8]) -> Verdict) -> Input;
+        fn loan_room(self: &Self, len: usize) -> usize;
+        fn borrow(self: &mut Self, header: &[u8], piece_len: usize, loan: Loan);
+        fn return_loans(self: &mut Self);
         fn discard(self: &mut Self) -> Input;
         fn peer_closed(self: &Self) -> bool;
         fn shutdown(self: &mut Self);
@@ -74,6 +78,10 @@ impl ByteStream for AnyStream<'_> {
         fn commit(self: &mut Self, len: usize);
         fn write(self: &mut Self, bytes: &[u8]) -> usize;
         fn received(self: &mut Self) -> &[u8];
+        fn loan_room(self: &Self) -> usize;
+        fn borrow(self: &mut Self, records: LentRecords);
+        fn return_loans(self: &mut Self);
+        fn has_checked_crc(self: &Self) -> bool;
         fn consume(self: &mut Self, len: usize);
         fn peer_closed(self: &Self) -> bool;
         fn shutdown(self: &mut Self);

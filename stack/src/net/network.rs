@@ -25,6 +25,7 @@ use super::sctp::Sctp;
 use super::settings::NetworkSettings;
 use super::timing::KERNEL_CHECK;
 use crate::iwarp::mpa::Mpa;
+use crate::memory::Lender;
 use crate::memory::pool::Pool;
 use crate::stream::StreamStatus;
 use crate::tcp::capture::{Sender, SyntheticCapture};
@@ -460,6 +461,11 @@ impl Network {
     fn port_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let ports = self.bypasses.iter().map(|bypass| bypass.tcp.port());
         ports.flat_map(|port| (0..).map_while(|queue| port.descriptor(queue)))
+    }
+
+    /// Copies all that was borrowed from one buffer.
+    pub(crate) fn return_loans(&mut self, now: Time, lender: &Arc<Lender>) {
+        self.bypasses.iter_mut().for_each(|bypass| bypass.tcp.return_loans(now, lender));
     }
 
     /// Frees what is kept for the next messages and connections.

@@ -54,6 +54,17 @@ impl Sum {
     }
 
     #[inline]
+    pub(super) fn plus(self, other: Self) -> Self {
+        self.words(other.0)
+    }
+
+    /// Adds a sum of native 32-bit words.
+    #[inline]
+    pub(super) fn words(self, sum: u64) -> Self {
+        Self(self.0 + sum)
+    }
+
+    #[inline]
     pub(super) fn number(self, number: u16) -> Self {
         Self(self.0 + u64::from(number.to_be()))
     }

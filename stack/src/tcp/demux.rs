@@ -44,32 +44,53 @@ impl Demux {
         batch.clear();
     }
 
-    /// `place` is the frame's index in the port's batch, if it is of that.
+    #[inline]
+    pub(super) fn on_batch(&mut self, now: Time, port: &dyn Port, frames: usize) {
+        let mut place = 0;
+        while place < frames {
+            let frame = port.frame(place);
+            place += 1;
+            self.on_frame(now, frame, port, Some((&mut place, frames)));
+        }
+    }
+
+    /// `batch` has the index of the next frame in the port's batch and the number of them, if this
+    /// frame is of that. Those that only carry its payload on are taken with it.
     #[inline(always)]
     pub(super) fn on_frame(
         &mut self,
         now: Time,
         frame: Frame<'_>,
         port: &dyn Port,
-        place: Option<usize>,
+        batch: Option<(&mut usize, usize)>,
     ) {
         match frame::parse(frame) {
-            Some(Parsed::Segment(segment)) => {
+            Some(Parsed::Segment(mut segment)) => {
                 self.context.counters.skipped_checksums += u64::from(segment.unchecked);
                 let Some(index) = self.flow_for(now, &segment) else { return };
-                let lent = place.map(|frame| (frame, segment.payload_at));
-                let flow = &mut self.table.flows[index];
-                let had_chain = flow.receiver.has_chain();
-                flow.on_segment(
+                let (flow, context) = (&mut self.table.flows[index], &mut self.context);
+                let (had_chain, at) = (flow.receiver.has_chain(), segment.payload_at());
+                let lent = batch.as_ref().map(|(next, _)| (**next - 1, at));
+                let Segment { payload: bytes, has_sound_crc, .. } = segment;
+                let is_plain = flow.on_segment(
                     now,
                     &segment,
-                    Payload { bytes: segment.payload, lent, port },
-                    &mut self.context,
+                    Payload { bytes, lent, has_sound_crc, port },
+                    context,
                 );
-                if flow.receiver.has_chain() && !had_chain {
-                    self.context.batch.readers.push(index);
+                if let Some((next, frames)) = batch.filter(|_| is_plain) {
+                    while *next < frames && segment.move_on_to(port.frame(*next)).is_some() {
+                        let Segment { payload: bytes, has_sound_crc, .. } = segment;
+                        let payload =
+                            Payload { bytes, lent: Some((*next, at)), has_sound_crc, port };
+                        flow.take_payload(now, &segment.header, payload, context);
+                        *next += 1;
+                    }
                 }
-                self.table.attend(now, index, &mut self.context);
+                if flow.receiver.has_chain() && !had_chain {
+                    context.batch.readers.push(index);
+                }
+                self.table.attend(now, index, context);
             }
             Some(Parsed::Icmp { ends, seq, error }) => {
                 if let Some(index) = self.table.find(&ends) {
@@ -110,6 +131,15 @@ impl Demux {
         let index = table.insert(flow);
         table.announce_accepted(arrival.token, index);
         Some(index)
+    }
+
+    /// Visits every flow, and attends to those for which `visit` is true.
+    pub(super) fn for_flows(&mut self, now: Time, visit: impl Fn(&mut Flow, &mut Context) -> bool) {
+        for index in 0..self.table.flows.capacity() {
+            if self.table.flows.get_mut(index).is_some_and(|flow| visit(flow, &mut self.context)) {
+                self.table.attend(now, index, &mut self.context);
+            }
+        }
     }
 
     pub(super) fn on_timers(&mut self, now: Time) {

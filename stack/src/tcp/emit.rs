@@ -1,6 +1,7 @@
 //! Writing frames. The headers are made once for a run of segments that differ only in their
 //! sequence numbers.
 
+use std::convert::Infallible;
 use std::net::IpAddr;
 
 use placewire_nic::Port;
@@ -20,6 +21,7 @@ pub(super) struct Headers {
     bytes: [u8; ETHERNET_HEADER_LEN + IPV6_HEADER_LEN + MAX_TCP_HEADER],
     tcp_at: usize,
     len: usize,
+    payload_len: usize,
     /// Of the pseudo-header and the TCP header, less the sequence number.
     sum: Sum,
     seq: u32,
@@ -71,41 +73,51 @@ impl Headers {
         Header { seq: 0, ..*header }.emit(&mut packet);
         let sum =
             Sum::pseudo_header([ends.local, ends.remote], IpProtocol::Tcp, segment_len).bytes(tcp);
-        Self { bytes, tcp_at, len: tcp_at + header.len(), sum, seq: header.seq }
+        Self { bytes, tcp_at, len: tcp_at + header.len(), payload_len, sum, seq: header.seq }
     }
 
-    /// Sends the run's next segment. False, with nothing done, if the port is full.
+    /// Sends the run's next segment, whose payload `fill` writes and sums. False, with nothing
+    /// done, if the port is full.
+    #[inline(always)]
+    pub(super) fn send_with<E>(
+        &mut self,
+        port: &mut dyn Port,
+        fill: impl FnOnce(&mut [u8]) -> Result<Sum, E>,
+    ) -> Result<bool, E> {
+        let len = self.len + self.payload_len;
+        let Some(frame) = port.reserve(len) else { return Ok(false) };
+        let (headers, payload) = frame[..len].split_at_mut(self.len);
+        self.write(fill(payload)?, headers);
+        port.commit(len);
+        Ok(true)
+    }
+
+    /// The payload is copied and summed in one pass, unless the port fills checksums in.
     #[inline(always)]
     pub(super) fn send(
         &mut self,
         port: &mut dyn Port,
         has_offload: bool,
-        payload: [&[u8]; 2],
+        [first, second]: [&[u8]; 2],
     ) -> bool {
-        let len = self.len + payload[0].len() + payload[1].len();
-        let Some(frame) = port.reserve(len) else { return false };
-        self.write(has_offload, payload, &mut frame[..len]);
-        port.commit(len);
-        true
-    }
-
-    /// The payload is copied and summed in one pass. With `has_offload` the port fills the
-    /// checksum in.
-    #[inline(always)]
-    fn write(&mut self, has_offload: bool, [first, second]: [&[u8]; 2], frame: &mut [u8]) {
-        let (headers, payload) = frame.split_at_mut(self.len);
-        let sum = if has_offload || !second.is_empty() {
+        let Ok(went) = self.send_with(port, |payload| {
+            if !has_offload && second.is_empty() {
+                return Ok::<_, Infallible>(Sum::default().copying(first, payload));
+            }
             payload[..first.len()].copy_from_slice(first);
             payload[first.len()..].copy_from_slice(second);
-            (!has_offload).then(|| self.sum.bytes(payload))
-        } else {
-            Some(self.sum.copying(first, payload))
-        };
-        headers.copy_from_slice(&self.bytes[..self.len]);
-        let mut tcp = TcpPacket::new_unchecked(&mut headers[self.tcp_at..]);
+            Ok(Sum::default().bytes(if has_offload { &[] } else { payload }))
+        });
+        went
+    }
+
+    #[inline(always)]
+    fn write(&mut self, payload: Sum, out: &mut [u8]) {
+        out.copy_from_slice(&self.bytes[..self.len]);
+        let mut tcp = TcpPacket::new_unchecked(&mut out[self.tcp_at..]);
         tcp.set_seq_number(TcpSeqNumber(self.seq as i32));
-        tcp.set_checksum(sum.map_or(0, |sum| !sum.bytes(&self.seq.to_be_bytes()).fold()));
-        self.seq = self.seq.wrapping_add(payload.len() as u32);
+        tcp.set_checksum(!self.sum.plus(payload).bytes(&self.seq.to_be_bytes()).fold());
+        self.seq = self.seq.wrapping_add(self.payload_len as u32);
     }
 }
 
@@ -113,8 +125,8 @@ impl FrameAddresses {
     /// A whole frame, for those that pass no port.
     pub(super) fn frame(&self, header: &Header, payload: &[u8]) -> Vec<u8> {
         let mut headers = Headers::new(self, header, payload.len());
-        let mut frame = vec![0; headers.len + payload.len()];
-        headers.write(false, [payload, &[]], &mut frame);
+        let mut frame = [&headers.bytes[..headers.len], payload].concat();
+        headers.write(Sum::default().bytes(payload), &mut frame[..headers.len]);
         frame
     }
 }

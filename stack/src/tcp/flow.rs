@@ -192,7 +192,22 @@ impl Flow {
         })
     }
 
-    pub(super) fn fail(&mut self, error: StreamError) {
+    pub(super) fn reset(&mut self, error: StreamError, context: &mut Context) {
+        self.send_reset(context);
+        self.fail(error);
+    }
+
+    /// Copies all that it has borrowed. False if some is gone, which ends the flow.
+    pub(super) fn return_loans(&mut self, context: &mut Context) -> bool {
+        let is_whole =
+            !self.is_open() || self.sender.queue.copy_loans(0..u64::MAX, &mut context.pool).is_ok();
+        if !is_whole {
+            self.reset(StreamError::MemoryLost, context);
+        }
+        is_whole
+    }
+
+    fn fail(&mut self, error: StreamError) {
         (self.status, self.opening, self.has_event) = (StreamStatus::Failed(error), None, true);
     }
 
@@ -326,7 +341,9 @@ impl Flow {
 
     fn give_up(&mut self, now: Time, context: &mut Context) {
         self.path.refresh(now, &self.ends, context.routes.as_mut());
-        self.send_reset(context);
-        self.fail(self.path.fault().map_or(StreamError::TimedOut, StreamError::Unreachable));
+        self.reset(
+            self.path.fault().map_or(StreamError::TimedOut, StreamError::Unreachable),
+            context,
+        );
     }
 }

@@ -6,26 +6,73 @@ use placewire_nic::{Checksum, Frame, Mac};
 use smoltcp::wire::{
     ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol, IPV4_HEADER_LEN, IPV6_HEADER_LEN,
     Icmpv4Message, Icmpv4Packet, Icmpv6Message, Icmpv6Packet, IpProtocol, Ipv4Packet, Ipv6Packet,
-    TcpPacket,
+    TcpPacket, TcpSeqNumber,
 };
 
 use super::addresses::{FourTuple, IpFields};
 use super::checksum::Sum;
 use super::header::{BASE_LEN, Header};
+use crate::memory::sums::crc_and_sum;
 
 /// An ICMP error's own header, and as much of a segment as it has to quote (RFC 792).
 const ICMP_LEN: usize = 8;
 const QUOTED_LEN: usize = 8;
+
+/// The CRC32c of any bytes that end in their own.
+const CRC_RESIDUE: u32 = 0x4867_4bc7;
 
 pub(super) struct Segment<'a> {
     pub ends: FourTuple,
     pub source_mac: Mac,
     pub header: Header,
     pub payload: &'a [u8],
-    /// Where the payload starts in the frame.
-    pub payload_at: usize,
+    /// The frame's bytes before the TCP header, and that header.
+    pub headers: [&'a [u8]; 2],
+    pseudo: Sum,
+    /// The payload ends in the CRC32c of the rest, as one that is a whole FPDU does.
+    pub has_sound_crc: bool,
     /// The sender left the checksum unfinished.
     pub unchecked: bool,
+}
+
+impl<'a> Segment<'a> {
+    /// Where the payload starts in the frame.
+    #[inline]
+    pub(super) fn payload_at(&self) -> usize {
+        self.headers[0].len() + self.headers[1].len()
+    }
+
+    /// Becomes the segment in `frame`, if that differs only in bringing the next bytes. Most of a
+    /// long message does, and is so spared the parser (RFC 7323 Appendix A, header prediction).
+    #[inline(always)]
+    pub(super) fn move_on_to(&mut self, Frame { bytes, checksum }: Frame<'a>) -> Option<()> {
+        let ([lower, tcp], len) = (self.headers, self.payload.len());
+        let (next, payload) = bytes.strip_prefix(lower)?.split_at_checked(tcp.len())?;
+        let ((old, options), (new, next_options)) =
+            (tcp.split_first_chunk::<BASE_LEN>()?, next.split_first_chunk::<BASE_LEN>()?);
+        let (seq, mut predicted) =
+            (self.header.seq.wrapping_add(len as u32), TcpPacket::new_unchecked(*old));
+        predicted.set_seq_number(TcpSeqNumber(seq as i32));
+        predicted.set_checksum(TcpPacket::new_unchecked(new).checksum());
+        if predicted.into_inner() != *new || options != next_options || payload.len() != len {
+            return None;
+        }
+        let (is_sound, has_sound_crc) = check(self.pseudo, next, payload, checksum);
+        is_sound.then(|| {
+            (self.header.seq, self.payload, self.has_sound_crc) = (seq, payload, has_sound_crc)
+        })
+    }
+}
+
+/// Whether the TCP checksum is right, and whether the payload was seen to end in its own CRC. That
+/// comes at little cost in a pass that has to be made anyway.
+#[inline(always)]
+fn check(pseudo: Sum, header: &[u8], payload: &[u8], checksum: Checksum) -> (bool, bool) {
+    match (checksum != Checksum::Verified).then(|| crc_and_sum(payload)) {
+        Some(Some((crc, sum))) => (pseudo.bytes(header).words(sum).is_valid(), crc == CRC_RESIDUE),
+        Some(None) => (pseudo.bytes(header).bytes(payload).is_valid(), false),
+        None => (true, false),
+    }
 }
 
 /// What an ICMP error says of one of our segments.
@@ -120,7 +167,9 @@ pub(super) fn parse(Frame { bytes, checksum }: Frame<'_>) -> Option<Parsed<'_>> 
     }
     let tcp = TcpPacket::new_unchecked(body);
     let field = (body.len() >= BASE_LEN).then(|| tcp.checksum())?;
-    let unchecked = checksum != Checksum::Verified && !pseudo.bytes(body).is_valid();
+    let (header, payload) = body.split_at(body.len().min(usize::from(tcp.header_len())));
+    let (is_sound, has_sound_crc) = check(pseudo, header, payload, checksum);
+    let unchecked = !is_sound;
     if unchecked && !(checksum == Checksum::MayBeUnfinished && field == pseudo.fold()) {
         return Some(Parsed::BadChecksum);
     }
@@ -134,8 +183,10 @@ pub(super) fn parse(Frame { bytes, checksum }: Frame<'_>) -> Option<Parsed<'_>> 
         },
         source_mac: ethernet.src_addr().0,
         header: Header::parse(&tcp)?,
-        payload: tcp.payload(),
-        payload_at: ETHERNET_HEADER_LEN + ip.header_len + usize::from(tcp.header_len()),
+        payload,
+        headers: [&bytes[..ETHERNET_HEADER_LEN + ip.header_len], header],
+        pseudo,
+        has_sound_crc,
         unchecked,
     }))
 }

@@ -17,6 +17,7 @@ use super::settings::{Counters, Settings};
 use super::stream::Stream;
 use super::table::{Event, FlowId, Table};
 use super::timing::PORT_WAIT;
+use crate::memory::Lender;
 use crate::memory::pool::Pool;
 use crate::stream::StreamError;
 
@@ -134,9 +135,7 @@ impl Tcp {
         self.return_batch();
         let (frames, demux) = (self.port.receive(), &mut self.demux);
         self.has_batch = frames > 0;
-        for index in 0..frames {
-            demux.on_frame(now, self.port.frame(index), self.port.as_ref(), Some(index));
-        }
+        demux.on_batch(now, self.port.as_ref(), frames);
         let timers = demux.next_timer() <= now;
         if timers {
             demux.on_timers(now);
@@ -256,17 +255,20 @@ impl Tcp {
         error: StreamError,
         is_chosen: impl Fn(SocketAddr, SocketAddr) -> bool,
     ) {
-        let Demux { table, context, .. } = &mut self.demux;
-        for index in 0..table.flows.capacity() {
-            if let Some(flow) = table.flows.get_mut(index)
-                && !flow.is_replaceable()
-                && is_chosen(flow.ends.local(), flow.ends.remote())
-            {
-                flow.send_reset(context);
-                flow.fail(error);
-                table.attend(now, index, context);
+        self.demux.for_flows(now, |flow, context| {
+            let is_chosen =
+                !flow.is_replaceable() && is_chosen(flow.ends.local(), flow.ends.remote());
+            if is_chosen {
+                flow.reset(error, context);
             }
-        }
+            is_chosen
+        });
+    }
+
+    pub(crate) fn return_loans(&mut self, now: Time, lender: &Arc<Lender>) {
+        self.demux.for_flows(now, |flow, context| {
+            flow.sender.queue.has_loan_from(lender) && !flow.return_loans(context)
+        });
     }
 
     /// When to poll next if no frame comes. It may be in the past, or sooner than is needed.
@@ -282,16 +284,10 @@ impl Tcp {
 
     /// Takes in changes of address, route, neighbour and link.
     pub(crate) fn follow_routes(&mut self, now: Time) {
-        let Demux { table, context, .. } = &mut self.demux;
-        if !context.routes.follow() {
-            return;
+        if self.demux.context.routes.follow() {
+            self.demux.for_flows(now, |flow, context| flow.follow_path(now, context));
+            self.demux.table.steering.tidy(self.port.as_mut());
         }
-        for index in 0..table.flows.capacity() {
-            if table.flows.get_mut(index).is_some_and(|flow| flow.follow_path(now, context)) {
-                table.attend(now, index, context);
-            }
-        }
-        table.steering.tidy(self.port.as_mut());
     }
 
     /// Whether released flows still have bytes or a FIN that the peer has not acknowledged.

@@ -24,6 +24,7 @@ pub(super) struct Batch {
 struct Piece {
     frame: usize,
     range: Range<usize>,
+    has_sound_crc: bool,
     next: usize,
 }
 
@@ -41,6 +42,7 @@ pub(super) struct Payload<'a> {
     pub bytes: &'a [u8],
     /// The frame and the offset in it, if they are in the port's batch.
     pub lent: Option<(usize, usize)>,
+    pub has_sound_crc: bool,
     pub port: &'a dyn Port,
 }
 
@@ -141,7 +143,12 @@ impl Receiver {
                 } else {
                     &mut self.first
                 } = index;
-                batch.pieces.push(Piece { frame, range: at..at + len, next: NONE });
+                batch.pieces.push(Piece {
+                    frame,
+                    range: at..at + len,
+                    has_sound_crc: payload.has_sound_crc,
+                    next: NONE,
+                });
                 self.last = index;
                 self.advance(len);
                 None
@@ -185,7 +192,7 @@ impl Receiver {
     /// Copies what is unread in the batch.
     #[inline]
     pub(super) fn leave_batch(&mut self, batch: &Batch, port: &dyn Port) {
-        while let Some(Piece { frame, range, next }) = batch.pieces.get(self.first) {
+        while let Some(Piece { frame, range, next, .. }) = batch.pieces.get(self.first) {
             self.buffered().store(0, &port.frame(*frame).bytes[range.clone()]);
             self.first = *next;
         }
@@ -206,6 +213,12 @@ impl Receiver {
         }
     }
 
+    #[inline]
+    pub(super) fn has_sound_crc(&self, batch: &Batch) -> bool {
+        self.buffered.as_ref().is_none_or(|it| it.ring.is_empty())
+            && batch.pieces.get(self.first).is_some_and(|piece| piece.has_sound_crc)
+    }
+
     /// Discards bytes from the start of [`Receiver::received`].
     #[inline]
     pub(super) fn consume(&mut self, len: usize, batch: &mut Batch) {
@@ -218,7 +231,9 @@ impl Receiver {
                     it.ring.clear();
                 }
             }
-            (_, Some(piece)) if len < piece.range.len() => piece.range.start += len,
+            (_, Some(piece)) if len < piece.range.len() => {
+                (piece.range.start, piece.has_sound_crc) = (piece.range.start + len, false);
+            }
             (_, Some(piece)) => self.first = piece.next,
             _ => {}
         }

@@ -177,7 +177,7 @@ impl Scoreboard {
         }
     }
 
-    /// IpFields what was sent well before a segment that has arrived, and tells when to look again
+    /// Marks what was sent well before a segment that has arrived, and tells when to look again
     /// (RFC 8985 §6.2, steps 4 and 5).
     pub(super) fn detect_losses(&mut self, now: Time, rtt: &Rtt, recovering: bool) -> Time {
         let certain = self.reordering == 0 && (recovering || self.sacked >= DUPLICATE_THRESHOLD);
@@ -207,14 +207,14 @@ impl Scoreboard {
         self.reordering = (self.reordering + 1).min(64);
     }
 
-    /// IpFields the first segment, unless it has been sent again already.
+    /// Marks the first segment, unless it has been sent again already.
     pub(super) fn lose_first(&mut self) {
         if self.segments.front().is_some_and(|first| !first.resent) {
             self.set_state(0, State::Lost);
         }
     }
 
-    /// IpFields the last segment in flight, and returns its end.
+    /// Marks the last segment in flight, and returns its end.
     pub(super) fn lose_last(&mut self) -> Option<u64> {
         let index =
             (0..self.segments.len()).rfind(|&i| self.segments[i].state == State::InFlight)?;
@@ -222,14 +222,14 @@ impl Scoreboard {
         Some(self.segments[index].end)
     }
 
-    /// IpFields all that is in flight and longer than `len`.
+    /// Marks all that is in flight and longer than `len`.
     pub(super) fn lose_longer_than(&mut self, len: usize) {
         self.mark_all(State::Lost, |it| {
             it.state == State::InFlight && it.end - it.start > len as u64
         });
     }
 
-    /// IpFields everything, after a timeout. SACKs stand unless the peer has plainly gone back on
+    /// Marks everything, after a timeout. SACKs stand unless the peer has plainly gone back on
     /// them (RFC 2018 §8).
     pub(super) fn lose_all(&mut self) {
         let reneged = self.segments.front().is_some_and(|first| first.state == State::Sacked);

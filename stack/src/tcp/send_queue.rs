@@ -5,26 +5,41 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::memory::pool::{LONG_BLOCK, Pool};
-use crate::stream::RECORD_TAIL;
+use crate::memory::{Lender, Unmapped};
+use crate::stream::{LentRecords, RECORD_TAIL};
 
 /// Records are taken only this far ahead of the port, so that they leave while still in the cache.
 const LEAD: usize = 96 * 1024;
 /// The queue is full once its records are this short on average.
 const SHORT_RECORD: usize = 32;
 
-/// Holds the bytes from the end of the block before it up to `end`.
+/// A stretch of the stream.
 struct Block {
     start: u64,
     end: u64,
-    bytes: Box<[u8]>,
+    content: Content,
+}
+
+enum Content {
+    Bytes(Box<[u8]>),
+    Lent(LentRecords),
 }
 
 impl Block {
     #[inline]
     fn room(&mut self) -> &mut [u8] {
-        &mut self.bytes[(self.end - self.start) as usize..]
+        match &mut self.content {
+            Content::Bytes(bytes) => &mut bytes[(self.end - self.start) as usize..],
+            Content::Lent(_) => &mut [],
+        }
+    }
+
+    #[inline]
+    fn lent(&self) -> Option<&LentRecords> {
+        if let Content::Lent(records) = &self.content { Some(records) } else { None }
     }
 }
 
@@ -61,7 +76,7 @@ impl SendQueue {
     }
 
     #[inline]
-    fn room(&self) -> usize {
+    pub(super) fn room(&self) -> usize {
         if self.record_ends.len() < self.capacity / SHORT_RECORD {
             self.capacity - self.len()
         } else {
@@ -69,12 +84,13 @@ impl SendQueue {
         }
     }
 
-    /// At least `len` bytes of room. Only a first block is short, so no segment spans three.
+    /// At least `len` bytes of room. A long block follows one that has filled up.
     #[inline]
     fn block_room(&mut self, len: usize, pool: &mut Pool) -> &mut [u8] {
         if self.blocks.back_mut().is_none_or(|last| last.room().len() < len) {
-            let bytes = pool.take(if self.blocks.is_empty() { len } else { LONG_BLOCK });
-            self.blocks.push_back(Block { start: self.end, end: self.end, bytes });
+            let has_filled = self.blocks.back().is_some_and(|last| last.lent().is_none());
+            let content = Content::Bytes(pool.take(if has_filled { LONG_BLOCK } else { len }));
+            self.blocks.push_back(Block { start: self.end, end: self.end, content });
         }
         self.blocks.back_mut().map_or(&mut [], Block::room)
     }
@@ -102,6 +118,75 @@ impl SendQueue {
         assert!(len <= last.room().len(), "more was committed than reserved");
         self.end += len as u64;
         last.end = self.end;
+    }
+
+    #[inline]
+    pub(super) fn borrow(&mut self, records: LentRecords) {
+        let (start, len) = (self.end, records.record_len() as u64);
+        self.record_ends.extend((1..=records.count() as u64).map(|count| start + count * len));
+        self.end += records.count() as u64 * len;
+        self.blocks.push_back(Block { start, end: self.end, content: Content::Lent(records) });
+    }
+
+    pub(super) fn has_loan_from(&self, lender: &Arc<Lender>) -> bool {
+        self.blocks.iter().filter_map(Block::lent).any(|records| records.loan.is_from(lender))
+    }
+
+    #[inline]
+    fn index_of(&self, position: u64) -> usize {
+        self.blocks.partition_point(|block| block.end <= position)
+    }
+
+    /// The records that are lent at `position`, and how far into them that is.
+    #[inline]
+    pub(super) fn lent_at(&self, position: u64) -> Option<(&LentRecords, usize)> {
+        let block = self.blocks.get(self.index_of(position))?;
+        Some((block.lent()?, (position - block.start) as usize))
+    }
+
+    /// Puts copies in the place of the loans that `range` touches.
+    #[cold]
+    pub(super) fn copy_loans(
+        &mut self,
+        range: Range<u64>,
+        pool: &mut Pool,
+    ) -> Result<(), Unmapped> {
+        let mut index = self.index_of(range.start);
+        while let Some(block) = self.blocks.get(index).filter(|block| block.start < range.end) {
+            let Some(records) = block.lent() else {
+                index += 1;
+                continue;
+            };
+            let (len, mut copies) = (records.record_len(), Vec::new());
+            for first in (0..records.count()).step_by(LONG_BLOCK / len) {
+                let count = (records.count() - first).min(LONG_BLOCK / len);
+                let (start, mut bytes) =
+                    (block.start + (first * len) as u64, pool.take(count * len));
+                for (at, out) in bytes.chunks_mut(len).take(count).enumerate() {
+                    records.write(first + at, out)?;
+                }
+                copies.push(Block {
+                    start,
+                    end: start + (count * len) as u64,
+                    content: Content::Bytes(bytes),
+                });
+            }
+            self.blocks.remove(index);
+            copies.into_iter().rev().for_each(|copy| self.blocks.insert(index, copy));
+        }
+        Ok(())
+    }
+
+    /// How far a run of segments from `start` may go: it is all lent, or lies in two blocks.
+    #[inline]
+    pub(super) fn run_limit(&self, start: u64) -> u64 {
+        let first = self.index_of(start);
+        match [first, first + 1].map(|index| self.blocks.get(index)) {
+            [Some(first), Some(second)] if first.lent().is_none() && second.lent().is_none() => {
+                second.end
+            }
+            [first, _] => first.map_or(self.end, |first| first.end),
+        }
     }
 
     /// Notes that the flow has sent all that it can. True if a record waits for that.
@@ -140,7 +225,9 @@ impl SendQueue {
         }
         self.start = position;
         while let Some(block) = self.blocks.pop_front_if(|first| first.end <= position) {
-            pool.give_back(block.bytes);
+            if let Content::Bytes(bytes) = block.content {
+                pool.give_back(bytes);
+            }
         }
         let records = self.record_ends.partition_point(|&end| end <= position);
         self.record_ends.drain(..records);
@@ -152,16 +239,16 @@ impl SendQueue {
         satisfied
     }
 
-    /// The bytes of a range that is no longer than the longest record.
+    /// The bytes of a range within [`SendQueue::run_limit`], less those that are lent.
     #[inline]
     pub(super) fn slices(&self, range: Range<u64>) -> [&[u8]; 2] {
-        let first = self.blocks.partition_point(|block| block.end <= range.start);
+        let first = self.index_of(range.start);
         [first, first + 1].map(|index| match self.blocks.get(index) {
-            Some(Block { start, end, bytes }) => {
+            Some(Block { start, end, content: Content::Bytes(bytes) }) => {
                 let within = |position: u64| (position.clamp(*start, *end) - start) as usize;
                 &bytes[within(range.start)..within(range.end)]
             }
-            None => &[],
+            _ => &[],
         })
     }
 

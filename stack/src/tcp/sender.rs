@@ -15,6 +15,7 @@ use super::mtu_search::MtuSearch;
 use super::rtt::Rtt;
 use super::scoreboard::Scoreboard;
 use super::send_queue::SendQueue;
+use crate::stream::LentRecords;
 
 /// A run of segments that may go. The FIN takes the position after the last byte, and travels alone.
 pub(super) struct Plan {
@@ -155,6 +156,12 @@ impl Sender {
     }
 
     #[inline]
+    pub(super) fn borrow(&mut self, records: LentRecords) {
+        self.queue.borrow(records);
+        self.last_segment = self.queue.end();
+    }
+
+    #[inline]
     pub(super) fn segment_room(&self) -> usize {
         let filled = self.queue.end().saturating_sub(self.last_segment.max(self.next)) as usize;
         if filled < self.mss { self.mss - filled } else { self.mss - filled % self.mss }
@@ -178,7 +185,8 @@ impl Sender {
         }
         if !resend && range.end < self.queue.end() && segment <= self.mss as u64 {
             let room = room.min(most as u64).min(self.board.room() as u64 * segment);
-            range.end = self.run_end(range.end, segment, (range.start + room).min(self.edge));
+            let limit = (range.start + room).min(self.edge).min(self.queue.run_limit(range.start));
+            range.end = self.run_end(range.end, segment, limit);
         }
         let in_flight = self.in_flight() + (range.end - range.start);
         // PSH asks for a prompt ACK. While more waits, a few in each window are enough.
@@ -215,7 +223,8 @@ impl Sender {
         if let Some(probe) = self.search.probe_size().and_then(|size| self.probe_of(size)) {
             return Some(probe);
         }
-        let mut end = self.queue.cut(self.next, self.mss);
+        let most = self.mss.min((self.queue.run_limit(self.next) - self.next) as usize);
+        let mut end = self.queue.cut(self.next, most);
         if end > self.edge {
             // Silly window avoidance (RFC 9293 §3.8.6.2.1).
             let usable = self.edge.saturating_sub(self.next);
@@ -231,7 +240,7 @@ impl Sender {
     #[cold]
     fn probe_of(&self, size: usize) -> Option<Range<u64>> {
         let end = self.next + size as u64;
-        let has_room = end <= self.queue.end().min(self.edge)
+        let has_room = end <= self.queue.run_limit(self.next).min(self.edge)
             && (size + self.mss) as u64 <= self.congestion.window(self.mss);
         (has_room && self.recovery.is_calm())
             .then(|| self.next..self.queue.cut_near(self.next, end))

@@ -6,7 +6,7 @@ use placewire_nic::Port;
 
 use super::context::Context;
 use super::flow::Flow;
-use crate::stream::{ByteStream, StreamStatus, TcpTraits};
+use crate::stream::{ByteStream, LentRecords, StreamStatus, TcpTraits};
 
 /// Once the stream has failed or been shut down, it has no room.
 pub(crate) struct Stream<'a> {
@@ -59,6 +59,26 @@ impl ByteStream for Stream<'_> {
             self.flow.sender.commit(len);
             self.touch();
         }
+    }
+
+    #[inline]
+    fn loan_room(&self) -> usize {
+        if self.is_writable() { self.flow.sender.queue.room() } else { 0 }
+    }
+
+    #[inline]
+    fn borrow(&mut self, records: LentRecords) {
+        self.flow.sender.borrow(records);
+        self.touch();
+    }
+
+    fn return_loans(&mut self) {
+        self.flow.return_loans(self.context);
+    }
+
+    #[inline]
+    fn has_checked_crc(&self) -> bool {
+        self.flow.receiver.has_sound_crc(&self.context.batch)
     }
 
     fn write(&mut self, bytes: &[u8]) -> usize {

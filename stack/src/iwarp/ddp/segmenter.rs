@@ -1,10 +1,17 @@
 //! Cuts outgoing messages into segments, one message at a time (RFC 5041 §5.2, §5.3).
 
 use crate::iwarp::lower::LowerLayer;
-use crate::iwarp::wire::segment::{Header, Opcode, Queue, Target};
+use crate::iwarp::wire::segment::{Header, Opcode, Queue, Target, UNTAGGED_LEN};
+use crate::memory::Loan;
 
 /// What a segment costs of a connection's share beyond its bytes, so that empty ones count too.
 pub(crate) const SEGMENT_COST: usize = 64;
+
+/// Programs spin on a message's last word, so it has to be placed in one piece.
+const LAST_WORD: usize = size_of::<u64>();
+
+/// With no more segments left than this, copying is as quick as lending.
+const FEWEST_LENT: usize = 3;
 
 /// An outgoing message, apart from its bytes.
 #[derive(Clone, Copy)]
@@ -65,16 +72,42 @@ impl Segmenter {
         message: Message,
         mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
     ) -> Result<bool, E> {
+        self.send_from(lower, message, &mut fill, |fill, at, out| fill(at, out), |_, _, _| None)
+    }
+
+    /// As [`Segmenter::send`], but the middle of a long message is lent if both sides can. `lend`
+    /// gets an offset, the length of a segment's payload, and the most segments.
+    #[inline(always)]
+    pub(crate) fn send_from<S, E>(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        message: Message,
+        source: &mut S,
+        fill: impl Fn(&mut S, usize, &mut [u8]) -> Result<(), E>,
+        lend: impl Fn(&mut S, usize, (usize, usize)) -> Option<Loan>,
+    ) -> Result<bool, E> {
         while self.share > 0 {
             let target = self.target(message);
             let wanted = target.header_len() + message.len - self.sent;
             let len = match lower.segment_limit(wanted) {
                 limit if wanted <= limit => wanted,
-                // Programs spin on a message's last word, so it has to be placed in one piece.
-                limit => limit.min(wanted - size_of::<u64>()),
+                limit => limit.min(wanted - LAST_WORD),
             };
             let header = Header { opcode: message.opcode, last: len == wanted, target };
-            if !self.send_segment(lower, header, len, &mut fill)? {
+            if wanted > FEWEST_LENT * len
+                && let piece_len = len - target.header_len()
+                && let most @ 1.. =
+                    lower.loan_room(len).min((message.len - self.sent - LAST_WORD) / piece_len)
+                && let Some(loan) = lend(source, self.sent, (piece_len, most))
+            {
+                let mut bytes = [0; UNTAGGED_LEN];
+                header.emit(&mut bytes);
+                (self.sent, self.share) =
+                    (self.sent + loan.len(), self.share.saturating_sub(loan.len()));
+                lower.borrow(&bytes[..target.header_len()], piece_len, loan);
+                continue;
+            }
+            if !self.send_segment(lower, header, len, &mut |at, out| fill(source, at, out))? {
                 break;
             }
             if header.last {

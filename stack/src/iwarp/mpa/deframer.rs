@@ -27,14 +27,14 @@ impl Deframer {
     pub(super) fn deframe(
         &mut self,
         framing: Framing,
-        bytes: &[u8],
+        (bytes, has_checked_crc): (&[u8], bool),
         pool: &mut Pool,
         on_segment: &mut impl FnMut(&[u8]) -> Verdict,
     ) -> (usize, Option<Input>) {
         let mut rest = bytes;
         let stop = loop {
             if let Some(fpdu) = self.whole_fpdu(framing, rest) {
-                if !crc_passes(framing, fpdu) {
+                if !(has_checked_crc && fpdu.len() == bytes.len() || crc_passes(framing, fpdu)) {
                     break Some(Input::Corrupt(Code::CRC));
                 }
                 if on_segment(segment_of(fpdu)) == Verdict::Held {

@@ -8,10 +8,11 @@ mod tests;
 use self::deframer::Deframer;
 use self::framer::Framer;
 use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
-use crate::iwarp::wire::fpdu::{MIN_MULPDU, longest_segment};
+use crate::iwarp::wire::fpdu::{CRC_LEN, LENGTH_LEN, MIN_MULPDU, longest_segment};
 use crate::iwarp::wire::startup::{EnhancedWord, HEADER_LEN, Side, StartupError, StartupHeader};
+use crate::memory::Loan;
 use crate::memory::pool::Pool;
-use crate::stream::{ByteStream, StreamStatus, TcpTraits};
+use crate::stream::{ByteStream, LentRecords, StreamStatus, TcpTraits};
 
 /// How many bytes one connection may take in before the others get a turn.
 const RECEIVE_SHARE: usize = 256 * 1024;
@@ -82,13 +83,14 @@ impl<S: ByteStream> MpaLayer<'_, S> {
     #[inline]
     fn read(
         &mut self,
-        mut take: impl FnMut(&mut Mpa, &[u8], &mut Pool) -> (usize, Option<Input>),
+        mut take: impl FnMut(&mut Mpa, (&[u8], bool), &mut Pool) -> (usize, Option<Input>),
     ) -> Input {
         let mut taken = 0;
         while taken < RECEIVE_SHARE {
+            let has_checked_crc = self.stream.has_checked_crc();
             let bytes = self.stream.received();
             let drained = bytes.is_empty();
-            let (used, stop) = take(self.mpa, bytes, self.pool);
+            let (used, stop) = take(self.mpa, (bytes, has_checked_crc), self.pool);
             self.stream.consume(used);
             taken += used;
             match stop {
@@ -191,6 +193,25 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
         Ok(true)
     }
 
+    /// Only for FPDUs that have no markers and no pad, and fill a TCP segment each.
+    #[inline]
+    fn loan_room(&self, len: usize) -> usize {
+        let is_whole = !self.mpa.framing.sends_markers
+            && len == longest_segment(self.stream.segment_size(), false);
+        if is_whole { self.stream.loan_room() / (LENGTH_LEN + len + CRC_LEN) } else { 0 }
+    }
+
+    #[inline]
+    fn borrow(&mut self, header: &[u8], piece_len: usize, loan: Loan) {
+        let length = ((header.len() + piece_len) as u16).to_be_bytes();
+        let header = length.iter().chain(header).copied().collect();
+        self.stream.borrow(LentRecords { header, piece_len, has_crc: self.mpa.framing.crc, loan });
+    }
+
+    fn return_loans(&mut self) {
+        self.stream.return_loans();
+    }
+
     #[inline]
     fn receive(&mut self, mut on_segment: impl FnMut(&[u8]) -> Verdict) -> Input {
         self.read(|mpa, bytes, pool| {
@@ -200,7 +221,7 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
 
     fn discard(&mut self) -> Input {
         self.mpa.deframer = Deframer::default();
-        self.read(|_, bytes, _| (bytes.len(), None))
+        self.read(|_, (bytes, _), _| (bytes.len(), None))
     }
 
     fn peer_closed(&self) -> bool {

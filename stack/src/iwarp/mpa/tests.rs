@@ -33,10 +33,11 @@ fn deframe_all<'a>(
 ) -> (Vec<Vec<u8>>, Option<Input>) {
     let (mut deframer, mut segments) = (Deframer::default(), Vec::new());
     let stop = pieces.into_iter().find_map(|piece| {
-        let (used, stop) = deframer.deframe(framing, piece, &mut Pool::default(), &mut |segment| {
-            segments.push(segment.to_vec());
-            Verdict::Taken
-        });
+        let (used, stop) =
+            deframer.deframe(framing, (piece, false), &mut Pool::default(), &mut |segment| {
+                segments.push(segment.to_vec());
+                Verdict::Taken
+            });
         assert!(stop.is_some() || used == piece.len());
         stop
     });
@@ -155,12 +156,16 @@ fn a_held_segment_is_offered_again_and_only_once_more() {
         let (mut deframer, mut taken, mut hold) = (Deframer::default(), Vec::new(), false);
         for mut piece in stream.chunks(size) {
             loop {
-                let (used, stop) =
-                    deframer.deframe(framing, piece, &mut Pool::default(), &mut |segment| {
+                let (used, stop) = deframer.deframe(
+                    framing,
+                    (piece, false),
+                    &mut Pool::default(),
+                    &mut |segment| {
                         hold = !hold;
                         taken.extend((!hold).then(|| segment.to_vec()));
                         if hold { Verdict::Held } else { Verdict::Taken }
-                    });
+                    },
+                );
                 piece = &piece[used..];
                 if stop.is_none() {
                     break;

@@ -59,6 +59,9 @@ impl StreamError {
             Self::Ipsec => {
                 (ErrorKind::ConnectionLost, "a new IPsec policy covers it; connect again".into())
             }
+            Self::MemoryLost => {
+                (ErrorKind::LocalProtection, "posted memory was unmapped or protected".into())
+            }
             Self::Sctp(violation) => (ErrorKind::Protocol, violation.to_string()),
             Self::Other(kind) => (ErrorKind::of(kind), kind.to_string()),
         };

@@ -9,7 +9,7 @@ use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Opcode, Queue, Target};
-use crate::memory::{BufferStack, Scope, Span};
+use crate::memory::{BufferStack, RegionTable, ScatterList, Scope, Span};
 use crate::queues::{Action, Completion, Resources, Work, enqueue, queue_for};
 use crate::{Error, ErrorKind, ReadyToReceive, Terminate};
 
@@ -24,6 +24,8 @@ struct Entry {
     msn: u32,
     /// It completes once the lower layer has acknowledged this mark.
     mark: u64,
+    /// The lower layer reads its memory until then.
+    has_lent: bool,
 }
 
 /// Why a response was not taken.
@@ -106,7 +108,7 @@ impl Requester {
         if let Some(count) = &mut self.too_late {
             *count += 1;
         }
-        enqueue(&mut self.entries, Entry { work, hidden: false, msn: 0, mark: 0 });
+        enqueue(&mut self.entries, Entry { work, hidden: false, msn: 0, mark: 0, has_lent: false });
     }
 
     #[inline]
@@ -133,7 +135,8 @@ impl Requester {
             ReadyToReceive::Write => Work::write((), NOWHERE),
             ReadyToReceive::Read => Work::read((), NOWHERE),
         };
-        self.entries.insert(self.issued, Entry { work, hidden: true, msn: 0, mark: 0 });
+        self.entries
+            .insert(self.issued, Entry { work, hidden: true, msn: 0, mark: 0, has_lent: false });
         self.hidden += 1;
     }
 
@@ -241,10 +244,9 @@ impl Requester {
             Fault::Local(Code::LOCAL_FAULT, error)
         })?;
         if went {
-            let Entry { work, hidden, mark, .. } = &mut self.entries[self.issued];
-            if work.awaits_response() {
-                self.outstanding += 1;
-            } else if work.signalled && !*hidden {
+            let Entry { work, hidden, mark, has_lent, .. } = &mut self.entries[self.issued];
+            self.outstanding += u16::from(work.awaits_response());
+            if *has_lent || work.signalled && !*hidden && !work.awaits_response() {
                 *mark = lower.request_ack();
                 self.last_mark = *mark;
                 // With nothing new to acknowledge, no event would come.
@@ -266,22 +268,31 @@ impl Requester {
         segmenter: &mut Segmenter,
         resources: &mut Resources,
     ) -> Result<bool, Error> {
-        let Entry { work, hidden, msn, .. } = &mut self.entries[self.issued];
+        let Entry { work, hidden, msn, has_lent, .. } = &mut self.entries[self.issued];
         if work.awaits_response() && self.ord == Some(0) && !*hidden {
             return Err(no_read_depth());
         }
         *msn = segmenter.next_msn(Queue::Request);
         let (len, solicited) = (work.local.len(), work.solicited);
-        let regions = &mut resources.regions;
-        let gather = |at: usize, out: &mut [u8]| work.local.gather(regions, self.scope, at, out);
+        let source = (&mut work.local, &mut resources.regions, has_lent);
         let immediate = if solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };
         match work.action {
-            Action::Send { invalidate } => {
-                segmenter.send(lower, send_message(solicited, invalidate, len), gather)
-            }
+            Action::Send { invalidate } => send_payload(
+                lower,
+                segmenter,
+                send_message(solicited, invalidate, len),
+                source,
+                self.scope,
+            ),
             Action::Write { remote, immediate: value } => {
                 if self.part == Part::Payload {
-                    if !segmenter.send(lower, write_message(remote, len), gather)? {
+                    if !send_payload(
+                        lower,
+                        segmenter,
+                        write_message(remote, len),
+                        source,
+                        self.scope,
+                    )? {
                         return Ok(false);
                     }
                     self.part = Part::Immediate;
@@ -332,7 +343,7 @@ impl Requester {
         payload: &[u8],
         last: bool,
     ) -> Result<(), ResponseFault> {
-        self.complete_before_response(resources);
+        self.complete_before_response(resources)?;
         let local = match self.entries.front_mut().filter(|_| self.issued > 0) {
             Some(Entry { work: Work { action: Action::Read { .. }, local, .. }, .. }) => local,
             Some(Entry { work: Work { confirmed: true, .. }, .. })
@@ -375,7 +386,7 @@ impl Requester {
         resources: &mut Resources,
         response: AtomicResponse,
     ) -> Result<(), ResponseFault> {
-        self.complete_before_response(resources);
+        self.complete_before_response(resources)?;
         let oldest =
             self.entries.front_mut().filter(|entry| self.issued > 0 && entry.msn == response.id);
         let Some(Entry { work: Work { action: Action::Atomic { .. }, local, .. }, .. }) = oldest
@@ -391,13 +402,22 @@ impl Requester {
         Ok(())
     }
 
-    /// A response shows that the peer has all that went before its request.
+    /// A response shows that the peer has all that went before its request. The segment that brought
+    /// it has acknowledged that too, or else the peer lies, and what is lent must stay so.
     #[inline]
-    fn complete_before_response(&mut self, resources: &mut Resources) {
-        while self.outstanding > 0 && !self.entries[0].work.awaits_response() {
-            self.acknowledged = self.acknowledged.max(self.entries[0].mark);
+    fn complete_before_response(&mut self, resources: &mut Resources) -> Result<(), Code> {
+        while self.outstanding > 0 {
+            let Entry { work, mark, has_lent, .. } = &self.entries[0];
+            if *has_lent && *mark > self.acknowledged {
+                return Err(Code::UNEXPECTED_OPCODE);
+            }
+            if work.awaits_response() {
+                break;
+            }
+            self.acknowledged = self.acknowledged.max(*mark);
             self.complete_finished(resources);
         }
+        Ok(())
     }
 
     fn complete_answered(&mut self, resources: &mut Resources, value: Option<u64>) {
@@ -471,6 +491,15 @@ impl Requester {
         }
     }
 
+    /// Takes the oldest work that has lent its memory for the one that has lost it.
+    pub(super) fn blame_loan(&mut self) {
+        self.culprit = self.entries.iter().position(|entry| entry.has_lent);
+    }
+
+    pub(super) fn end_loans(&self) {
+        self.entries.iter().for_each(|entry| entry.work.local.end_loans());
+    }
+
     /// Completes all that is left, in order: the culprit with `cause`, the rest with `flushed`.
     pub(super) fn flush(
         &mut self,
@@ -507,6 +536,25 @@ fn send_message(solicited: bool, invalidate: Option<u32>, len: usize) -> Message
 #[inline]
 fn write_message(remote: Span, len: usize) -> Message {
     Message::tagged(Opcode::Write, remote.stag, remote.offset, len)
+}
+
+#[inline]
+fn send_payload(
+    lower: &mut impl LowerLayer,
+    segmenter: &mut Segmenter,
+    message: Message,
+    mut source: (&mut ScatterList, &mut RegionTable, &mut bool),
+    scope: Scope,
+) -> Result<bool, Error> {
+    segmenter.send_from(
+        lower,
+        message,
+        &mut source,
+        |(memory, regions, _), at, out| memory.gather(regions, scope, at, out),
+        |(memory, regions, has_lent), at, size| {
+            memory.lend(regions, scope, at, size).inspect(|_| **has_lent = true)
+        },
+    )
 }
 
 fn request_read(

@@ -15,6 +15,7 @@ use crate::tcp::receiver::Payload;
 use crate::tcp::sender::Ack;
 
 impl Flow {
+    /// True if the same header with the bytes that follow would need only [`Flow::take_payload`].
     #[inline]
     pub(in crate::tcp) fn on_segment(
         &mut self,
@@ -22,17 +23,25 @@ impl Flow {
         segment: &Segment,
         payload: Payload<'_>,
         context: &mut Context,
-    ) {
-        let header = &segment.header;
+    ) -> bool {
+        let (header, len) = (&segment.header, segment.payload.len());
         if self.opening.is_some() {
-            return self.on_syn_reply(now, segment, context);
+            self.on_syn_reply(now, segment, context);
+            return false;
         }
-        if self.is_acceptable(now, header, segment.payload.len(), context) {
+        let is_acceptable = self.is_acceptable(now, header, len, context);
+        if is_acceptable {
             self.take_segment(now, header, payload, context);
         }
         if self.is_released() {
             self.tend_released(now);
+            return false;
         }
+        is_acceptable
+            && len > 0
+            && !header.has(FIN)
+            && !self.receiver.has_fin()
+            && self.receiver.expected() == header.seq.wrapping_add(len as u32)
     }
 
     #[inline]
@@ -202,7 +211,7 @@ impl Flow {
     }
 
     #[inline]
-    fn take_payload(
+    pub(in crate::tcp) fn take_payload(
         &mut self,
         now: Time,
         header: &Header,

@@ -6,7 +6,10 @@ use placewire_nic::Port;
 use placewire_sys::Time;
 
 use super::{Flow, Probe};
+use crate::memory::Unmapped;
+use crate::stream::{LentRecords, StreamError};
 use crate::tcp::addresses::FrameAddresses;
+use crate::tcp::checksum::Sum;
 use crate::tcp::context::Context;
 use crate::tcp::emit::Headers;
 use crate::tcp::handshake;
@@ -74,7 +77,10 @@ impl Flow {
                 progress = Progress::More;
                 break;
             }
-            let end = self.send_run(now, &plan, &addresses, port, context);
+            let Ok(end) = self.send_run(now, &plan, &addresses, port, context) else {
+                self.reset(StreamError::MemoryLost, context);
+                return Progress::Done;
+            };
             *quota = quota
                 .saturating_sub(((end - plan.range.start) as usize).next_multiple_of(SEGMENT_COST));
             if end < plan.range.end {
@@ -145,7 +151,17 @@ impl Flow {
         addresses: &FrameAddresses,
         port: &mut dyn Port,
         context: &mut Context,
-    ) -> u64 {
+    ) -> Result<u64, Unmapped> {
+        let (Range { start: mut position, end }, segment) =
+            (plan.range.clone(), plan.segment as usize);
+        let is_whole_records = |&(records, at): &(&LentRecords, usize)| {
+            records.record_len() == segment
+                && at % segment == 0
+                && (end - position) % plan.segment == 0
+        };
+        if self.sender.queue.lent_at(position).is_some_and(|lent| !is_whole_records(&lent)) {
+            self.sender.queue.copy_loans(position..end, &mut context.pool)?;
+        }
         let (ack, window) = (self.receiver.expected(), self.receiver.window());
         let header = |position, flags| Header {
             seq: self.sequence(position),
@@ -155,30 +171,38 @@ impl Flow {
             stamps: self.timestamps.option(now),
             ..Header::default()
         };
-        let (Range { start: mut position, end }, segment) =
-            (plan.range.clone(), plan.segment as usize);
-        let (mut bytes, has_offload) =
-            (self.sender.queue.slices(position..end), port.offloads().checksums);
-        if end - position > plan.segment {
-            let mut headers = Headers::new(addresses, &header(position, 0), segment);
-            while end - position > plan.segment
-                && let (payload, rest) = split(bytes, segment)
-                && headers.send(port, has_offload, payload)
-            {
-                (position, bytes) = (position + plan.segment, rest);
+        let (mut lent, mut bytes) =
+            (self.sender.queue.lent_at(position), self.sender.queue.slices(position..end));
+        let has_offload = port.offloads().checksums;
+        // All but the last segment share their headers.
+        let (mut headers, mut is_last) = (None, false);
+        while !is_last {
+            is_last = end - position <= plan.segment;
+            let len = segment.min((end - position) as usize - usize::from(plan.fin));
+            if is_last || headers.is_none() {
+                let flags = if plan.fin {
+                    FIN
+                } else if plan.push && is_last {
+                    PSH
+                } else {
+                    0
+                };
+                headers = Some(Headers::new(addresses, &header(position, flags), len));
             }
-        }
-        if end - position <= plan.segment {
-            let flags = if plan.fin {
-                FIN
-            } else if plan.push {
-                PSH
-            } else {
-                0
+            let went = match (&mut headers, &mut lent) {
+                (Some(headers), Some((records, at))) => {
+                    let index = std::mem::replace(at, *at + segment) / segment;
+                    headers.send_with(port, |out| {
+                        records.write(index, out).map(|sum| Sum::default().words(sum))
+                    })?
+                }
+                (Some(headers), None) => headers.send(port, has_offload, take(&mut bytes, len)),
+                (None, _) => false,
             };
-            let mut headers =
-                Headers::new(addresses, &header(position, flags), bytes[0].len() + bytes[1].len());
-            position = if headers.send(port, has_offload, bytes) { end } else { position };
+            if !went {
+                break;
+            }
+            position = end.min(position + plan.segment);
         }
         if position > plan.range.start {
             self.retransmissions += u64::from(plan.resend);
@@ -187,7 +211,7 @@ impl Flow {
             self.acks.delay.on_output(now);
             self.sender.sent(now, plan, position);
         }
-        position
+        Ok(position)
     }
 
     /// An ACK without payload, which is taken as sent.
@@ -206,12 +230,13 @@ impl Flow {
     }
 }
 
-/// The first `len` bytes of the two slices, and the rest.
+/// Takes the first `len` bytes off the two slices.
 #[inline(always)]
-fn split([first, second]: [&[u8]; 2], len: usize) -> ([&[u8]; 2], [&[u8]; 2]) {
-    match first.split_at_checked(len) {
-        Some((taken, [])) => ([taken, &[]], [second, &[]]),
-        Some((taken, rest)) => ([taken, &[]], [rest, second]),
-        None => ([first, &second[..len - first.len()]], [&second[len - first.len()..], &[]]),
+fn take<'a>([first, second]: &mut [&'a [u8]; 2], len: usize) -> [&'a [u8]; 2] {
+    if first.is_empty() {
+        std::mem::swap(first, second);
     }
+    let from_first = len.min(first.len());
+    [(first, from_first), (second, len - from_first)]
+        .map(|(slice, len)| slice.split_off(..len).unwrap_or_default())
 }

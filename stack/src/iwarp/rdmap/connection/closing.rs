@@ -48,7 +48,7 @@ impl Connection {
         let awaits_ack = self.session.requester.awaited_mark().is_some();
         let stuck = self.sent_fin || !(self.session.has_output() || awaits_ack);
         if input == Input::Closed && stuck {
-            return Some(self.ended(resources, None));
+            return Some(self.ended(lower, resources, None));
         }
         if !self.sent_fin && stuck && self.session.requester.is_idle() && now >= self.fin_time(now)
         {
@@ -62,7 +62,7 @@ impl Connection {
         }
         (now >= self.give_up_at).then(|| {
             let text = format!("timed out waiting for {} to close the connection", self.peer);
-            self.ended(resources, Some(Error::new(ErrorKind::TimedOut, text)))
+            self.ended(lower, resources, Some(Error::new(ErrorKind::TimedOut, text)))
         })
     }
 
@@ -97,20 +97,33 @@ impl Connection {
 
     /// Ends with no completion and no event, since the program has dropped the queue pair.
     pub(crate) fn abandon(&self, resources: &mut Resources) {
+        self.session.requester.end_loans();
         if self.is_stream {
             resources.regions.remove_stream(self.session.requester.scope().domain);
         }
     }
 
     #[cold]
-    pub(super) fn terminate(&mut self, resources: &mut Resources, fault: Fault) -> Step {
+    pub(super) fn terminate(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        fault: Fault,
+    ) -> Step {
         let (error, terminate_message) = fault.explain(self.peer);
+        lower.return_loans();
         self.end(resources, Some(error));
         // Nothing can follow our FIN.
         Step::Ended(terminate_message.filter(|_| !self.sent_fin))
     }
 
-    pub(super) fn ended(&mut self, resources: &mut Resources, error: Option<Error>) -> Step {
+    pub(super) fn ended(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        error: Option<Error>,
+    ) -> Step {
+        lower.return_loans();
         self.end(resources, error);
         Step::Ended(None)
     }

@@ -34,7 +34,8 @@ impl Connection {
         {
             return step;
         }
-        self.run(lower, resources, now).unwrap_or_else(|fault| self.terminate(resources, fault))
+        self.run(lower, resources, now)
+            .unwrap_or_else(|fault| self.terminate(lower, resources, fault))
     }
 
     /// Sends what was just posted: the part of [`Connection::drive`] that posting needs.
@@ -52,7 +53,7 @@ impl Connection {
             Ok(false) if self.is_held() && self.session.requester.awaits_responses() => Step::Again,
             Ok(false) if !self.needs_watching() && !self.has_ack_to_watch() => Step::Wait,
             Ok(_) => Step::Again,
-            Err(fault) => self.terminate(resources, fault),
+            Err(fault) => self.terminate(lower, resources, fault),
         }
     }
 
@@ -78,14 +79,21 @@ impl Connection {
             };
             let harmless =
                 is_over && error == StreamError::Reset && !self.session.is_receiving_a_message();
+            if error == StreamError::MemoryLost {
+                self.session.requester.blame_loan();
+            }
             let error = (!harmless).then(|| error.explain(self.peer, true));
-            return Ok(self.ended(resources, error));
+            return Ok(self.ended(lower, resources, error));
         }
         if input == Input::Truncated
             || input == Input::Closed && self.session.is_receiving_a_message()
         {
             let text = format!("{} closed the connection in the middle of a message", self.peer);
-            return Ok(self.ended(resources, Some(Error::new(ErrorKind::ConnectionLost, text))));
+            return Ok(self.ended(
+                lower,
+                resources,
+                Some(Error::new(ErrorKind::ConnectionLost, text)),
+            ));
         }
         if input == Input::Closed {
             self.start_closing(now);

@@ -116,7 +116,7 @@ impl Connection {
                 Error::new(ErrorKind::TimedOut, text)
             }
         };
-        Some(self.ended(resources, Some(error)))
+        Some(self.ended(lower, resources, Some(error)))
     }
 
     fn take_reply(
@@ -144,9 +144,9 @@ impl Connection {
         };
         self.peer_startup = Some(reply);
         match (error, concluded) {
-            (Some(error), _) => Some(self.ended(resources, Some(error))),
+            (Some(error), _) => Some(self.ended(lower, resources, Some(error))),
             (None, Err(code)) => {
-                Some(self.terminate(resources, Fault::Found(Terminate::new(code))))
+                Some(self.terminate(lower, resources, Fault::Found(Terminate::new(code))))
             }
             (None, Ok(negotiated)) => {
                 self.quirks = Quirks::of_peer(lower, negotiated.rtr.send);

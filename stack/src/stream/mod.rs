@@ -1,9 +1,12 @@
-//! The byte stream that MPA runs over: our TCP's, or the kernel's.
+//! The byte stream that MPA runs over: ours, or the kernel's.
+
+mod lent;
 
 use std::io;
 
 use placewire_nic::Unreachable;
 
+pub(crate) use self::lent::LentRecords;
 use crate::error::Violation;
 
 /// The longest record: an FPDU with the largest segment and its markers (RFC 5044 §4.5).
@@ -26,6 +29,8 @@ pub(crate) enum StreamError {
     Unreachable(Unreachable),
     /// An IPsec policy has come to cover a connection of our own TCP.
     Ipsec,
+    /// Memory that was lent for sending has been unmapped.
+    MemoryLost,
     /// The peer did not keep to DDP over SCTP.
     Sctp(Violation),
     /// Any other failure of the system.
@@ -66,12 +71,31 @@ pub(crate) trait ByteStream {
     /// Queues the first `len` bytes of the last reservation as one record.
     fn commit(&mut self, len: usize);
 
+    /// How many bytes of [`LentRecords`] it would take now.
+    fn loan_room(&self) -> usize {
+        0
+    }
+
+    /// Queues records that fit [`ByteStream::loan_room`], and keeps the loan until they are
+    /// acknowledged.
+    fn borrow(&mut self, _: LentRecords) {
+        unreachable!("it has no room for a loan");
+    }
+
+    /// Copies all that it has borrowed, so that the loans may end.
+    fn return_loans(&mut self) {}
+
     /// Queues as much of `bytes` as there is room for, with no record boundary.
     fn write(&mut self, bytes: &[u8]) -> usize;
 
     /// Some or all of the bytes that have arrived in order. Empty only if there are none. What
     /// arrived before a FIN or a reset stays readable.
     fn received(&mut self) -> &[u8];
+
+    /// Whether [`ByteStream::received`] is already known to end in the CRC32c of the rest.
+    fn has_checked_crc(&self) -> bool {
+        false
+    }
 
     /// Discards the first `len` bytes of [`ByteStream::received`].
     fn consume(&mut self, len: usize);
