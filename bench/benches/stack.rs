@@ -94,8 +94,10 @@ struct Pair {
 
 impl Pair {
     fn connect(mtu: usize, size: usize, connections: usize) -> Self {
-        let network = Network::new(1);
-        let [near, far] = [(); 2].map(|()| network.add_host(Interface { mtu, transmit_ring: 128, ..<_>::default() }));
+        // As the xdp port has.
+        let (network, transmit_ring) = (Network::new(1), 256);
+        let [near, far] =
+            [(); 2].map(|()| network.add_host(Interface { mtu, transmit_ring, ..<_>::default() }));
         let (client, server) = (
             End::new(&network, near, 1, size, connections),
             End::new(&network, far, 2, size, connections),

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::iter;
 
-use placewire_sys::inspect::{self, Reply, Silence};
+use placewire_sys::inspect::{self, AskError, Reply};
 use serde_json::{Map, Value};
 
 use crate::failure::{Failure, Result};
@@ -55,14 +55,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if problems.is_empty() || arguments.pids.is_empty() { Ok(()) } else { Err(Failure::new("")) }
 }
 
-fn object(line: &str) -> Result<Map<String, Value>, Silence> {
+fn object(line: &str) -> Result<Map<String, Value>, AskError> {
     let line = Some(line).filter(|line| line.len() <= MAX_LINE);
-    line.and_then(|line| serde_json::from_str(line).ok()).ok_or(Silence::Garbled)
+    line.and_then(|line| serde_json::from_str(line).ok()).ok_or(AskError::Garbled)
 }
 
 impl Answer {
     /// Who answered is taken from the kernel, and not from the answer.
-    fn parse(reply: Reply) -> Result<Self, Silence> {
+    fn parse(reply: Reply) -> Result<Self, AskError> {
         let lines = reply.description?;
         lines.lines().skip(1).try_for_each(|line| object(line).map(drop))?;
         let mut endpoint = object(lines.lines().next().unwrap_or_default())?;

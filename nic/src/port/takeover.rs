@@ -15,7 +15,7 @@ pub struct Handshake {
 }
 
 /// Watches the kernel's TCP on one port.
-pub trait Witness: Send {
+pub trait TcpMonitor: Send {
     /// A connection's handshake, once, if it passed the port in both directions.
     fn handshake(&mut self, local: SocketAddr, remote: SocketAddr) -> Option<Handshake>;
 
@@ -23,11 +23,15 @@ pub trait Witness: Send {
     fn traffic_control(&mut self) -> io::Result<Option<String>>;
 
     /// Stops what the kernel sends for a connection, until the result is dropped.
-    fn mute(&mut self, local: SocketAddr, remote: SocketAddr) -> io::Result<Box<dyn Muted>>;
+    fn filter_egress(
+        &mut self,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> io::Result<Box<dyn EgressFilter>>;
 }
 
 /// A connection for which the kernel can send nothing but a reset.
-pub trait Muted: Send + Sync {
+pub trait EgressFilter: Send + Sync {
     /// The sequence and acknowledgement numbers that its reset gets. With `None` that is stopped too.
     fn set_reset(&self, numbers: Option<(u32, u32)>);
 }

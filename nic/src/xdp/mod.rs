@@ -30,9 +30,9 @@ use self::error::Cause;
 use self::open::Attachment;
 use self::program::{Mode, OwnAddresses};
 use self::settings::Config;
-use self::takeover::XdpWitness;
+use self::takeover::XdpMonitor;
 use crate::host::{self, Interface};
-use crate::takeover::Witness;
+use crate::takeover::TcpMonitor;
 use crate::{Checksum, Frame, Mac, Port, PortCounters};
 
 /// A [`Port`] on AF_XDP sockets.
@@ -45,7 +45,7 @@ pub struct XdpPort {
     mac: Arc<AtomicU64>,
     max_frame: usize,
     checksum: Checksum,
-    witness: Option<XdpWitness>,
+    monitor: Option<XdpMonitor>,
     generation: u32,
     counters: PortCounters,
 }
@@ -69,9 +69,9 @@ impl XdpPort {
         let interface = &open::unattached_interface(interface.index)?;
         let config = Config::new(interface, settings)?;
         let (object, attachment) = open::attach(interface, config, settings.takeover)?;
-        let witness = settings.takeover.then(|| XdpWitness::attach(&object, interface.index));
-        let witness =
-            witness.transpose().map_err(|error| Cause::of("attaching its program", error))?;
+        let monitor = settings.takeover.then(|| XdpMonitor::attach(&object, interface.index));
+        let monitor =
+            monitor.transpose().map_err(|error| Cause::of("attaching its program", error))?;
         let mut own_addresses = OwnAddresses::of(&object)?;
 
         let mac = Arc::new(AtomicU64::new(0));
@@ -91,7 +91,7 @@ impl XdpPort {
             mac,
             max_frame: config.max_frame,
             checksum: if is_from_a_wire { Checksum::Unverified } else { Checksum::MayBeUnfinished },
-            witness,
+            monitor,
             generation: fork::generation(),
             counters: PortCounters::default(),
         })
@@ -106,9 +106,9 @@ impl XdpPort {
         format!("{mode} mode, {copy}, {} queue{plural}", receiver.queues.len())
     }
 
-    /// The witness of a port that was opened for takeover, once.
-    pub fn take_witness(&mut self) -> Option<Box<dyn Witness>> {
-        Some(Box::new(self.witness.take()?))
+    /// The monitor of a port that was opened for takeover, once.
+    pub fn take_monitor(&mut self) -> Option<Box<dyn TcpMonitor>> {
+        Some(Box::new(self.monitor.take()?))
     }
 
     /// In a forked child the rings are not mapped, and the maps are still the parent's.

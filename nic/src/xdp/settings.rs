@@ -8,7 +8,8 @@ use crate::port::ETHERNET_HEADER;
 use crate::port::lent::MAX_FRAMES;
 
 const RING_SIZES: RangeInclusive<u32> = 64..=32_768;
-const MAX_TRANSMIT_CHUNKS: usize = 1024;
+/// Frames that wait in a longer ring leave the cache, and hold up the short messages behind them.
+const MAX_TRANSMIT_CHUNKS: usize = 256;
 /// `XDP_PACKET_HEADROOM`: the start of each chunk, which holds none of the frame.
 const HEADROOM: usize = 256;
 /// The two sizes that the kernel allows.
@@ -33,7 +34,7 @@ pub struct XdpSettings {
     /// Run the driver from [`Port::receive`](crate::Port::receive). It helps on adapters, and slows
     /// veth down.
     pub busy_poll: bool,
-    /// Watch the kernel's connections, for [`take_witness`](super::XdpPort::take_witness), and
+    /// Watch the kernel's connections, for [`take_monitor`](super::XdpPort::take_monitor), and
     /// refuse any interface on which the host could notice the port.
     pub takeover: bool,
 }

@@ -1,4 +1,4 @@
-//! The [`Witness`] of an XDP port: the other half of `takeover.bpf.h`.
+//! The [`TcpMonitor`] of an XDP port: the other half of `takeover.bpf.h`.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -16,14 +16,14 @@ use slab::Slab;
 use super::bpf::{self, Key, Map, Object};
 use super::program::{MOST_STEERED, too_many_steered};
 use crate::host::TrafficControl;
-use crate::takeover::{Handshake, Muted, Witness};
+use crate::takeover::{EgressFilter, Handshake, TcpMonitor};
 
 /// `struct syn`: the frame's length, whether another segment followed it, and the frame.
 type Syn = [u8; 128];
 
 const RESETS_LEN: usize = MOST_STEERED * size_of::<AtomicU64>();
 
-pub(super) struct XdpWitness {
+pub(super) struct XdpMonitor {
     syns: Map<Key, Syn>,
     traffic_control: TrafficControl,
     egress: Arc<Egress>,
@@ -39,13 +39,13 @@ struct Egress {
     generation: u32,
 }
 
-struct MutedFlow {
+struct FilteredFlow {
     egress: Arc<Egress>,
     key: Key,
     index: usize,
 }
 
-impl XdpWitness {
+impl XdpMonitor {
     pub fn attach(object: &Object, interface: u32) -> io::Result<Self> {
         let (program, resets) =
             (object.program(c"placewire_out")?, object.map::<u32, u64>(c"resets")?);
@@ -69,7 +69,7 @@ fn close_last(file: OwnedFd) -> io::Result<OwnedFd> {
     Ok(holder)
 }
 
-impl Witness for XdpWitness {
+impl TcpMonitor for XdpMonitor {
     fn handshake(&mut self, local: SocketAddr, remote: SocketAddr) -> Option<Handshake> {
         let mut key = Key::new(local, Some(remote));
         let incoming = self.syns.take(&key);
@@ -84,7 +84,11 @@ impl Witness for XdpWitness {
         self.traffic_control.queueing_discipline()
     }
 
-    fn mute(&mut self, local: SocketAddr, remote: SocketAddr) -> io::Result<Box<dyn Muted>> {
+    fn filter_egress(
+        &mut self,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> io::Result<Box<dyn EgressFilter>> {
         let mut indexes = self.egress.indexes.lock().unwrap_or_else(PoisonError::into_inner);
         if indexes.len() == MOST_STEERED {
             return Err(too_many_steered());
@@ -92,14 +96,14 @@ impl Witness for XdpWitness {
         let index = indexes.insert(());
         drop(indexes);
         let (egress, key) = (Arc::clone(&self.egress), Key::new(local, Some(remote)));
-        let flow = MutedFlow { egress, key, index };
+        let flow = FilteredFlow { egress, key, index };
         flow.set_reset(None);
         self.egress.taken.insert(&key, &(index as u32))?;
         Ok(Box::new(flow))
     }
 }
 
-impl MutedFlow {
+impl FilteredFlow {
     /// A forked child shares the maps with its parent.
     #[inline]
     fn is_inherited(&self) -> bool {
@@ -107,7 +111,7 @@ impl MutedFlow {
     }
 }
 
-impl Muted for MutedFlow {
+impl EgressFilter for FilteredFlow {
     #[inline]
     fn set_reset(&self, numbers: Option<(u32, u32)>) {
         let both = numbers.map_or(0, |(seq, ack)| u64::from(seq) << 32 | u64::from(ack));
@@ -120,7 +124,7 @@ impl Muted for MutedFlow {
     }
 }
 
-impl Drop for MutedFlow {
+impl Drop for FilteredFlow {
     fn drop(&mut self) {
         if !self.is_inherited() {
             self.egress.taken.remove(&self.key);

@@ -54,7 +54,7 @@ pub struct Stream {
     endpoint: Endpoint,
     link: LinkId,
     info: ConnectionInfo,
-    patience: Duration,
+    timeout: Duration,
     shut_down: AtomicBool,
 }
 
@@ -64,7 +64,7 @@ impl Stream {
             endpoint: endpoint.clone(),
             link,
             info,
-            patience: Duration::MAX,
+            timeout: Duration::MAX,
             shut_down: false.into(),
         }
     }
@@ -105,7 +105,7 @@ impl Stream {
     /// How long a read, write or flush sleeps before it fails with [`io::ErrorKind::WouldBlock`].
     /// With zero it only polls. Default: for ever.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.patience = timeout;
+        self.timeout = timeout;
     }
 
     /// Closes the sending direction after the bytes that were written. Reading goes on, and writes
@@ -121,9 +121,9 @@ impl Stream {
             Poll::Pending => None,
         };
         // Even the shortest wait makes a system call, which a spinning caller would pay each time.
-        let outcome = match self.patience {
+        let outcome = match self.timeout {
             Duration::ZERO => self.endpoint.shared().poll(take),
-            patience => self.endpoint.shared().wait(patience, take),
+            timeout => self.endpoint.shared().wait(timeout, take),
         };
         Ok(outcome.ok_or(io::ErrorKind::WouldBlock)??)
     }

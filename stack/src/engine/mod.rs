@@ -16,7 +16,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
 use placewire_sys::Time;
-use placewire_sys::inspect::Answerer;
+use placewire_sys::inspect::Server;
 use slab::Slab;
 
 use self::burst::Burst;
@@ -78,7 +78,7 @@ pub(crate) struct Engine {
     spin: Spin,
     polls_without_round: u32,
     last_id: u64,
-    answerer: Option<Answerer>,
+    answerer: Option<Server>,
     answers_from: Time,
     /// Why a connection last failed, which outlives its queue pair for `placewire stat`.
     last_error: Option<Error>,

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use placewire_sys::Time;
-use placewire_sys::inspect::Answerer;
+use placewire_sys::inspect::Server;
 
 use super::Engine;
 use super::objects::Role;
@@ -14,7 +14,7 @@ use crate::{ConnectionInfo, Error, PathInfo, State};
 impl Engine {
     /// An endpoint that cannot be asked is still of use, so a failure is only a warning.
     pub(crate) fn listen_for_stat(&mut self, random: u64) {
-        let opened = Answerer::open(random)
+        let opened = Server::open(random)
             .and_then(|answerer| self.network.watch_stat(answerer.as_fd()).map(|()| answerer));
         match opened {
             Ok(answerer) => self.answerer = Some(answerer),

@@ -127,7 +127,7 @@ impl Network {
         self.simulated = Some((address, 0).into());
         let choice = TransportChoice::new(Transport::Simulated, "for tests");
         let name = String::new();
-        self.attach(Attachment { port, routes, witness: None, interface: 0, name, choice })
+        self.attach(Attachment { port, routes, monitor: None, interface: 0, name, choice })
             .map(drop)
     }
 

@@ -21,9 +21,9 @@ const MAGIC_NUMBERS: [u32; 3] = [0xa1b2_c3d4, 0xa1b2_3c4d, 0x0a0d_0d0a];
 /// The file will hold the contents of the program's memory.
 const PRIVATE: u32 = 0o600;
 
-/// Replaces an earlier capture, and no other file. A pipe's reader gets `patience` to come, and
+/// Replaces an earlier capture, and no other file. A pipe's reader gets `timeout` to come, and
 /// then each time to make room.
-pub(crate) fn record_to(path: &Path, patience: Duration, warnings: Warnings) -> Result<Recorder> {
+pub(crate) fn record_to(path: &Path, timeout: Duration, warnings: Warnings) -> Result<Recorder> {
     let attempt = format!("record to {}", path.display());
     let failed = |error| Error::system(&attempt, error);
     let refused = |kind, cause| Err(Error::new(kind, format!("cannot {attempt}: {cause}")));
@@ -34,7 +34,7 @@ pub(crate) fn record_to(path: &Path, patience: Duration, warnings: Warnings) -> 
                 if is_planted(path).map_err(failed)? {
                     return refused(ErrorKind::InvalidInput, "it belongs to another user");
                 }
-                (open_existing(path, patience).map_err(failed)?, false)
+                (open_existing(path, timeout).map_err(failed)?, false)
             }
             created => (created.map_err(failed)?, true),
         };
@@ -60,7 +60,7 @@ pub(crate) fn record_to(path: &Path, patience: Duration, warnings: Warnings) -> 
     let name = path.display().to_string();
     let on_failure =
         move |error| warnings.say(format_args!("the capture in {name} ends here: {error}"));
-    Recorder::new(Output { file, room, patience }, on_failure).map_err(failed)
+    Recorder::new(Output { file, room, timeout }, on_failure).map_err(failed)
 }
 
 /// Whether someone else left the name in a shared directory, to read the capture or to lead it
@@ -71,7 +71,7 @@ fn is_planted(path: &Path) -> io::Result<bool> {
     Ok(!trusted.contains(&path.symlink_metadata()?.uid()))
 }
 
-fn open_existing(path: &Path, patience: Duration) -> io::Result<File> {
+fn open_existing(path: &Path, timeout: Duration) -> io::Result<File> {
     let mut options = File::options();
     options.append(true).create(true).mode(PRIVATE).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
     let is_pipe = path.metadata().is_ok_and(|found| found.file_type().is_fifo());
@@ -81,7 +81,7 @@ fn open_existing(path: &Path, patience: Duration) -> io::Result<File> {
             Err(error) if is_pipe && error.raw_os_error() == Some(libc::ENXIO) => {}
             opened => return opened,
         }
-        if start.elapsed() >= patience {
+        if start.elapsed() >= timeout {
             return Err(io::Error::other("nothing reads that pipe; start its reader first"));
         }
         sleep(RETRY);
@@ -101,7 +101,7 @@ struct Output {
     file: File,
     /// How many more bytes `ulimit -f` allows. A write with none left raises SIGXFSZ.
     room: u64,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Write for Output {
@@ -118,9 +118,9 @@ impl Write for Output {
                         .inspect(|&len| self.room = self.room.saturating_sub(len as u64));
                 }
             }
-            let Some(left) = self.patience.checked_sub(start.elapsed()) else {
+            let Some(left) = self.timeout.checked_sub(start.elapsed()) else {
                 // The buffer above tries once more as it is dropped.
-                self.patience = Duration::ZERO;
+                self.timeout = Duration::ZERO;
                 return Err(io::Error::other("its reader has stopped reading"));
             };
             // Whatever ends the wait, the next write tells how things stand.

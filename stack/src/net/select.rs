@@ -180,7 +180,7 @@ impl Network {
     }
 
     fn select_bypass(&self, index: usize) -> Selection {
-        if self.bypasses[index].witness.is_none() {
+        if self.bypasses[index].monitor.is_none() {
             return Selection::Bypass(index);
         }
         let choice = TransportChoice::new(Transport::Kernel, "until its handshake is over");

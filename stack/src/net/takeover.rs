@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use placewire_nic::host::IpsecPolicies;
-use placewire_nic::takeover::Muted;
+use placewire_nic::takeover::EgressFilter;
 use placewire_sys::Time;
 use placewire_sys::tcp_repair::SocketState;
 use socket2::SockFilter;
@@ -27,25 +27,25 @@ use crate::tcp::{EarlyInput, FlowId, KernelSocket};
 
 const DROP_ALL: [SockFilter; 1] = [SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0)];
 
-/// The kernel's socket, deaf and mute. It holds the port, shows in `ss`, and resets the connection
+/// The kernel's socket, filtered both ways. It holds the port, shows in `ss`, and resets the connection
 /// if this process dies.
 struct TakenSocket {
-    /// First, so that its reset goes while it is muted. Connection tracking sees that reset, and so
+    /// First, so that its reset goes while it is filtered. Connection tracking sees that reset, and so
     /// forgets the connection.
     _socket: Socket,
-    muted: Box<dyn Muted>,
+    filter: Box<dyn EgressFilter>,
 }
 
 impl KernelSocket for TakenSocket {
     #[inline]
     fn set_reset(&self, numbers: Option<(u32, u32)>) {
-        self.muted.set_reset(numbers);
+        self.filter.set_reset(numbers);
     }
 }
 
 impl Drop for TakenSocket {
     fn drop(&mut self) {
-        self.muted.set_reset(None);
+        self.filter.set_reset(None);
     }
 }
 
@@ -111,18 +111,18 @@ impl Network {
     ) -> io::Result<FlowId> {
         self.follow_ipsec(now);
         self.check_ipsec(local, remote)?;
-        let Bypass { tcp, witness, name, .. } = &mut self.bypasses[index];
-        let witness = witness.as_mut().ok_or(io::ErrorKind::Unsupported)?;
+        let Bypass { tcp, monitor, name, .. } = &mut self.bypasses[index];
+        let monitor = monitor.as_mut().ok_or(io::ErrorKind::Unsupported)?;
         let (socket, token) = (&self.streams[key].socket, self.streams[key].token);
         // First, since it waits for the kernel to have sent the handshake's last ACK.
         let state = SocketState::of(socket.as_fd());
-        let seen = witness.handshake(local, remote).ok_or_else(|| {
+        let seen = monitor.handshake(local, remote).ok_or_else(|| {
             io::Error::other(format!(
                 "the peer is on this host, or NAT, IPsec or a route kept the handshake from \
                  passing {name} both ways"
             ))
         })?;
-        if let Some(kind) = witness.traffic_control()? {
+        if let Some(kind) = monitor.traffic_control()? {
             let kind = kind.escape_debug();
             return Err(io::Error::other(format!("it would go round the {kind} qdisc of {name}")));
         }
@@ -131,18 +131,18 @@ impl Network {
                 "this host alters or redirects the connection's packets on {name}"
             ))
         })?;
-        // The frames turn to us before the socket goes deaf, so that none is lost in between. And
-        // the socket is mute before it is read, so that it acknowledges nothing that we miss.
+        // The frames turn to us before the socket drops them, so that none is lost in between. And
+        // its output stops before it is read, so that it acknowledges nothing that we miss.
         let flow = tcp.take_over(now, &inheritance, token)?;
-        let muted = witness.mute(local, remote);
-        let muted = muted.and_then(|muted| socket.attach_filter(&DROP_ALL).map(|()| muted));
-        let muted = muted.inspect_err(|_| tcp.give_back(flow))?;
+        let filter = monitor.filter_egress(local, remote);
+        let filter = filter.and_then(|filter| socket.attach_filter(&DROP_ALL).map(|()| filter));
+        let filter = filter.inspect_err(|_| tcp.give_back(flow))?;
         // Neither fails on a TCP socket. Unanswered probes would make the kernel reset it.
         let _ = (socket.set_keepalive(false), socket.set_linger(Some(Duration::ZERO)));
         let socket = self.remove_stream(key).socket;
         let early = read_early_input(&socket);
         let tcp = &mut self.bypasses[index].tcp;
-        tcp.hold(flow, Arc::new(TakenSocket { _socket: socket, muted }));
+        tcp.hold(flow, Arc::new(TakenSocket { _socket: socket, filter }));
         tcp.catch_up(now, &inheritance, &early, self.settings.recorder.as_ref());
         Ok(flow)
     }

@@ -182,7 +182,7 @@ impl Scoreboard {
     pub(super) fn detect_losses(&mut self, now: Time, rtt: &Rtt, recovering: bool) -> Time {
         let certain = self.reordering == 0 && (recovering || self.sacked >= DUPLICATE_THRESHOLD);
         let allowance = (rtt.least() / 4 * self.reordering.max(1)).min(rtt.smoothed());
-        let patience = self.latest.1 + if certain { Duration::ZERO } else { allowance };
+        let overdue_after = self.latest.1 + if certain { Duration::ZERO } else { allowance };
         let mut again = Time::NEVER;
         for index in 0..self.segments.len() {
             let segment = self.segments[index];
@@ -193,7 +193,7 @@ impl Scoreboard {
                 break;
             }
             if segment.state == State::InFlight {
-                match segment.at + patience {
+                match segment.at + overdue_after {
                     due if due <= now => self.set_state(index, State::Lost),
                     due => again = again.min(due),
                 }

@@ -11,7 +11,7 @@ use super::addresses::FourTuple;
 #[derive(Default)]
 pub(super) struct Steering {
     users: FxHashMap<FourTuple, usize>,
-    /// FourTuple that got their first user or lost their last while the port was busy.
+    /// Ends that got their first user or lost their last while the port was busy.
     changed: Vec<FourTuple>,
 }
 

@@ -19,9 +19,9 @@ const BACKLOG: i32 = 64;
 const UNMAPPED: u32 = 65_534;
 
 /// The socket on which a process is asked. It is readable while a question waits.
-pub struct Answerer(Private<OwnedFd>);
+pub struct Server(Private<OwnedFd>);
 
-impl Answerer {
+impl Server {
     /// Listens in the calling thread's network namespace. Nobody should be able to guess `random`.
     pub fn open(random: u64) -> io::Result<Self> {
         let socket = Private::open(new_socket)?;
@@ -54,7 +54,7 @@ impl Answerer {
     }
 }
 
-impl AsFd for Answerer {
+impl AsFd for Server {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -30,13 +30,13 @@ pub struct Reply {
     /// Its user, if it could be connected to.
     pub user: Option<u32>,
     /// Whatever it chose to send.
-    pub description: Result<String, Silence>,
+    pub description: Result<String, AskError>,
 }
 
 /// Why there is no description. Each text follows "process N".
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the texts tell")]
-pub enum Silence {
+pub enum AskError {
     #[error("belongs to another user, and answers only that user and root")]
     Refused,
     #[error("is in another network namespace; ask from there, or as root")]
@@ -54,12 +54,12 @@ pub enum Silence {
 struct Request {
     pid: u32,
     user: Option<u32>,
-    socket: Result<OwnedFd, Silence>,
+    socket: Result<OwnedFd, AskError>,
 }
 
 /// Asks the processes with these ids, or all if there are none, in every network namespace that
-/// /proc shows. Together they have `patience` to answer. The replies come in order of process.
-pub fn ask(pids: &[u32], patience: Duration) -> impl Iterator<Item = Reply> {
+/// /proc shows. Together they have `timeout` to answer. The replies come in order of process.
+pub fn ask(pids: &[u32], timeout: Duration) -> impl Iterator<Item = Reply> {
     let claimed: Vec<u32> = pids.iter().filter_map(|&pid| own_id_of(pid)).collect();
     let is_wanted = |name: &Name| pids.is_empty() || claimed.contains(&name.pid);
     let mut requests = Vec::new();
@@ -71,7 +71,7 @@ pub fn ask(pids: &[u32], patience: Duration) -> impl Iterator<Item = Reply> {
     }
     requests.retain(|asked| pids.is_empty() || pids.contains(&asked.pid));
     requests.sort_by_key(|asked| asked.pid);
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     requests.into_iter().map(move |Request { pid, user, socket }| Reply {
         pid,
         user,
@@ -142,12 +142,12 @@ fn connect_near(task: &Path, names: &[Name]) -> Vec<Request> {
         let request = |name: &Name| {
             let unasked = |why| Some(Request { pid: name.pid, user: None, socket: Err(why) });
             match is_inside.then(|| connect(name)) {
-                None => unasked(Silence::Elsewhere),
+                None => unasked(AskError::Elsewhere),
                 Some(Ok(request)) => Some(request),
                 Some(Err(error)) => match error.kind() {
                     // It has closed since it was listed.
                     io::ErrorKind::ConnectionRefused => None,
-                    io::ErrorKind::WouldBlock => unasked(Silence::Late),
+                    io::ErrorKind::WouldBlock => unasked(AskError::Late),
                     _ => unasked(error.into()),
                 },
             }
@@ -165,7 +165,7 @@ fn connect(name: &Name) -> io::Result<Request> {
     Ok(Request { pid: peer.pid.unsigned_abs(), user: Some(peer.uid), socket: Ok(socket) })
 }
 
-fn receive(socket: &OwnedFd, deadline: Instant) -> Result<String, Silence> {
+fn receive(socket: &OwnedFd, deadline: Instant) -> Result<String, AskError> {
     let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
     // Whatever ends the wait, the call after it tells how things stand.
     let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&left.unwrap_or_default()));
@@ -173,15 +173,15 @@ fn receive(socket: &OwnedFd, deadline: Instant) -> Result<String, Silence> {
     let (mut attached, mut byte) = (RecvAncillaryBuffer::new(&mut space), [0]);
     let into = &mut [IoSliceMut::new(&mut byte)];
     match recvmsg(socket, into, &mut attached, RecvFlags::CMSG_CLOEXEC).map(|got| got.bytes) {
-        Ok(0) | Err(Errno::CONNRESET) => return Err(Silence::HungUp),
-        Err(Errno::AGAIN) => return Err(Silence::Late),
+        Ok(0) | Err(Errno::CONNRESET) => return Err(AskError::HungUp),
+        Err(Errno::AGAIN) => return Err(AskError::Late),
         got => got.map_err(io::Error::from)?,
     };
     let file = attached.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
     });
-    read(&file.ok_or(Silence::Refused)?.into()).ok_or(Silence::Garbled)
+    read(&file.ok_or(AskError::Refused)?.into()).ok_or(AskError::Garbled)
 }
 
 fn read(file: &File) -> Option<String> {

@@ -10,8 +10,8 @@ mod ask;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-pub use answer::Answerer;
-pub use ask::{Reply, Silence, ask};
+pub use answer::Server;
+pub use ask::{AskError, Reply, ask};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use crate::socket::{get_option, u32_at};

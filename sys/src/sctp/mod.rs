@@ -65,7 +65,7 @@ pub struct Profile {
     /// The number of streams in each direction.
     pub streams: u16,
     /// The kernel bears with a silent peer for longer than this.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 /// What [`Socket::receive`] found.
@@ -105,7 +105,7 @@ pub enum Message {
 
 /// When a chunk should leave, and be acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Haste {
+pub enum SendMode {
     /// Another follows at once, and may share its packet.
     Bundle,
     /// It leaves now.
@@ -156,9 +156,9 @@ impl Socket {
         sockopt::set_socket_recv_buffer_size_force(&socket, RECEIVE_BUFFER)
             .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER))?;
 
-        let Profile { adaptation, streams, patience } = profile;
+        let Profile { adaptation, streams, timeout } = profile;
         // Each path counts an error in every RTO, so this leaves room for several.
-        let errors = (patience.as_millis() / RTO_MIN.as_millis()).saturating_mul(4).max(100);
+        let errors = (timeout.as_millis() / RTO_MIN.as_millis()).saturating_mul(4).max(100);
         let errors = u16::try_from(errors).unwrap_or(u16::MAX);
         let init_timeout = 2 * RTO_MAX.as_millis() as u16;
         let future = || Fields::default().u32(FUTURE);
@@ -221,11 +221,11 @@ impl Socket {
         id: AssociationId,
         (stream, protocol): (u16, u32),
         bytes: &[u8],
-        haste: Haste,
+        send_mode: SendMode,
     ) -> io::Result<()> {
-        let flags = UNORDERED | if haste == Haste::Confirm { SACK_IMMEDIATELY } else { 0 };
+        let flags = UNORDERED | if send_mode == SendMode::Confirm { SACK_IMMEDIATELY } else { 0 };
         let info = raw::send_info(id, stream, protocol, flags);
-        raw::send(self.as_fd(), &info, bytes, haste == Haste::Bundle)
+        raw::send(self.as_fd(), &info, bytes, send_mode == SendMode::Bundle)
     }
 
     /// Ends an association: after what has been sent, or at once with an ABORT.

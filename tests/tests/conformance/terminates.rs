@@ -80,11 +80,11 @@ impl Scene {
     #[track_caller]
     fn play(mut self, fault: Vec<u8>, terminate: Segment) {
         let (bystander, mut other_peer) = self.rig.open();
-        let witness = self.rig.region(16, Access::REMOTE_WRITE);
+        let monitor = self.rig.region(16, Access::REMOTE_WRITE);
         self.peer.send_ulpdus(&[
-            write_to(witness.span(), b"before").bytes(),
+            write_to(monitor.span(), b"before").bytes(),
             fault,
-            write_to(witness.span(), b"after the fault").bytes(),
+            write_to(monitor.span(), b"after the fault").bytes(),
             Segment::send(1, b"late").bytes(),
             write_to(UNKNOWN, b"a second fault").bytes(),
         ]);
@@ -104,7 +104,7 @@ impl Scene {
         // Each queue keeps its own order; the sort is stable.
         order.sort_by_key(|&id| id > 2);
         assert_eq!(order, [1, 2, 3, 4]);
-        witness.assert_holds(0, b"before");
+        monitor.assert_holds(0, b"before");
         for region in &self.regions {
             region.assert_untouched();
             assert!(region.is_valid());

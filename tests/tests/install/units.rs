@@ -28,7 +28,7 @@ impl Service {
     fn new(name: &str) -> Self {
         let prefix = installed();
         let unit = fs::read_to_string(prefix.path().join("lib/systemd/system").join(name)).unwrap();
-        Self { prefix, unit, net: Pair::new(Link::default()) }
+        Self { prefix, unit, net: Pair::new(Link::default().queues(4)) }
     }
 
     fn setting(&self, key: &str) -> Vec<&str> {

@@ -9,6 +9,7 @@ mod dice;
 mod exchange;
 mod goodput;
 mod lane;
+mod loans;
 mod model;
 mod peer;
 mod program;

@@ -1,7 +1,7 @@
 //! Our own TCP on one interface.
 
 use placewire_nic::host::{HostRoutes, Interface};
-use placewire_nic::takeover::Witness;
+use placewire_nic::takeover::TcpMonitor;
 use placewire_nic::{Port, Routes};
 use placewire_sys::Time;
 
@@ -13,7 +13,7 @@ use crate::{Error, Result, Transport, TransportChoice};
 pub(in crate::net) struct Attachment {
     pub(in crate::net) port: Box<dyn Port>,
     pub(in crate::net) routes: Box<dyn Routes>,
-    pub(in crate::net) witness: Option<Box<dyn Witness>>,
+    pub(in crate::net) monitor: Option<Box<dyn TcpMonitor>>,
     pub(in crate::net) interface: u32,
     pub(in crate::net) name: String,
     pub(in crate::net) choice: TransportChoice,
@@ -31,14 +31,14 @@ impl Attachment {
         })?;
         let choice = TransportChoice::new(transport, format!("{}, {mode}", interface.name));
         let (routes, name) = (Box::new(routes), interface.name.clone());
-        Ok(Self { port, routes, witness: None, interface: interface.index, name, choice })
+        Ok(Self { port, routes, monitor: None, interface: interface.index, name, choice })
     }
 }
 
 pub(in crate::net) struct Bypass {
     pub(in crate::net) tcp: Tcp,
     /// With one, the TCP makes no handshake, and only takes connections over.
-    pub(in crate::net) witness: Option<Box<dyn Witness>>,
+    pub(in crate::net) monitor: Option<Box<dyn TcpMonitor>>,
     pub(in crate::net) interface: u32,
     pub(in crate::net) name: String,
     pub(in crate::net) choice: TransportChoice,
@@ -48,10 +48,10 @@ pub(in crate::net) struct Bypass {
 
 impl Bypass {
     pub(in crate::net) fn new(attachment: Attachment, settings: Settings, seed: [u8; 32]) -> Self {
-        let Attachment { port, routes, witness, interface, name, choice } = attachment;
+        let Attachment { port, routes, monitor, interface, name, choice } = attachment;
         let tcp =
-            Tcp::new(port, routes, Settings { takes_over: witness.is_some(), ..settings }, seed);
-        Self { tcp, witness, interface, name, choice, last_look: Time(0), last_frame: Time(0) }
+            Tcp::new(port, routes, Settings { takes_over: monitor.is_some(), ..settings }, seed);
+        Self { tcp, monitor, interface, name, choice, last_look: Time(0), last_frame: Time(0) }
     }
 
     #[inline]

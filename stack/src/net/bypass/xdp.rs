@@ -28,9 +28,9 @@ mod backend {
     ) -> Result<Attachment> {
         let settings = XdpSettings { takeover, busy_poll, ..XdpSettings::default() };
         let mut port = XdpPort::open(interface, &settings).map_err(explain)?;
-        let (witness, mode) = (port.take_witness(), port.mode());
+        let (monitor, mode) = (port.take_monitor(), port.mode());
         Ok(Attachment {
-            witness,
+            monitor,
             ..Attachment::new(Transport::Xdp, interface, Box::new(port), &mode)?
         })
     }

@@ -27,8 +27,8 @@ const MISSING: Error = Error::fixed(
     "this kernel has no SCTP; load it with `modprobe sctp`, or choose another transport",
 );
 
-fn new_socket(family: IpAddr, patience: Duration) -> io::Result<Socket> {
-    Socket::open(family, Profile { adaptation: ADAPTATION, streams: STREAMS, patience })
+fn new_socket(family: IpAddr, timeout: Duration) -> io::Result<Socket> {
+    Socket::open(family, Profile { adaptation: ADAPTATION, streams: STREAMS, timeout })
 }
 
 /// Whether the kernel has SCTP. Asking makes it load the module, if it may.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 
 use placewire_sys::Time;
-use placewire_sys::sctp::Haste;
+use placewire_sys::sctp::SendMode;
 
 use super::{Peer, Port, Purpose, Sctp};
 use crate::iwarp::sctp::cost;
@@ -86,13 +86,13 @@ impl Sctp {
             if is_full {
                 break;
             }
-            let haste = match (flight.has_room_after(&[len], share), has_next) {
-                (true, true) if chunk.protocol == SEGMENT => Haste::Bundle,
-                (true, false) if chunk.protocol == SEGMENT => Haste::Send,
-                _ => Haste::Confirm,
+            let send_mode = match (flight.has_room_after(&[len], share), has_next) {
+                (true, true) if chunk.protocol == SEGMENT => SendMode::Bundle,
+                (true, false) if chunk.protocol == SEGMENT => SendMode::Send,
+                _ => SendMode::Confirm,
             };
             if let Err(error) =
-                port.socket.send(id, (chunk.stream, chunk.protocol), chunk.bytes, haste)
+                port.socket.send(id, (chunk.stream, chunk.protocol), chunk.bytes, send_mode)
             {
                 port.unchecked_space = 0;
                 match error.raw_os_error() {
@@ -103,7 +103,7 @@ impl Sctp {
                 }
                 return true;
             }
-            is_promised = haste == Haste::Bundle;
+            is_promised = send_mode == SendMode::Bundle;
             port.unchecked_space = port.unchecked_space.saturating_sub(cost(len));
             flight.add(len);
             flight.is_corked = is_promised;
