@@ -3,39 +3,40 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "xdp")]
-    compile_xdp_program();
+    compile_bpf_programs();
     #[cfg(feature = "dpdk")]
     compile_dpdk_shim();
 }
 
 #[cfg(feature = "xdp")]
-fn compile_xdp_program() {
+fn compile_bpf_programs() {
     use std::env;
     use std::path::Path;
     use std::process::Command;
 
-    const SOURCE: &str = "src/xdp/steer.bpf.c";
-    for file in [SOURCE, "src/xdp/frame.bpf.h", "src/xdp/takeover.bpf.h"] {
+    const STEER: &str = "src/xdp/steer.bpf.c";
+    const TAKEOVER: &str = "src/packet/takeover.bpf.c";
+    for file in [STEER, TAKEOVER, "src/bpf/frame.bpf.h"] {
         println!("cargo::rerun-if-changed={file}");
     }
     println!("cargo::rerun-if-env-changed=CLANG");
     let is_big_endian = env::var("CARGO_CFG_TARGET_ENDIAN").is_ok_and(|order| order == "big");
     let out_dir = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
-    let variants: [(_, &[_]); 3] = [
-        ("portable.bpf.o", &[]),
-        ("reads-vlan-tags.bpf.o", &["-DREADS_VLAN_TAGS"]),
-        ("takeover.bpf.o", &["-DREADS_VLAN_TAGS", "-DTAKEOVER"]),
+    let variants: [(_, _, &[_]); 3] = [
+        ("portable.bpf.o", STEER, &[]),
+        ("reads-vlan-tags.bpf.o", STEER, &["-DREADS_VLAN_TAGS"]),
+        ("takeover.bpf.o", TAKEOVER, &[]),
     ];
-    for (object, defines) in variants {
+    for (object, source, defines) in variants {
         let status = Command::new(env::var_os("CLANG").unwrap_or_else(|| "clang".into()))
             .args(["-target", if is_big_endian { "bpfeb" } else { "bpfel" }])
             .args(defines)
             // The maps are described by debug information.
-            .args(["-O2", "-g", "-fdebug-compilation-dir=.", "-Wall", "-c", SOURCE, "-o"])
+            .args(["-O2", "-g", "-fdebug-compilation-dir=.", "-Wall", "-c", source, "-o"])
             .arg(Path::new(&out_dir).join(object))
             .status()
             .expect("the xdp feature needs clang: install it, or name it in CLANG");
-        assert!(status.success(), "clang could not compile {SOURCE}");
+        assert!(status.success(), "clang could not compile {source}");
     }
 }
 

@@ -2,9 +2,12 @@
 //!
 //! This crate is an internal part of placewire, and its API may change in any release.
 
+#[cfg(feature = "xdp")]
+mod bpf;
 #[cfg(feature = "dpdk")]
 pub mod dpdk;
 pub mod host;
+pub mod packet;
 mod port;
 pub mod sim;
 mod timing;
@@ -12,4 +15,7 @@ mod timing;
 pub mod xdp;
 
 pub use host::{NextHop, Routes, Unreachable};
-pub use port::{Capture, Checksum, Frame, Mac, Offloads, Port, PortCounters, Recorder, takeover};
+pub use port::{
+    Capture, Checksum, Frame, LargeFrame, Mac, Offloads, Port, PortCounters, PortError, Recorder,
+    takeover,
+};

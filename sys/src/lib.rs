@@ -6,6 +6,7 @@ pub mod background;
 pub mod fork;
 mod heap;
 pub mod inspect;
+pub mod packet;
 pub mod sctp;
 pub mod socket;
 pub mod tcp_info;

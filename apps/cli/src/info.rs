@@ -55,7 +55,7 @@ fn show(interface: &InterfaceReport) -> Result<()> {
             Ok(()) if best(interface) == Some(*transport) => {
                 print(format_args!("  {transport:7} yes, and auto takes it"))?;
             }
-            Ok(()) => match interface.auto.as_ref().filter(|_| *transport == Transport::Xdp) {
+            Ok(()) => match interface.auto.as_ref().filter(|_| *transport == Transport::Packet) {
                 Some(auto) => {
                     print(format_args!(
                         "  {transport:7} yes, by name; under auto, {}",

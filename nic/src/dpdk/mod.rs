@@ -8,9 +8,7 @@ mod driver;
 mod eal;
 mod error;
 mod memif;
-mod packet;
 mod shim;
-mod steering;
 mod tap;
 
 use std::io;
@@ -24,8 +22,8 @@ use self::driver::Driver;
 use self::eal::PortOwner;
 use self::error::Cause;
 use self::shim::BURST;
-use self::steering::Steering;
 use self::tap::Tap;
+use crate::port::{Steering, ends};
 use crate::{Frame, Mac, Offloads, Port, PortCounters};
 
 const DEFAULT_MTU: usize = 1500;
@@ -117,7 +115,7 @@ impl Port for DpdkPort {
     }
 
     fn offloads(&self) -> Offloads {
-        Offloads { checksums: self.device.offloads_checksums }
+        Offloads { checksums: self.device.offloads_checksums, large_payload: 0 }
     }
 
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
@@ -137,7 +135,7 @@ impl Port for DpdkPort {
     fn receive(&mut self) -> usize {
         self.device.receive(|frame| {
             let is_ours = frame.starts_with(&self.mac)
-                && packet::ends(frame).is_some_and(|ends| self.steering.takes(ends));
+                && ends(frame).is_some_and(|ends| self.steering.takes(ends));
             if !is_ours {
                 self.tap.deliver(frame);
             }

@@ -51,6 +51,13 @@ pub struct Interface {
     pub has_xdp_program: bool,
 }
 
+impl Interface {
+    /// Whether it is one end of a virtual pair, which hands each frame on before the call returns.
+    pub fn is_veth(&self) -> bool {
+        self.kind.as_deref() == Some("veth")
+    }
+}
+
 /// Every interface of the calling thread's network namespace, in the order of their indexes.
 pub fn interfaces() -> io::Result<Vec<Interface>> {
     let mut netlink = Netlink::open()?;

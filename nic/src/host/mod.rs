@@ -15,7 +15,6 @@ mod next_hop;
 #[cfg(feature = "xdp")]
 mod qdisc;
 mod route;
-#[cfg(any(feature = "xdp", feature = "dpdk"))]
 mod watch;
 
 #[cfg(feature = "dpdk")]
@@ -27,5 +26,4 @@ pub use next_hop::{NextHop, Routes, Unreachable};
 #[cfg(feature = "xdp")]
 pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};
-#[cfg(any(feature = "xdp", feature = "dpdk"))]
-pub(crate) use watch::watch;
+pub(crate) use watch::{CurrentMac, watch};

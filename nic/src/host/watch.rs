@@ -4,6 +4,8 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use placewire_sys::background::Background;
 
@@ -36,4 +38,32 @@ pub(crate) fn watch(
             is_behind = (is_behind || !is_complete) && report().is_err();
         }
     })
+}
+
+/// An interface's Ethernet address, kept current by a thread.
+pub(crate) struct CurrentMac {
+    mac: Arc<AtomicU64>,
+    _watcher: Background,
+}
+
+impl CurrentMac {
+    /// `changed` gets the interface's IP addresses, as from [`watch`].
+    pub fn watch(
+        index: u32,
+        mut changed: impl FnMut(Vec<IpAddr>) + Send + 'static,
+    ) -> io::Result<Self> {
+        let mac = Arc::new(AtomicU64::new(0));
+        let current = Arc::clone(&mac);
+        let _watcher = watch(index, move |[a, b, c, d, e, f], addresses| {
+            current.store(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), Ordering::Relaxed);
+            changed(addresses);
+        })?;
+        Ok(Self { mac, _watcher })
+    }
+
+    #[inline]
+    pub fn get(&self) -> Mac {
+        let [mac @ .., _, _] = self.mac.load(Ordering::Relaxed).to_le_bytes();
+        mac
+    }
 }

@@ -45,6 +45,22 @@ pub struct Frame<'a> {
 pub struct Offloads {
     /// It fills in TCP checksums.
     pub checksums: bool,
+    /// The longest payload that [`Port::send_large`] takes, or 0 if it takes none.
+    pub large_payload: usize,
+}
+
+/// A run of TCP segments as one frame, for the adapter or the kernel to cut up and checksum.
+#[derive(Clone, Copy, Debug)]
+pub struct LargeFrame<'a> {
+    /// Ethernet, IP and TCP, with the lengths of the whole. The TCP checksum field holds the sum of
+    /// the pseudo-header, not inverted, as in Linux.
+    pub headers: &'a [u8],
+    /// Where the TCP header starts.
+    pub tcp_at: usize,
+    /// In two pieces, of which either may be empty. It is longer than one segment.
+    pub payload: [&'a [u8]; 2],
+    /// The payload of each segment. The last may have less.
+    pub segment: usize,
 }
 
 /// All the queues of one interface. No call blocks, and none on the data path allocates.
@@ -88,6 +104,12 @@ pub trait Port: Send {
 
     /// Queues the first `len` bytes of the last reservation.
     fn commit(&mut self, len: usize);
+
+    /// Queues a frame behind those that are committed. False, with nothing done, while the ring is
+    /// full. Only for a port with [`Offloads::large_payload`].
+    fn send_large(&mut self, _frame: LargeFrame<'_>) -> bool {
+        unreachable!("this port takes no large frames")
+    }
 
     /// Starts sending what is queued. False if some is left, and the call must be repeated soon.
     fn flush(&mut self) -> bool;

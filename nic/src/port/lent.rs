@@ -7,6 +7,20 @@ pub(crate) const MAX_FRAMES: usize = 64;
 /// The caller passes over a batch twice, so it should stay in the cache.
 const MAX_BYTES: usize = 256 << 10;
 
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// Asks for the first lines of a frame. The address need not be valid.
+#[inline]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch(address: usize, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..len).step_by(CACHE_LINE).take(4) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 has SSE, and a prefetch neither faults nor changes memory.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address + offset)) };
+    }
+}
+
 pub(crate) struct Batch {
     frames: Vec<(*const [u8], Checksum)>,
     bytes: usize,

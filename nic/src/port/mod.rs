@@ -2,12 +2,14 @@
 
 mod batch;
 mod capture;
-#[cfg(any(feature = "xdp", feature = "dpdk"))]
+mod ends;
+pub(crate) mod error;
 pub(crate) mod lent;
+mod steering;
 pub mod takeover;
 
-pub use batch::{Checksum, Frame, Mac, Offloads, Port, PortCounters};
+pub use batch::{Checksum, Frame, LargeFrame, Mac, Offloads, Port, PortCounters};
 pub use capture::{Capture, Recorder};
-
-#[cfg(any(feature = "xdp", feature = "dpdk"))]
-pub(crate) const ETHERNET_HEADER: usize = 14;
+pub(crate) use ends::{ETHERNET_HEADER, ends};
+pub use error::PortError;
+pub(crate) use steering::Steering;

@@ -6,9 +6,11 @@ use std::{io, mem};
 
 use placewire_sys::Time;
 
-use super::packet::ETHERNET_LEN;
-use super::{Host, Network};
-use crate::{Checksum, Frame, Mac, NextHop, Port, PortCounters, Routes, Unreachable};
+use super::{Host, Network, packet};
+use crate::port::ETHERNET_HEADER;
+use crate::{
+    Checksum, Frame, LargeFrame, Mac, NextHop, Offloads, Port, PortCounters, Routes, Unreachable,
+};
 
 /// How many frames one call receives.
 const BATCH: usize = 64;
@@ -17,6 +19,7 @@ const BATCH: usize = 64;
 pub struct SimPort {
     network: Network,
     host: Host,
+    large_payload: usize,
     reserved: Vec<u8>,
     committed: Vec<Vec<u8>>,
     batch: Vec<Vec<u8>>,
@@ -26,7 +29,8 @@ impl Network {
     /// The host's port. Dropping it undoes its steering, as the end of a process does.
     pub fn port(&self, host: Host) -> SimPort {
         let (reserved, committed, batch) = Default::default();
-        SimPort { network: self.clone(), host, reserved, committed, batch }
+        let large_payload = self.state().node(host).interface.large_payload;
+        SimPort { network: self.clone(), host, large_payload, reserved, committed, batch }
     }
 
     /// The host's routes. They have no descriptor: call `follow` on every step.
@@ -41,7 +45,11 @@ impl Port for SimPort {
     }
 
     fn max_frame(&self) -> usize {
-        ETHERNET_LEN + self.network.state().node(self.host).interface.mtu
+        ETHERNET_HEADER + self.network.state().node(self.host).interface.mtu
+    }
+
+    fn offloads(&self) -> Offloads {
+        Offloads { checksums: false, large_payload: self.large_payload }
     }
 
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
@@ -81,7 +89,7 @@ impl Port for SimPort {
             return None;
         }
         // Every buffer can hold any frame, so none has to grow later.
-        let max_frame = ETHERNET_LEN + node.interface.mtu;
+        let max_frame = ETHERNET_HEADER + node.interface.mtu;
         if self.reserved.capacity() == 0 {
             self.reserved = state.spare.pop().unwrap_or_default();
         }
@@ -96,12 +104,24 @@ impl Port for SimPort {
         self.committed.push(mem::take(&mut self.reserved));
     }
 
+    fn send_large(&mut self, large: LargeFrame<'_>) -> bool {
+        let len = large.payload[0].len() + large.payload[1].len();
+        assert!((large.segment + 1..=self.large_payload).contains(&len), "it is not a large frame");
+        let has_room = self.reserve(0).is_some();
+        for at in (0..len).step_by(large.segment).filter(|_| has_room) {
+            let mut frame = self.network.state().buffer();
+            packet::cut(large, at, &mut frame);
+            self.committed.push(frame);
+        }
+        has_room
+    }
+
     fn flush(&mut self) -> bool {
         let mut state = self.network.state();
         for frame in self.committed.drain(..) {
             let node = state.node(self.host);
             node.counters.sent += 1;
-            if frame.len() > ETHERNET_LEN + node.interface.mtu {
+            if frame.len() > ETHERNET_HEADER + node.interface.mtu {
                 node.counters.invalid_descriptors += 1;
             } else {
                 state.send(self.host, frame);

@@ -16,6 +16,8 @@ pub struct Interface {
     pub transmit_ring: usize,
     /// How many frames may wait to be received. More are dropped, and counted.
     pub receive_ring: usize,
+    /// See [`Offloads::large_payload`](crate::Offloads::large_payload).
+    pub large_payload: usize,
     /// From the host to the switch. Frames wait for it in the transmit ring, not in its queue.
     pub uplink: Link,
     /// From the switch to the host.
@@ -26,7 +28,14 @@ impl Default for Interface {
     /// Two of these make a faultless path of 25 Gb/s with a round trip of 50 µs.
     fn default() -> Self {
         let uplink = Link::default();
-        Self { mtu: 1500, transmit_ring: 2048, receive_ring: 2048, uplink, downlink: uplink }
+        Self {
+            mtu: 1500,
+            transmit_ring: 2048,
+            receive_ring: 2048,
+            large_payload: 0,
+            uplink,
+            downlink: uplink,
+        }
     }
 }
 

@@ -1,14 +1,15 @@
 //! The little that the simulated switch and kernels know of IP.
 
-use std::net::{IpAddr, SocketAddr};
+use crate::LargeFrame;
+use crate::port::ETHERNET_HEADER;
 
-pub(super) const ETHERNET_LEN: usize = 14;
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const ICMPV6: u8 = 58;
 const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;
 const RST: u8 = 0x04;
+const PSH: u8 = 0x08;
 const ACK: u8 = 0x10;
 
 struct Ip<'a> {
@@ -29,18 +30,6 @@ impl<'a> Ip<'a> {
         let body = packet.get(addresses.end..)?;
         Some(Self { addresses: &packet[addresses], protocol: packet[protocol], body })
     }
-
-    /// The source (0) or the destination (1) of a TCP segment.
-    #[inline(always)]
-    fn end(&self, which: usize) -> Option<SocketAddr> {
-        let bytes = self.addresses.chunks(self.addresses.len() / 2).nth(which)?;
-        let address = match <[u8; 4]>::try_from(bytes) {
-            Ok(bytes) => IpAddr::from(bytes),
-            Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
-        };
-        let port = u16::from_be_bytes(*self.body.get(2 * which..)?.first_chunk()?);
-        (self.protocol == TCP).then(|| SocketAddr::new(address, port))
-    }
 }
 
 fn checksum(parts: &[&[u8]]) -> [u8; 2] {
@@ -56,19 +45,9 @@ fn transport_checksum(addresses: &[u8], protocol: u8, body: &[u8]) -> [u8; 2] {
     checksum(&[addresses, &[0, protocol], &(body.len() as u16).to_be_bytes(), body])
 }
 
-/// The local and the remote end of the TCP flow that an incoming frame belongs to, or complains of.
-#[inline(always)]
-pub(super) fn ends(frame: &[u8]) -> Option<(SocketAddr, SocketAddr)> {
-    let ip = Ip::parse(frame.get(ETHERNET_LEN..)?)?;
-    match ip.protocol {
-        ICMP | ICMPV6 => Ip::parse(ip.body.get(8..)?).and_then(|it| it.end(0).zip(it.end(1))),
-        _ => ip.end(1).zip(ip.end(0)),
-    }
-}
-
 /// Makes `reply` a frame with `parts` as its body, back to where `frame` came from.
 fn answer(frame: &[u8], protocol: u8, parts: [&[u8]; 2], reply: &mut Vec<u8>) -> Option<()> {
-    let addresses = Ip::parse(frame.get(ETHERNET_LEN..)?)?.addresses;
+    let addresses = Ip::parse(frame.get(ETHERNET_HEADER..)?)?.addresses;
     let (source, destination) = addresses.split_at(addresses.len() / 2);
     let len = (parts[0].len() + parts[1].len()) as u16;
     reply.extend([&frame[6..12], &frame[..6], &frame[12..14]].into_iter().flatten());
@@ -95,7 +74,7 @@ fn answer(frame: &[u8], protocol: u8, parts: [&[u8]; 2], reply: &mut Vec<u8>) ->
 
 /// A router's answer to a frame that is too big (RFC 1191 §4, RFC 4443 §3.2).
 pub(super) fn too_big(frame: &[u8], mtu: usize, reply: &mut Vec<u8>) -> Option<()> {
-    let quoted = frame.get(ETHERNET_LEN..ETHERNET_LEN + 64)?;
+    let quoted = frame.get(ETHERNET_HEADER..ETHERNET_HEADER + 64)?;
     let [high, low] = (mtu as u16).to_be_bytes();
     let (protocol, kind, code) = if quoted[0] >> 4 == 4 { (ICMP, 3, 4) } else { (ICMPV6, 2, 0) };
     answer(frame, protocol, [&[kind, code, 0, 0, 0, 0, high, low], quoted], reply)
@@ -103,7 +82,7 @@ pub(super) fn too_big(frame: &[u8], mtu: usize, reply: &mut Vec<u8>) -> Option<(
 
 /// A kernel's answer to a segment for a closed port (RFC 9293 §3.10.7.1).
 pub(super) fn reset(frame: &[u8], reply: &mut Vec<u8>) -> Option<()> {
-    let ip = Ip::parse(frame.get(ETHERNET_LEN..)?).filter(|ip| ip.protocol == TCP)?;
+    let ip = Ip::parse(frame.get(ETHERNET_HEADER..)?).filter(|ip| ip.protocol == TCP)?;
     let tcp = ip.body.first_chunk::<20>().filter(|tcp| tcp[13] & RST == 0)?;
     if transport_checksum(ip.addresses, TCP, ip.body) != [0, 0] {
         return None;
@@ -121,4 +100,30 @@ pub(super) fn reset(frame: &[u8], reply: &mut Vec<u8>) -> Option<()> {
         reset[13] |= ACK;
     }
     answer(frame, TCP, [&reset, &[]], reply)
+}
+
+/// Makes `out` the segment of `large` that starts `at` bytes into its payload, as an adapter would.
+/// Like one, it trusts the sum of the pseudo-header, and only corrects its length.
+pub(super) fn cut(large: LargeFrame<'_>, at: usize, out: &mut Vec<u8>) {
+    let LargeFrame { headers, tcp_at, payload: [first, second], segment } = large;
+    let (total, end) = (first.len() + second.len(), at + segment);
+    out.extend(headers);
+    out.extend(&first[at.min(first.len())..end.min(first.len())]);
+    out.extend(&second[at.saturating_sub(first.len())..end.min(total).saturating_sub(first.len())]);
+    let (ip, tcp) = out[ETHERNET_HEADER..].split_at_mut(tcp_at - ETHERNET_HEADER);
+    if ip.len() == 20 {
+        ip[2..4].copy_from_slice(&(20 + tcp.len() as u16).to_be_bytes());
+        ip[10..12].fill(0);
+        let sum = checksum(&[ip]);
+        ip[10..12].copy_from_slice(&sum);
+    } else {
+        ip[4..6].copy_from_slice(&(tcp.len() as u16).to_be_bytes());
+    }
+    let seq = u32::from_be_bytes([tcp[4], tcp[5], tcp[6], tcp[7]]).wrapping_add(at as u32);
+    tcp[4..8].copy_from_slice(&seq.to_be_bytes());
+    tcp[13] &= if end < total { !PSH } else { !0 };
+    let lengths =
+        [!((headers.len() - tcp_at + total) as u16), tcp.len() as u16].map(u16::to_be_bytes);
+    let sum = checksum(&[lengths.as_flattened(), tcp]);
+    tcp[16..18].copy_from_slice(&sum);
 }

@@ -9,8 +9,8 @@ use rand_chacha::rand_core::SeedableRng;
 use rustc_hash::FxHashSet;
 
 use super::link::Wire;
-use super::packet::{self, ETHERNET_LEN};
-use super::{Host, Interface, Tap};
+use super::{Host, Interface, Tap, packet};
+use crate::port::{ETHERNET_HEADER, ends};
 use crate::{PortCounters, Unreachable};
 
 #[derive(Default)]
@@ -122,7 +122,7 @@ impl State {
 
     /// Complains to the sender if it does not.
     fn fits(&mut self, frame: &[u8], mtu: usize) -> bool {
-        let fits = frame.len().saturating_sub(ETHERNET_LEN) <= mtu;
+        let fits = frame.len().saturating_sub(ETHERNET_HEADER) <= mtu;
         if !fits {
             let mut reply = self.buffer();
             let made = packet::too_big(frame, mtu, &mut reply);
@@ -184,7 +184,7 @@ impl State {
     #[inline(always)]
     fn deliver(&mut self, host: Host, frame: Vec<u8>) {
         let node = self.node(host);
-        match packet::ends(&frame).filter(|(local, _)| host.owns(local.ip())) {
+        match ends(&frame).filter(|(local, _)| host.owns(local.ip())) {
             Some(ends) if !node.takes(ends) => {
                 let mut reply = self.buffer();
                 match packet::reset(&frame, &mut reply) {

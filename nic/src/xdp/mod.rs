@@ -4,48 +4,41 @@
 //! outlives the process, and a forked child gets a port that does nothing.
 
 mod assess;
-mod bpf;
-mod error;
 mod open;
 mod program;
 mod receive;
 mod settings;
 mod socket;
-mod takeover;
 mod transmit;
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use assess::{assess, assess_takeover, side_effects};
-pub use error::XdpError;
-use placewire_sys::background::Background;
+pub use assess::{assess, side_effects};
 use placewire_sys::fork;
 pub use settings::XdpSettings;
 
-use self::error::Cause;
 use self::open::Attachment;
 use self::program::{Mode, OwnAddresses};
 use self::settings::Config;
-use self::takeover::XdpMonitor;
-use crate::host::{self, Interface};
-use crate::takeover::TcpMonitor;
-use crate::{Checksum, Frame, Mac, Port, PortCounters};
+use crate::host::{CurrentMac, Interface};
+use crate::packet::transmit::{LARGE_PAYLOAD, Transmitter};
+use crate::port::error::{Cause, PortError, Usage, check_interface, inherited};
+use crate::{Checksum, Frame, LargeFrame, Mac, Offloads, Port, PortCounters};
 
 /// A [`Port`] on AF_XDP sockets.
 ///
 /// The number of queues and the longest frame are those that the interface had when it was opened.
 pub struct XdpPort {
     attachment: Attachment,
-    _watcher: Background,
-    /// Kept current by the watcher.
-    mac: Arc<AtomicU64>,
+    /// Unless the driver works without copying: for large frames, which AF_XDP cannot send.
+    packet_socket: Option<Transmitter>,
+    /// Small frames go that way too, where they could otherwise overtake large ones in a queue.
+    sends_all_by_packet: bool,
+    mac: CurrentMac,
     max_frame: usize,
     checksum: Checksum,
-    monitor: Option<XdpMonitor>,
     generation: u32,
     counters: PortCounters,
 }
@@ -55,31 +48,23 @@ impl XdpPort {
     ///
     /// Attaching resets many adapters for a moment. If another socket holds a queue, or the locked
     /// memory that this port needs, it waits three seconds for that.
-    pub fn open(interface: &Interface, settings: &XdpSettings) -> Result<Self, XdpError> {
-        Self::attach(interface, settings).map_err(|cause| cause.on(interface))
+    pub fn open(interface: &Interface, settings: &XdpSettings) -> Result<Self, PortError> {
+        Self::attach(interface, settings).map_err(|cause| cause.on(interface, Usage::Xdp))
     }
 
     fn attach(interface: &Interface, settings: &XdpSettings) -> Result<Self, Cause> {
-        assess::check_interface(interface)?;
-        if settings.takeover {
-            assess::check_for_takeover(interface)?;
-        }
+        check_interface(interface)?;
         // Before anything that waits, so that a lack of privilege is told at once.
         assess::check_privilege()?;
         let interface = &open::unattached_interface(interface.index)?;
         let config = Config::new(interface, settings)?;
-        let (object, attachment) = open::attach(interface, config, settings.takeover)?;
-        let monitor = settings.takeover.then(|| XdpMonitor::attach(&object, interface.index));
-        let monitor =
-            monitor.transpose().map_err(|error| Cause::of("attaching its program", error))?;
+        let (object, attachment) = open::attach(interface, config)?;
         let mut own_addresses = OwnAddresses::of(&object)?;
-
-        let mac = Arc::new(AtomicU64::new(0));
-        let current_mac = Arc::clone(&mac);
-        let watcher = host::watch(interface.index, move |[a, b, c, d, e, f], addresses| {
-            current_mac.store(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), Ordering::Relaxed);
-            own_addresses.replace(addresses);
-        })?;
+        let mac =
+            CurrentMac::watch(interface.index, move |addresses| own_addresses.replace(addresses))?;
+        let copies = !attachment.receiver.queues[0].socket.is_zero_copy();
+        let packet_socket =
+            copies.then(|| Transmitter::open(interface.index, config.max_frame)).transpose()?;
         // Only what an adapter's driver shows has surely been on a wire. Generic mode also sees
         // frames that the kernel has merged.
         let is_from_a_wire = attachment.mode == Mode::Native
@@ -87,11 +72,11 @@ impl XdpPort {
             && interface.speed.is_some();
         Ok(Self {
             attachment,
-            _watcher: watcher,
+            packet_socket,
+            sends_all_by_packet: copies && !interface.is_veth(),
             mac,
             max_frame: config.max_frame,
             checksum: if is_from_a_wire { Checksum::Unverified } else { Checksum::MayBeUnfinished },
-            monitor,
             generation: fork::generation(),
             counters: PortCounters::default(),
         })
@@ -106,11 +91,6 @@ impl XdpPort {
         format!("{mode} mode, {copy}, {} queue{plural}", receiver.queues.len())
     }
 
-    /// The monitor of a port that was opened for takeover, once.
-    pub fn take_monitor(&mut self) -> Option<Box<dyn TcpMonitor>> {
-        Some(Box::new(self.monitor.take()?))
-    }
-
     /// In a forked child the rings are not mapped, and the maps are still the parent's.
     #[inline]
     fn is_inherited(&self) -> bool {
@@ -120,25 +100,28 @@ impl XdpPort {
 
 impl Port for XdpPort {
     fn mac(&self) -> Mac {
-        let [mac @ .., _, _] = self.mac.load(Ordering::Relaxed).to_le_bytes();
-        mac
+        self.mac.get()
     }
 
     fn max_frame(&self) -> usize {
         self.max_frame
     }
 
+    fn offloads(&self) -> Offloads {
+        let large_payload = if self.packet_socket.is_some() { LARGE_PAYLOAD } else { 0 };
+        Offloads { checksums: false, large_payload }
+    }
+
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
         if self.is_inherited() {
-            let why = "an xdp port belongs to the process that opened it, not to a forked child";
-            return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
+            return Err(inherited());
         }
-        self.attachment.program.steer(local, remote)
+        self.attachment.program.steered.insert(local, remote)
     }
 
     fn unsteer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) {
         if !self.is_inherited() {
-            self.attachment.program.unsteer(local, remote);
+            self.attachment.program.steered.remove(local, remote);
         }
     }
 
@@ -172,18 +155,39 @@ impl Port for XdpPort {
 
     #[inline]
     fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
-        if self.is_inherited() { None } else { self.attachment.transmitter.reserve(len) }
+        match &mut self.packet_socket {
+            _ if self.generation != fork::generation() => None,
+            Some(socket) if self.sends_all_by_packet => socket.reserve(len),
+            _ => self.attachment.transmitter.reserve(len),
+        }
     }
 
     #[inline]
     fn commit(&mut self, len: usize) {
-        self.counters.sent +=
-            u64::from(!self.is_inherited() && self.attachment.transmitter.commit(len));
+        let went = match &mut self.packet_socket {
+            _ if self.generation != fork::generation() => false,
+            Some(socket) if self.sends_all_by_packet => {
+                socket.commit(len);
+                true
+            }
+            _ => self.attachment.transmitter.commit(len),
+        };
+        self.counters.sent += u64::from(went);
+    }
+
+    fn send_large(&mut self, frame: LargeFrame<'_>) -> bool {
+        let went = !self.is_inherited()
+            && self.attachment.transmitter.flush()
+            && self.packet_socket.as_mut().is_some_and(|socket| socket.send_large(frame));
+        self.counters.sent += u64::from(went);
+        went
     }
 
     #[inline]
     fn flush(&mut self) -> bool {
-        self.is_inherited() || self.attachment.transmitter.flush()
+        self.is_inherited()
+            || self.attachment.transmitter.flush()
+                && self.packet_socket.as_mut().is_none_or(Transmitter::flush)
     }
 
     fn descriptor(&self, queue: usize) -> Option<BorrowedFd<'_>> {

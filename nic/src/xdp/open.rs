@@ -8,14 +8,14 @@ use placewire_sys::fork::Private;
 use xsk_rs::config::BindFlags;
 
 use super::assess;
-use super::bpf::Object;
-use super::error::Cause;
 use super::program::{Mode, Program, Variant};
 use super::receive::{Queue, Receiver};
 use super::settings::Config;
 use super::socket::{Rings, Socket};
 use super::transmit::Transmitter;
+use crate::bpf::Object;
 use crate::host::{self, Interface};
+use crate::port::error::Cause;
 use crate::timing::{POLL_INTERVAL, XDP_DETACH_TIMEOUT, XDP_UNBIND_TIMEOUT};
 
 fn retry_while_busy<T>(
@@ -51,18 +51,13 @@ pub(super) struct Attachment {
 }
 
 /// Tries zero-copy, then copying in native mode, then generic mode.
-pub(super) fn attach(
-    interface: &Interface,
-    config: Config,
-    takeover: bool,
-) -> Result<(Object, Attachment), Cause> {
+pub(super) fn attach(interface: &Interface, config: Config) -> Result<(Object, Attachment), Cause> {
     let load = |variant| assess::load(variant, interface);
-    let mut object = match takeover {
-        true => load(Variant::Takeover)?,
-        false => load(Variant::ReadsVlanTags).or_else(|_| load(Variant::Portable))?,
+    let (mut receiver, mut transmitter) = bind_queues(interface, config, true)?;
+    let (mut object, mut mode) = match prefers_generic(interface, config, &receiver)? {
+        true => (load(Variant::Portable)?, Mode::Generic),
+        false => (load(Variant::ReadsVlanTags).or_else(|_| load(Variant::Portable))?, Mode::Native),
     };
-    let mut mode = Mode::Native;
-    let (mut receiver, mut transmitter) = bind_queues(interface, config, !takeover)?;
     loop {
         let program = Program::of(&object)?;
         match link(&program, interface, &receiver.queues, mode) {
@@ -74,12 +69,27 @@ pub(super) fn attach(
                 drop((transmitter, receiver));
                 (receiver, transmitter) = bind_queues(interface, config, false)?;
             }
-            Err(Cause::Failed { .. }) if mode == Mode::Native && !takeover => {
+            Err(Cause::Failed { .. }) if mode == Mode::Native => {
                 (object, mode) = (load(Variant::Portable)?, Mode::Generic);
             }
             Err(cause) => return Err(cause),
         }
     }
+}
+
+/// Native mode makes a veth's peer cut its large frames up. But generic mode cannot be busy polled,
+/// and does not show a VLAN's tag.
+fn prefers_generic(
+    interface: &Interface,
+    config: Config,
+    receiver: &Receiver,
+) -> Result<bool, Cause> {
+    let takes_large_frames = receiver.queues[0].socket.flags.contains(BindFlags::XDP_USE_SG);
+    let is_vlan = |other: &Interface| other.kind.as_deref() == Some("vlan");
+    Ok(interface.is_veth()
+        && takes_large_frames
+        && !config.busy_poll
+        && !host::interfaces()?.iter().any(is_vlan))
 }
 
 fn bind_queues(

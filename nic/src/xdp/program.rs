@@ -3,15 +3,12 @@
 use std::collections::HashSet;
 use std::ffi::CStr;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use libbpf_sys::{BPF_XDP, XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
 
-use super::bpf::{self, Key, Map, Object};
-
-/// `MOST_STEERED` in `frame.bpf.h`.
-pub(super) const MOST_STEERED: usize = 1 << 17;
+use crate::bpf::{self, Key, Map, Object, Steered};
 
 const NAME: &CStr = c"placewire";
 
@@ -24,12 +21,11 @@ pub(super) enum Mode {
     Generic,
 }
 
-/// The builds of the program. All but the first need Linux 6.8, and run only in the driver.
+/// The builds of the program. The second needs Linux 6.8, and runs only in the driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Variant {
     Portable,
     ReadsVlanTags,
-    Takeover,
 }
 
 impl Variant {
@@ -39,7 +35,6 @@ impl Variant {
             Self::ReadsVlanTags => {
                 include_bytes!(concat!(env!("OUT_DIR"), "/reads-vlan-tags.bpf.o"))
             }
-            Self::Takeover => include_bytes!(concat!(env!("OUT_DIR"), "/takeover.bpf.o")),
         };
         Object::load(file, (self != Self::Portable).then_some((NAME, interface)))
     }
@@ -69,13 +64,13 @@ impl OwnAddresses {
 /// The loaded program, which does nothing until it is attached.
 pub(super) struct Program {
     code: OwnedFd,
-    steered: Map<Key, u8>,
+    pub steered: Steered,
     sockets: Map<u32, RawFd>,
 }
 
 impl Program {
     pub fn of(object: &Object) -> io::Result<Self> {
-        let (steered, sockets) = (object.map(c"steered")?, object.map(c"sockets")?);
+        let (steered, sockets) = (Steered::of(object)?, object.map(c"sockets")?);
         Ok(Self { code: object.program(NAME)?, steered, sockets })
     }
 
@@ -88,19 +83,4 @@ impl Program {
     pub fn redirect_to(&self, queue: u32, socket: BorrowedFd<'_>) -> io::Result<()> {
         self.sockets.insert(&queue, &socket.as_raw_fd())
     }
-
-    pub fn steer(&self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
-        self.steered.insert(&Key::new(local, remote), &0).map_err(|error| {
-            if error.raw_os_error() == Some(libc::E2BIG) { too_many_steered() } else { error }
-        })
-    }
-
-    pub fn unsteer(&self, local: SocketAddr, remote: Option<SocketAddr>) {
-        self.steered.remove(&Key::new(local, remote));
-    }
-}
-
-pub(super) fn too_many_steered() -> io::Error {
-    let why = "xdp serves at most 131,072 connections and listeners on one interface";
-    io::Error::new(io::ErrorKind::QuotaExceeded, why)
 }

@@ -7,22 +7,8 @@ use xsk_rs::{FillQueue, FrameDesc};
 
 use super::settings::Config;
 use super::socket::Socket;
-use crate::port::lent::{Batch, MAX_FRAMES};
+use crate::port::lent::{Batch, CACHE_LINE, MAX_FRAMES, prefetch};
 use crate::{Checksum, Frame};
-
-const CACHE_LINE: usize = 64;
-
-/// Asks for the first lines of a frame. The address need not be valid.
-#[inline]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn prefetch(address: usize, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for offset in (0..len).step_by(CACHE_LINE).take(4) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 has SSE, and a prefetch neither faults nor changes memory.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address + offset)) };
-    }
-}
 
 pub(super) struct Queue {
     fill: FillQueue,

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::error::Cause;
 use crate::host::Interface;
 use crate::port::ETHERNET_HEADER;
+use crate::port::error::Cause;
 use crate::port::lent::MAX_FRAMES;
 
 const RING_SIZES: RangeInclusive<u32> = 64..=32_768;
@@ -34,9 +34,6 @@ pub struct XdpSettings {
     /// Run the driver from [`Port::receive`](crate::Port::receive). It helps on adapters, and slows
     /// veth down.
     pub busy_poll: bool,
-    /// Watch the kernel's connections, for [`take_monitor`](super::XdpPort::take_monitor), and
-    /// refuse any interface on which the host could notice the port.
-    pub takeover: bool,
 }
 
 /// What all the sockets of a port have in common.

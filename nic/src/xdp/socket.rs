@@ -21,8 +21,8 @@ use xsk_rs::config::{
 };
 use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, TxQueue, Umem};
 
-use super::error::Cause;
 use super::settings::Config;
+use crate::port::error::Cause;
 use crate::port::lent::MAX_FRAMES;
 use crate::timing::BUSY_POLL;
 

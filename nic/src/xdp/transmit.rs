@@ -12,9 +12,9 @@ use rustix::io::Errno;
 use rustix::net::{self, SendFlags};
 use xsk_rs::{CompQueue, FrameDesc, TxQueue, Umem};
 
-use super::error::Cause;
 use super::settings::Config;
 use super::socket::Socket;
+use crate::port::error::Cause;
 use crate::timing::TX_TIMEOUT;
 
 /// It has to be dropped before the socket that it was opened with.

@@ -66,12 +66,12 @@ impl EndpointBuilder {
     /// The way to the wire. One that is named works or fails, except that a peer on the same host
     /// is reached by kernel TCP in place of our own. Default: [`Transport::Auto`].
     ///
-    /// [`Transport::Xdp`] is tried only when something connects or listens. That call then fails,
-    /// mostly with [`PermissionDenied`](crate::ErrorKind::PermissionDenied),
+    /// [`Transport::Packet`] and [`Transport::Xdp`] are tried only when something connects or listens.
+    /// That call then fails, mostly with [`PermissionDenied`](crate::ErrorKind::PermissionDenied),
     /// [`Unsupported`](crate::ErrorKind::Unsupported) or [`InUse`](crate::ErrorKind::InUse).
     ///
-    /// The kernel frees a closed port's queues and locked memory late. While either is taken, that
-    /// call tries for up to 3 s, with `Auto` too, and the endpoint's other calls wait for it.
+    /// The kernel frees a closed XDP port's queues and locked memory late. While either is taken, that
+    /// call tries for up to 3 s, and the endpoint's other calls wait for it.
     pub fn transport(self, transport: Transport) -> Self {
         Self { transport, ..self }
     }

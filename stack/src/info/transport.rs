@@ -14,8 +14,8 @@ use crate::{Error, Result};
 #[non_exhaustive]
 pub enum Transport {
     /// A kernel socket connects or accepts, so the host's firewall, NAT and IPsec decide as for any
-    /// program. [`Transport::Xdp`] then takes the connection over, if its packets passed unaltered
-    /// through an interface that it cannot disturb. If not, it stays [`Transport::Kernel`].
+    /// program. [`Transport::Packet`] then takes the connection over, if its packets passed unaltered
+    /// through an Ethernet interface. If not, it stays [`Transport::Kernel`].
     #[default]
     Auto,
     /// Our own TCP over AF_XDP. It needs privilege, takes all of an interface's queues, may reset
@@ -31,6 +31,9 @@ pub enum Transport {
     /// The kernel's SCTP (RFC 5043), which moves a connection to another link when its own fails.
     /// Both ends have to choose it.
     Sctp,
+    /// Our own TCP over a packet socket. It needs `CAP_NET_RAW`, changes nothing on the interface,
+    /// shares it with any other process, and goes round the host's firewall and IPsec.
+    Packet,
     /// Our own TCP over a simulated link.
     #[cfg(feature = "internals")]
     #[doc(hidden)]
@@ -38,12 +41,13 @@ pub enum Transport {
 }
 
 impl Transport {
-    const NAMED: [Self; 6] =
-        [Self::Auto, Self::Xdp, Self::Dpdk, Self::Kernel, Self::Mptcp, Self::Sctp];
+    const NAMED: [Self; 7] =
+        [Self::Auto, Self::Packet, Self::Xdp, Self::Dpdk, Self::Kernel, Self::Mptcp, Self::Sctp];
 
     fn name(self) -> &'static str {
         match self {
             Self::Auto => "auto",
+            Self::Packet => "packet",
             Self::Xdp => "xdp",
             Self::Dpdk => "dpdk",
             Self::Kernel => "kernel",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use placewire_sys::Time;
 
-use super::kernel::{Socket, bound_address, new_socket};
+use super::kernel::{Socket, bound_address, drop_input, new_socket};
 use super::network::KernelPlan;
 use super::select::Selection;
 use super::{Channel, Network};
@@ -58,7 +58,11 @@ impl Network {
                 self.connect_kernel(socket, remote, token, &plan).map_err(failed)
             }
             Selection::Bypass(index) => {
-                // The socket only keeps the port from anyone else.
+                // The socket keeps the port from anyone else. The kernel sees a packet port's frames
+                // too, and would reset the connection if nothing listened.
+                if self.settings.transport == Transport::Packet {
+                    drop_input(&socket, None).and_then(|()| socket.listen(0)).map_err(failed)?;
+                }
                 let local = bound_address(&socket).map_err(failed)?;
                 let tcp = &mut self.bypasses[index].tcp;
                 let flow = tcp.connect(now, local, remote, token).map_err(failed)?;

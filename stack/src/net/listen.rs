@@ -10,7 +10,7 @@ use placewire_sys::Time;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::kernel::mptcp::open_to_joins;
-use super::kernel::{Socket, bound_address, bound_socket};
+use super::kernel::{Socket, bound_address, bound_socket, drop_input};
 use super::network::{Acceptor, KernelPlan};
 use super::poller::Source;
 use super::select::Selection;
@@ -59,12 +59,18 @@ impl Network {
                 .settings
                 .device_for(local)
                 .filter(|_| self.settings.transport != Transport::Mptcp);
-            let mut bound = bound_socket(local, self.settings.transport, device).map_err(failed)?;
-            local = bound_address(&bound).map_err(failed)?;
-            if self.settings.transport == Transport::Mptcp {
-                bound = open_to_joins(bound);
+            self.closed_listeners.retain(|(_, socket)| socket.strong_count() > 0);
+            let closed = self.closed_listeners.iter().position(|closed| closed.0 == local);
+            socket = closed.and_then(|index| self.closed_listeners.swap_remove(index).1.upgrade());
+            if socket.is_none() {
+                let mut bound =
+                    bound_socket(local, self.settings.transport, device).map_err(failed)?;
+                local = bound_address(&bound).map_err(failed)?;
+                if self.settings.transport == Transport::Mptcp {
+                    bound = open_to_joins(bound);
+                }
+                socket = Some(Arc::new(bound));
             }
-            socket = Some(Arc::new(bound));
             self.select_listening(local)?
         };
         let (bypass, plan) = match selection {
@@ -91,6 +97,9 @@ impl Network {
         // The socket listens last. A peer that it took while the bypass was still attaching
         // would then have its segments steered away from the kernel.
         let listening = acceptor.socket.as_ref().map_or(Ok(()), |socket| {
+            if let Some(index) = bypass.filter(|_| self.settings.transport == Transport::Packet) {
+                drop_input(socket, Some(self.bypasses[index].interface))?;
+            }
             socket.listen(i32::MAX)?;
             self.poller.add(socket.as_fd(), Source::Acceptor(key))
         });
@@ -122,7 +131,12 @@ impl Network {
         }
         if let Some(socket) = &acceptor.socket {
             self.poller.remove(socket.as_fd());
-            if !self.multipath.retire(socket, now) {
+            if self.settings.transport == Transport::Packet {
+                // It has to listen on for as long as accepted flows hold it, or the kernel resets them.
+                let _ = drop_input(socket, None);
+                while socket.accept().is_ok() {}
+                self.closed_listeners.push((acceptor.local, Arc::downgrade(socket)));
+            } else if !self.multipath.retire(socket, now) {
                 // It stops listening, and stays bound for as long as accepted flows hold it.
                 let _ = socket.shutdown(Shutdown::Read);
             }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use placewire_nic::Capture;
@@ -67,6 +67,8 @@ pub(crate) struct Network {
     /// Followed from the first takeover on.
     pub(super) ipsec: Option<IpsecPolicies>,
     pub(super) acceptors: Slab<Acceptor>,
+    /// Those of a packet port, whose sockets keep their addresses for the next listeners there.
+    pub(super) closed_listeners: Vec<(SocketAddr, Weak<Socket>)>,
     pub(super) allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     pub(super) accept_again_at: Time,
     pub(super) signals: VecDeque<Signal>,
@@ -101,6 +103,7 @@ impl Network {
             failed_attachments: Vec::new(),
             ipsec: None,
             acceptors: Slab::new(),
+            closed_listeners: Vec::new(),
             accept_again_at: Time::NEVER,
             signals: VecDeque::with_capacity(128),
             simulated: None,

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use placewire_nic::host::{self, Interface};
 
-use super::bypass::{Attachment, Dpdk, xdp};
+use super::bypass::{Attachment, Dpdk, ports};
 use super::interfaces::{assess_ip, interface_at, interfaces};
 use super::network::{KernelPlan, Network};
 use crate::{Error, ErrorKind, Result, Transport, TransportChoice};
@@ -27,7 +27,7 @@ impl Selection {
 }
 
 pub(super) fn passed_over(cause: impl Display) -> TransportChoice {
-    TransportChoice::new(Transport::Kernel, format!("xdp was passed over: {cause}"))
+    TransportChoice::new(Transport::Kernel, format!("packet was passed over: {cause}"))
 }
 
 const AS_ASKED: &str = "as asked";
@@ -119,17 +119,16 @@ impl Network {
         }
     }
 
-    /// A port is this process's alone, so a listener on all addresses never attaches to several.
+    /// A port costs memory and may disturb its interface, so a listener on all addresses opens only one.
     fn sole_candidate(&self) -> Result<u32> {
         let mut candidates = interfaces()?;
         candidates.retain(|interface| !interface.is_loopback && assess_ip(interface).is_ok());
         let mut obstacle =
             Error::fixed(ErrorKind::Unsupported, "no Ethernet interface is up with an address");
-        let is_auto = self.settings.transport == Transport::Auto;
-        let assess = if is_auto { xdp::assess_takeover } else { xdp::assess };
+        let transport = self.settings.transport;
         candidates.retain(|interface| {
             self.bypass_index(interface.index).is_some()
-                || assess(interface).map_err(|error| obstacle = error).is_ok()
+                || ports::assess(transport, interface).map_err(|error| obstacle = error).is_ok()
         });
         match candidates.as_slice() {
             [] => Err(obstacle),
@@ -141,7 +140,7 @@ impl Network {
                     .collect::<Vec<_>>()
                     .join(", ");
                 Err(Error::invalid(format!(
-                    "XDP could use any of {names}; name one interface, or listen on its address"
+                    "a bypass could use any of {names}; name one interface, or listen on its address"
                 )))
             }
         }
@@ -159,19 +158,11 @@ impl Network {
             return self.pass_over(error.clone());
         }
         let interface = interface_at(index)?;
-        if let Err(error) = xdp::assess(&interface) {
-            return self.pass_over(error);
-        }
-        let is_auto = self.settings.transport == Transport::Auto;
-        if !is_auto && let Some(effects) = xdp::side_effects(&interface) {
-            self.settings.warnings.say(effects);
-        }
-        match xdp::open(&interface, is_auto, self.settings.busy_poll).and_then(|it| self.attach(it))
-        {
+        match ports::open(&self.settings, &interface).and_then(|it| self.attach(it)) {
             Ok(bypass) => Ok(self.select_bypass(bypass)),
             Err(error) => {
-                // A try may wait for seconds, so `auto` makes only one.
-                if is_auto {
+                // A try takes many milliseconds, so `auto` repeats it only for a link that was down.
+                if self.settings.transport == Transport::Auto && interface.is_up {
                     self.failed_attachments.push((index, error.clone()));
                 }
                 self.pass_over(error)

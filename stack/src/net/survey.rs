@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use placewire_nic::host::Interface;
 
-use super::bypass::xdp;
+use super::bypass::ports;
 use super::interfaces::{assess_ip, interfaces};
 use super::kernel::mptcp;
 use super::sctp;
@@ -25,7 +25,7 @@ pub struct InterfaceReport {
     pub queues: u32,
     /// The speed of its link in Mb/s, if that is known.
     pub speed_mbps: Option<u32>,
-    /// Each transport but `Auto` and `Dpdk`, fastest first. An error tells the cause and the cure.
+    /// Each transport but `Auto` and `Dpdk`, our own TCP first. An error tells the cause and the cure.
     pub transports: Vec<(Transport, Result<()>)>,
     /// What `Auto` would move a connection to that the host leaves unaltered, if any works.
     pub auto: Option<TransportChoice>,
@@ -37,13 +37,19 @@ pub struct InterfaceReport {
 ///
 /// If the kernel will not list them, or the process is out of descriptors.
 pub fn survey() -> Result<Vec<InterfaceReport>> {
+    let port = |transport, interface: &Interface| {
+        (transport, ports::assess(transport, interface).and_then(|()| assess_ip(interface)))
+    };
     let report = |interface: Interface| InterfaceReport {
-        auto: assess_ip(&interface).ok().map(|()| match xdp::assess_takeover(&interface) {
-            Ok(()) => TransportChoice::new(Transport::Xdp, "after the kernel's handshake"),
-            Err(cause) => passed_over(cause),
+        auto: assess_ip(&interface).ok().map(|()| {
+            match ports::assess(Transport::Auto, &interface) {
+                Ok(()) => TransportChoice::new(Transport::Packet, "after the kernel's handshake"),
+                Err(cause) => passed_over(cause),
+            }
         }),
         transports: vec![
-            (Transport::Xdp, xdp::assess(&interface).and_then(|()| assess_ip(&interface))),
+            port(Transport::Packet, &interface),
+            port(Transport::Xdp, &interface),
             (Transport::Kernel, assess_ip(&interface)),
             (Transport::Mptcp, mptcp::assess().and_then(|()| assess_ip(&interface))),
             (Transport::Sctp, sctp::is_loaded().and_then(|()| assess_ip(&interface))),

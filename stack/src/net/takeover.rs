@@ -14,18 +14,15 @@ use placewire_nic::host::IpsecPolicies;
 use placewire_nic::takeover::EgressFilter;
 use placewire_sys::Time;
 use placewire_sys::tcp_repair::SocketState;
-use socket2::SockFilter;
 
 use super::bypass::Bypass;
 use super::channel::Backend;
-use super::kernel::Socket;
+use super::kernel::{Socket, drop_input};
 use super::poller::Source;
 use super::select::passed_over;
 use super::{Channel, Network};
 use crate::stream::{StreamError, StreamStatus};
 use crate::tcp::{EarlyInput, FlowId, KernelSocket};
-
-const DROP_ALL: [SockFilter; 1] = [SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0)];
 
 /// The kernel's socket, filtered both ways. It holds the port, shows in `ss`, and resets the connection
 /// if this process dies.
@@ -135,7 +132,7 @@ impl Network {
         // its output stops before it is read, so that it acknowledges nothing that we miss.
         let flow = tcp.take_over(now, &inheritance, token)?;
         let filter = monitor.filter_egress(local, remote);
-        let filter = filter.and_then(|filter| socket.attach_filter(&DROP_ALL).map(|()| filter));
+        let filter = filter.and_then(|filter| drop_input(socket, None).map(|()| filter));
         let filter = filter.inspect_err(|_| tcp.give_back(flow))?;
         // Neither fails on a TCP socket. Unanswered probes would make the kernel reset it.
         let _ = (socket.set_keepalive(false), socket.set_linger(Some(Duration::ZERO)));

@@ -52,6 +52,8 @@ pub(crate) struct TcpTraits {
     pub(crate) peer_is_a_host: bool,
     /// Ours waits for ACKs, and has no way to hurry one that the peer delays.
     pub(crate) waits_out_delayed_acks: bool,
+    /// Ours hands over many segments as one frame, which then mostly arrive as one too.
+    pub(crate) sends_large_frames: bool,
 }
 
 /// One TCP connection. No call blocks or allocates, and the owner decides when bytes really go.

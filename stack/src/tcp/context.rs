@@ -27,6 +27,8 @@ pub(super) struct Context {
     /// How much a flow buffers in each direction.
     pub capacity: usize,
     pub port_mtu: usize,
+    /// The most that the port takes in one frame to cut up, or 0.
+    pub large_payload: usize,
 }
 
 impl Context {
@@ -45,6 +47,7 @@ impl Context {
             counters: Counters::default(),
             settings: Settings { timeout: settings.timeout.max(MIN_RTO), ..settings },
             capacity: settings.buffer_size.clamp(MIN_BUFFER, MAX_BUFFER).next_multiple_of(4096),
+            large_payload: port.offloads().large_payload,
             port_mtu: port.max_frame().saturating_sub(ETHERNET_HEADER_LEN),
         }
     }

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::net::IpAddr;
 
-use placewire_nic::Port;
+use placewire_nic::{LargeFrame, Port};
 use smoltcp::wire::{
     ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame, EthernetProtocol, IPV4_HEADER_LEN,
     IPV6_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv6Packet, TcpPacket, TcpSeqNumber,
@@ -22,6 +22,7 @@ pub(super) struct Headers {
     tcp_at: usize,
     len: usize,
     payload_len: usize,
+    pseudo: Sum,
     /// Of the pseudo-header and the TCP header, less the sequence number.
     sum: Sum,
     seq: u32,
@@ -71,9 +72,17 @@ impl Headers {
         packet.set_src_port(ends.local_port);
         packet.set_dst_port(ends.remote_port);
         Header { seq: 0, ..*header }.emit(&mut packet);
-        let sum =
-            Sum::pseudo_header([ends.local, ends.remote], IpProtocol::Tcp, segment_len).bytes(tcp);
-        Self { bytes, tcp_at, len: tcp_at + header.len(), payload_len, sum, seq: header.seq }
+        let pseudo = Sum::pseudo_header([ends.local, ends.remote], IpProtocol::Tcp, segment_len);
+        let sum = pseudo.bytes(tcp);
+        Self {
+            bytes,
+            tcp_at,
+            len: tcp_at + header.len(),
+            payload_len,
+            pseudo,
+            sum,
+            seq: header.seq,
+        }
     }
 
     /// Sends the run's next segment, whose payload `fill` writes and sums. False, with nothing
@@ -109,6 +118,25 @@ impl Headers {
             Ok(Sum::default().bytes(if has_offload { &[] } else { payload }))
         });
         went
+    }
+
+    /// Sends all the payload as one frame, for the port to cut into segments of `segment` bytes.
+    #[inline]
+    pub(super) fn send_large(
+        mut self,
+        port: &mut dyn Port,
+        payload: [&[u8]; 2],
+        segment: usize,
+    ) -> bool {
+        let mut tcp = TcpPacket::new_unchecked(&mut self.bytes[self.tcp_at..]);
+        tcp.set_seq_number(TcpSeqNumber(self.seq as i32));
+        tcp.set_checksum(self.pseudo.fold());
+        port.send_large(LargeFrame {
+            headers: &self.bytes[..self.len],
+            tcp_at: self.tcp_at,
+            payload,
+            segment,
+        })
     }
 
     #[inline(always)]

@@ -153,7 +153,9 @@ pub(super) fn destination_and_fields(frame: &[u8]) -> Option<(Mac, IpFields)> {
 pub(super) fn parse(Frame { bytes, checksum }: Frame<'_>) -> Option<Parsed<'_>> {
     let ethernet = EthernetFrame::new_checked(bytes).ok()?;
     let (ip, packet) = (Ip::in_frame(&ethernet)?, ethernet.payload());
-    let body = packet.get(ip.header_len..ip.total_len)?;
+    // With BIG TCP the kernel leaves a length that does not fit its field at 0.
+    let is_big = packet.len() > usize::from(u16::MAX) && ip.total_len <= ip.header_len;
+    let body = packet.get(ip.header_len..if is_big { packet.len() } else { ip.total_len })?;
     let is_ipv4 = ip.source.is_ipv4();
     if is_ipv4 && !Sum::default().bytes(&packet[..ip.header_len]).is_valid() {
         return Some(Parsed::BadChecksum);
@@ -168,9 +170,10 @@ pub(super) fn parse(Frame { bytes, checksum }: Frame<'_>) -> Option<Parsed<'_>> 
     let tcp = TcpPacket::new_unchecked(body);
     let field = (body.len() >= BASE_LEN).then(|| tcp.checksum())?;
     let (header, payload) = body.split_at(body.len().min(usize::from(tcp.header_len())));
-    let (is_sound, has_sound_crc) = check(pseudo, header, payload, checksum);
-    let unchecked = !is_sound;
-    if unchecked && !(checksum == Checksum::MayBeUnfinished && field == pseudo.fold()) {
+    let unchecked = checksum == Checksum::MayBeUnfinished && field == pseudo.fold();
+    let (is_sound, has_sound_crc) =
+        check(pseudo, header, payload, if unchecked { Checksum::Verified } else { checksum });
+    if !is_sound {
         return Some(Parsed::BadChecksum);
     }
     tcp.check_len().ok()?;

@@ -63,7 +63,12 @@ impl ByteStream for Stream<'_> {
 
     #[inline]
     fn loan_room(&self) -> usize {
-        if self.is_writable() { self.flow.sender.queue.room() } else { 0 }
+        // A port that takes large frames reads them from the queue, which makes that the one copy.
+        if self.is_writable() && self.context.large_payload == 0 {
+            self.flow.sender.queue.room()
+        } else {
+            0
+        }
     }
 
     #[inline]
@@ -123,7 +128,11 @@ impl ByteStream for Stream<'_> {
     }
 
     fn tcp_traits(&self) -> TcpTraits {
-        TcpTraits { peer_is_a_host: self.flow.peer_is_a_host(), waits_out_delayed_acks: false }
+        TcpTraits {
+            peer_is_a_host: self.flow.peer_is_a_host(),
+            waits_out_delayed_acks: false,
+            sends_large_frames: self.context.large_payload > 0,
+        }
     }
 
     fn backlog(&self) -> usize {

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use lab::{Host, INTERFACE, PATIENCE, wait_for, wait_until};
 use placewire_nic::host::{self, Interface};
-use placewire_nic::xdp::{XdpError, XdpPort, XdpSettings};
+use placewire_nic::xdp::{PortError, XdpPort, XdpSettings};
 use placewire_nic::{Checksum, Mac, Port};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -23,7 +23,7 @@ pub fn interface(host: &Host) -> Interface {
     interface_named(host, INTERFACE)
 }
 
-pub fn try_open(host: &Host, settings: &XdpSettings) -> Result<XdpPort, XdpError> {
+pub fn try_open(host: &Host, settings: &XdpSettings) -> Result<XdpPort, PortError> {
     let interface = interface(host);
     host.run(|| XdpPort::open(&interface, settings))
 }

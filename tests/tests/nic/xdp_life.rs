@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use lab::{Host, Link, Pair, Signal, play, role, wait_until};
 use placewire_nic::Port;
-use placewire_nic::xdp::{XdpError, XdpPort, XdpSettings, assess};
+use placewire_nic::xdp::{PortError, XdpPort, XdpSettings, assess};
 use rustix::process::{
     Pid, Resource, Rlimit, WaitOptions, getrlimit, kill_process, setrlimit, waitpid,
 };
@@ -16,12 +16,12 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use crate::rig::*;
 
 #[track_caller]
-fn assert_refused<T>(outcome: Result<T, XdpError>, kind: ErrorKind, words: &str) {
+fn assert_refused<T>(outcome: Result<T, PortError>, kind: ErrorKind, words: &str) {
     let Err(error) = outcome else { panic!("not refused, though {words:?} was expected") };
     assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}: {error}");
 }
 
-fn assess_named(host: &Host, name: &str) -> Result<(), XdpError> {
+fn assess_named(host: &Host, name: &str) -> Result<(), PortError> {
     let interface = interface_named(host, name);
     host.run(|| assess(&interface))
 }

@@ -34,6 +34,7 @@ impl HostPlan {
                 mtu: dice.pick(&[1280, 1500, 1500, 4091, 9000]),
                 transmit_ring: dice.pick(&[1, 4, 64, 2048]),
                 receive_ring: if faulty { dice.pick(&[8, 64, 2048]) } else { 1 << 20 },
+                large_payload: dice.pick(&[0, 0, 20_000, 65_449]),
                 uplink: link(dice, faulty),
                 downlink: link(dice, faulty),
             },

@@ -17,6 +17,10 @@ use crate::stream::{ByteStream, LentRecords, StreamStatus, TcpTraits};
 /// How many bytes one connection may take in before the others get a turn.
 const RECEIVE_SHARE: usize = 256 * 1024;
 
+/// The longest FPDU of several TCP segments. It stays in the first-level cache between the pass that
+/// copies it and the one for its CRC, and four fill a large frame.
+const LARGE_FPDU: usize = 16 * 1024;
+
 /// What this end asks for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MpaSettings {
@@ -28,6 +32,9 @@ pub(crate) struct MpaSettings {
 pub(crate) struct Mpa {
     side: Side,
     framing: Framing,
+    /// Whether the peer takes FPDUs of several TCP segments, and whether they are worth sending.
+    peer_takes_large: bool,
+    sends_large_frames: bool,
     /// The peer's start-up frame so far.
     startup: Vec<u8>,
     framer: Framer,
@@ -40,6 +47,8 @@ impl Mpa {
         Self {
             side,
             framing: Framing { revision: 1, crc, sends_markers: false, receives_markers: markers },
+            peer_takes_large: false,
+            sends_large_frames: false,
             startup: Vec::new(),
             framer: Framer::default(),
             deframer: Deframer::default(),
@@ -60,6 +69,7 @@ impl Mpa {
         self.framing.crc |= header.crc;
         self.framing.sends_markers = header.markers;
         self.framing.revision = header.revision;
+        self.peer_takes_large = header.large_fpdus && !header.markers;
         let frame = std::mem::take(&mut self.startup);
         let body = &frame[HEADER_LEN..];
         let (enhanced, private_data) = match body.split_first_chunk() {
@@ -111,6 +121,10 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
     }
 
     fn send_startup(&mut self, startup: &StartupFrame) -> bool {
+        // An adapter, which has to place each segment on its own, never sees the offer.
+        let TcpTraits { peer_is_a_host, sends_large_frames, .. } = self.stream.tcp_traits();
+        let is_asked = self.mpa.side == Side::Initiator || self.mpa.peer_takes_large;
+        self.mpa.sends_large_frames = sends_large_frames && peer_is_a_host;
         let framing = &mut self.mpa.framing;
         if startup.enhanced.is_some() {
             framing.revision = 2;
@@ -121,6 +135,7 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
             crc: framing.crc,
             reject: startup.reject,
             enhanced: startup.enhanced.is_some(),
+            large_fpdus: self.mpa.sends_large_frames && is_asked && !framing.receives_markers,
             revision: framing.revision,
             private_len: word_len + startup.private_data.len(),
         };
@@ -170,13 +185,22 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
     #[inline]
     fn segment_limit(&self, wanted: usize) -> usize {
         let markers = self.mpa.framing.sends_markers;
-        let whole = longest_segment(self.stream.segment_size(), markers).max(MIN_MULPDU);
+        let size = self.stream.segment_size();
+        let whole = longest_segment(size, markers).max(MIN_MULPDU);
         if wanted <= whole {
             return whole;
         }
         // A message that has to be cut anyway first fills the TCP segment that is open.
         let rest = longest_segment(self.stream.segment_room(), markers);
-        if rest >= MIN_MULPDU { rest.min(whole) } else { whole }
+        if (MIN_MULPDU..whole).contains(&rest) {
+            return rest;
+        }
+        if !(self.mpa.peer_takes_large && self.mpa.sends_large_frames) {
+            return whole;
+        }
+        // It fills whole TCP segments, so that the next FPDU starts one too.
+        let segments = (LENGTH_LEN + wanted + CRC_LEN).min(LARGE_FPDU) / size;
+        longest_segment(segments * size, false).max(whole)
     }
 
     #[inline]

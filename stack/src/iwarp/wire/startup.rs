@@ -11,6 +11,8 @@ const MARKERS: u8 = 0x80;
 const CRC: u8 = 0x40;
 const REJECT: u8 = 0x20;
 const ENHANCED: u8 = 0x10;
+/// Reserved in the RFCs. It is siw's `MPA_RR_FLAG_GSO_EXP`.
+const LARGE_FPDUS: u8 = 0x08;
 
 /// Who sends a frame: the initiator a Request, the responder a Reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +57,8 @@ pub(crate) struct StartupHeader {
     pub(crate) crc: bool,
     pub(crate) reject: bool,
     pub(crate) enhanced: bool,
+    /// The sender takes FPDUs that are longer than a TCP segment.
+    pub(crate) large_fpdus: bool,
     pub(crate) revision: u8,
     /// The enhanced word counts too.
     pub(crate) private_len: usize,
@@ -83,6 +87,7 @@ impl StartupHeader {
             crc: flags & CRC != 0,
             reject: flags & REJECT != 0 && sender == Side::Responder,
             enhanced: flags & ENHANCED != 0 && revision >= 2,
+            large_fpdus: flags & LARGE_FPDUS != 0,
             revision,
             private_len,
         }))
@@ -94,7 +99,8 @@ impl StartupHeader {
         out[16] = flag(self.markers, MARKERS)
             | flag(self.crc, CRC)
             | flag(self.reject, REJECT)
-            | flag(self.enhanced, ENHANCED);
+            | flag(self.enhanced, ENHANCED)
+            | flag(self.large_fpdus, LARGE_FPDUS);
         out[17] = self.revision;
         put(out, 18, (self.private_len as u16).to_be_bytes());
     }

@@ -2,7 +2,7 @@
 
 mod attachment;
 mod dpdk;
-pub(super) mod xdp;
+pub(super) mod ports;
 
 pub(super) use attachment::{Attachment, Bypass};
 pub use dpdk::Dpdk;

@@ -7,5 +7,5 @@ mod socket;
 mod stream;
 
 pub(super) use ack_timers::AckTimers;
-pub(super) use socket::{Socket, bound_address, bound_socket, keep_alive, new_socket};
+pub(super) use socket::{Socket, bound_address, bound_socket, drop_input, keep_alive, new_socket};
 pub(super) use stream::{KernelIo, KernelStream};

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use placewire_sys::Private;
-use socket2::{Domain, Protocol, TcpKeepalive, Type};
+use socket2::{Domain, Protocol, SockFilter, TcpKeepalive, Type};
 
 use crate::net::address::canonical;
 use crate::{Transport, tcp};
@@ -56,4 +56,18 @@ pub(in crate::net) fn bound_socket(
 
 pub(in crate::net) fn bound_address(socket: &Socket) -> io::Result<SocketAddr> {
     socket.local_addr()?.as_socket().map(canonical).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+/// Keeps the kernel's TCP from seeing, and so from answering, what arrives for the socket by one
+/// interface, or by any.
+pub(in crate::net) fn drop_input(socket: &Socket, interface: Option<u32>) -> io::Result<()> {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SKF_AD_IFINDEX, SKF_AD_OFF};
+    let step = |code: u32, skip, value| SockFilter::new(code as u16, skip, 0, value);
+    let filter = [
+        step(BPF_LD | BPF_ABS, 0, (SKF_AD_OFF + SKF_AD_IFINDEX).cast_unsigned()),
+        step(BPF_JMP | BPF_JEQ, 1, interface.unwrap_or(0)),
+        step(BPF_RET, 0, u32::MAX),
+        step(BPF_RET, 0, 0),
+    ];
+    socket.attach_filter(&filter[if interface.is_some() { 0 } else { 3 }..])
 }

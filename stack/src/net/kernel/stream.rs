@@ -318,7 +318,11 @@ impl ByteStream for KernelIo<'_> {
     fn tcp_traits(&self) -> TcpTraits {
         let peer_is_a_host = TcpInfo::of(self.stream.socket.as_fd())
             .is_ok_and(|tcp| tcp.has_sack || tcp.has_timestamps);
-        TcpTraits { peer_is_a_host, waits_out_delayed_acks: self.stream.acks.are_reported }
+        TcpTraits {
+            peer_is_a_host,
+            waits_out_delayed_acks: self.stream.acks.are_reported,
+            sends_large_frames: true,
+        }
     }
 
     fn backlog(&self) -> usize {

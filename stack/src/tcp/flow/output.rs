@@ -1,5 +1,6 @@
 //! A flow's turn at the port.
 
+use std::num::NonZero;
 use std::ops::Range;
 
 use placewire_nic::Port;
@@ -72,7 +73,9 @@ impl Flow {
         }
         let addresses = context.control.addresses(self.ends, hop);
         let mut progress = Progress::Done;
-        while let Some(plan) = self.sender.plan(*quota) {
+        // A large frame costs little more than a small one, so it may overdraw the quota.
+        let large = NonZero::new(context.large_payload);
+        while let Some(plan) = self.sender.plan(large.map_or(*quota, NonZero::get)) {
             if (*quota as u64) < plan.segment {
                 progress = Progress::More;
                 break;
@@ -174,8 +177,14 @@ impl Flow {
         let (mut lent, mut bytes) =
             (self.sender.queue.lent_at(position), self.sender.queue.slices(position..end));
         let has_offload = port.offloads().checksums;
-        // All but the last segment share their headers.
         let (mut headers, mut is_last) = (None, false);
+        if context.large_payload > 0 && end - position > plan.segment {
+            let header = header(position, if plan.push { PSH } else { 0 });
+            let headers = Headers::new(addresses, &header, (end - position) as usize);
+            position = if headers.send_large(port, bytes, segment) { end } else { position };
+            is_last = true;
+        }
+        // All but the last segment share their headers.
         while !is_last {
             is_last = end - position <= plan.segment;
             let len = segment.min((end - position) as usize - usize::from(plan.fin));

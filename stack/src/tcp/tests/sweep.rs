@@ -38,6 +38,7 @@ impl Dice {
 
     fn interface(&mut self) -> Interface {
         Interface {
+            large_payload: self.pick(&[0, 0, 20_000, 65_449]),
             mtu: self.pick(&[1500, 9000]),
             transmit_ring: self.pick(&[2, 64, 2048]),
             receive_ring: self.pick(&[16, 2048]),

@@ -10,19 +10,19 @@ use rustc_hash::FxHashSet;
 
 use crate::host;
 
-pub(super) struct Steering {
+pub(crate) struct Steering {
     steered: FxHashSet<(SocketAddr, Option<SocketAddr>)>,
     own_addresses: FxHashSet<IpAddr>,
-    /// The tap's latest addresses, on their way from the thread that watches them.
+    /// The interface's latest addresses, on their way from the thread that watches them.
     update: Arc<ArrayQueue<FxHashSet<IpAddr>>>,
     _watcher: Background,
 }
 
 impl Steering {
-    pub fn new(tap: u32) -> io::Result<Self> {
+    pub fn new(interface: u32) -> io::Result<Self> {
         let update = Arc::new(ArrayQueue::new(1));
         let sender = Arc::clone(&update);
-        let watcher = host::watch(tap, move |_, addresses| {
+        let watcher = host::watch(interface, move |_, addresses| {
             sender.force_push(addresses.into_iter().collect());
         })?;
         let (steered, own_addresses) = Default::default();

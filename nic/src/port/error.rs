@@ -1,4 +1,5 @@
-//! Why AF_XDP cannot be had, and what to do about it.
+//! Why a port on an interface cannot be had, and what to do about it.
+#![cfg_attr(not(feature = "xdp"), allow(dead_code))]
 
 use std::io::{self, ErrorKind};
 
@@ -6,27 +7,37 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::host::Interface;
 
-/// Why AF_XDP does not work on an interface. It displays as one sentence with the cause and cure.
+/// Why a port does not work on an interface. It displays as one sentence with the cause and cure.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct XdpError {
+pub struct PortError {
     kind: ErrorKind,
     message: String,
 }
 
-impl XdpError {
+impl PortError {
     /// The nearest kind of I/O error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 }
 
+/// Devices whose frames arrive through other interfaces.
+const STACKED_KINDS: [&str; 6] = ["bond", "bridge", "openvswitch", "team", "vlan", "vrf"];
+
+/// What the interface was wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Xdp,
+    Packet,
+    Takeover,
+}
+
 #[derive(Debug)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     NoPrivilege,
     NoKernelSupport,
     NoTakeoverSupport,
-    MayDisturb,
     Loopback,
     NotEthernet,
     Down,
@@ -39,6 +50,28 @@ pub(super) enum Cause {
     MtuTooLarge { mtu: usize },
     RingSize { size: u32 },
     Failed { step: &'static str, error: io::Error },
+}
+
+pub(crate) fn check_interface(interface: &Interface) -> Result<(), Cause> {
+    match interface {
+        Interface { is_loopback: true, .. } => Err(Cause::Loopback),
+        Interface { is_ethernet: false, .. } => Err(Cause::NotEthernet),
+        Interface { is_up: false, .. } => Err(Cause::Down),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn check_unstacked(interface: &Interface) -> Result<(), Cause> {
+    match interface.kind.clone().filter(|kind| STACKED_KINDS.contains(&kind.as_str())) {
+        Some(kind) => Err(Cause::Stacked { kind }),
+        None if interface.master.is_some() => Err(Cause::Member),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn inherited() -> io::Error {
+    let why = "a port belongs to the process that opened it, not to a forked child";
+    io::Error::new(ErrorKind::ResourceBusy, why)
 }
 
 fn locked_memory_limit() -> u64 {
@@ -67,7 +100,14 @@ impl Cause {
         }
     }
 
-    pub fn on(self, interface: &Interface) -> XdpError {
+    pub fn on(self, interface: &Interface, usage: Usage) -> PortError {
+        let (port, capabilities) = match usage {
+            Usage::Xdp => {
+                ("xdp", "CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, CAP_PERFMON and CAP_IPC_LOCK")
+            }
+            Usage::Packet => ("packet", "CAP_NET_RAW"),
+            Usage::Takeover => ("packet", "CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF"),
+        };
         const FALL_BACK: &str = "use the kernel transport";
         let name = interface.name.escape_debug();
         let kind = match &self {
@@ -82,31 +122,28 @@ impl Cause {
         };
         let message = match self {
             Self::NoPrivilege => {
-                "xdp needs privilege: run as root, or grant CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, \
-                 CAP_PERFMON and CAP_IPC_LOCK"
-                    .into()
+                format!("{port} needs privilege: run as root, or grant {capabilities}")
             }
-            Self::NoKernelSupport => format!(
+            Self::NoKernelSupport if usage == Usage::Xdp => format!(
                 "this kernel lacks AF_XDP: use Linux 5.18 or later with CONFIG_XDP_SOCKETS, or \
                  {FALL_BACK}"
             ),
+            Self::NoKernelSupport => format!("this kernel lacks packet sockets: {FALL_BACK}"),
             Self::NoTakeoverSupport => {
-                "taking a connection over from the kernel needs Linux 6.8 or later with BTF: \
-                 upgrade it, or ask for xdp by name"
+                "taking a connection over from the kernel needs Linux 6.6 or later with BPF: \
+                 upgrade it, or ask for packet by name"
                     .into()
             }
-            Self::MayDisturb => format!(
-                "attaching to {name} might reset its link or change its settings: ask for xdp by \
-                 name to allow that"
-            ),
             Self::Loopback => {
-                format!("{name} is the loopback interface, which xdp does not serve: {FALL_BACK}")
+                format!(
+                    "{name} is the loopback interface, which {port} does not serve: {FALL_BACK}"
+                )
             }
             Self::NotEthernet => format!("{name} is not an Ethernet interface: {FALL_BACK}"),
             Self::Down => format!("{name} is down: bring it up with `ip link set {name} up`"),
             Self::Gone => format!("the interface {name} is gone: choose another"),
             Self::Stacked { kind } => format!(
-                "{name} is a {kind} device, where frames might not reach xdp: use a plain \
+                "{name} is a {kind} device, where frames might not reach {port}: use a plain \
                  Ethernet interface, or {FALL_BACK}"
             ),
             Self::Member => format!(
@@ -135,10 +172,10 @@ impl Cause {
                 "an xdp ring cannot have {size} entries: choose a power of two from 64 to 32768"
             ),
             Self::Failed { step, error } => {
-                format!("xdp on {name} failed while {step} ({error}): {FALL_BACK}")
+                format!("{port} on {name} failed while {step} ({error}): {FALL_BACK}")
             }
         };
-        XdpError { kind, message }
+        PortError { kind, message }
     }
 }
 

@@ -1,21 +1,21 @@
-//! The [`TcpMonitor`] of an XDP port: the other half of `takeover.bpf.h`.
+//! The [`TcpMonitor`] of a packet port: the other half of `takeover.bpf.c`.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use memmap2::{MmapOptions, MmapRaw};
 use placewire_sys::fork::{self, Private};
-use placewire_sys::socket::send_descriptors;
+use placewire_sys::socket::{send_descriptors, set_option};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use slab::Slab;
 
-use super::bpf::{self, Key, Map, Object};
-use super::program::{MOST_STEERED, too_many_steered};
+use crate::bpf::{self, Key, MOST_STEERED, Map, Object, Steered, too_many_steered};
 use crate::host::TrafficControl;
+use crate::port::error::Cause;
 use crate::takeover::{EgressFilter, Handshake, TcpMonitor};
 
 /// `struct syn`: the frame's length, whether another segment followed it, and the frame.
@@ -23,7 +23,8 @@ type Syn = [u8; 128];
 
 const RESETS_LEN: usize = MOST_STEERED * size_of::<AtomicU64>();
 
-pub(super) struct XdpMonitor {
+struct Monitor {
+    _ingress: Private<OwnedFd>,
     syns: Map<Key, Syn>,
     traffic_control: TrafficControl,
     egress: Arc<Egress>,
@@ -45,18 +46,50 @@ struct FilteredFlow {
     index: usize,
 }
 
-impl XdpMonitor {
-    pub fn attach(object: &Object, interface: u32) -> io::Result<Self> {
+/// The programs, which do nothing until they are attached.
+pub(super) fn load() -> Result<Object, Cause> {
+    let file = include_bytes!(concat!(env!("OUT_DIR"), "/takeover.bpf.o"));
+    Object::load(file, None).map_err(|error| explain("loading its programs", error))
+}
+
+fn explain(step: &'static str, error: io::Error) -> Cause {
+    match error.raw_os_error() {
+        Some(libc::EINVAL | libc::ENOSYS) => Cause::NoTakeoverSupport,
+        _ => Cause::of(step, error),
+    }
+}
+
+/// Makes `socket` get the frames of what is steered, and watches the kernel's on the interface.
+pub(super) fn attach(
+    socket: BorrowedFd<'_>,
+    interface: u32,
+) -> Result<(Steered, Box<dyn TcpMonitor>), Cause> {
+    let object = load()?;
+    let filter = object.program(c"placewire_take")?;
+    set_option(socket, libc::SOL_SOCKET, libc::SO_ATTACH_BPF, &filter.as_raw_fd().to_ne_bytes())?;
+    let monitor = Monitor::attach(&object, interface)
+        .map_err(|error| explain("attaching its programs", error))?;
+    Ok((Steered::of(&object)?, Box::new(monitor)))
+}
+
+impl Monitor {
+    fn attach(object: &Object, interface: u32) -> io::Result<Self> {
         let (program, resets) =
             (object.program(c"placewire_out")?, object.map::<u32, u64>(c"resets")?);
         let (syns, taken) = (object.map(c"syns")?, object.map(c"taken")?);
         let traffic_control = TrafficControl::open(interface)?;
+        // First on the way in and last on the way out, they see the frames as our socket does.
+        let (incoming, first) = (
+            object.program(c"placewire_in")?,
+            (libbpf_sys::BPF_TCX_INGRESS, libbpf_sys::BPF_F_BEFORE),
+        );
+        let _ingress = Private::open(|| bpf::attach(incoming.as_fd(), interface, first))?;
         let egress = (libbpf_sys::BPF_TCX_EGRESS, 0);
         let _link = Private::open(|| close_last(bpf::attach(program.as_fd(), interface, egress)?))?;
         let resets = MmapOptions::new().len(RESETS_LEN).map_raw(resets.as_fd().as_raw_fd())?;
         let (indexes, generation) = (Mutex::default(), fork::generation());
         let egress = Arc::new(Egress { _link, taken, resets, indexes, generation });
-        Ok(Self { syns, traffic_control, egress })
+        Ok(Self { _ingress, syns, traffic_control, egress })
     }
 }
 
@@ -69,7 +102,7 @@ fn close_last(file: OwnedFd) -> io::Result<OwnedFd> {
     Ok(holder)
 }
 
-impl TcpMonitor for XdpMonitor {
+impl TcpMonitor for Monitor {
     fn handshake(&mut self, local: SocketAddr, remote: SocketAddr) -> Option<Handshake> {
         let mut key = Key::new(local, Some(remote));
         let incoming = self.syns.take(&key);

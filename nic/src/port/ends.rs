@@ -2,8 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::port::ETHERNET_HEADER;
-
+pub(crate) const ETHERNET_HEADER: usize = 14;
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const ICMPV6: u8 = 58;
@@ -17,8 +16,8 @@ fn u16_at(bytes: &[u8], at: usize) -> Option<u16> {
 
 /// Our end and the peer's, of an incoming TCP segment or of one that an error quotes (RFC 792,
 /// RFC 4443 section 2.1). A fragment has none.
-#[inline]
-pub(super) fn ends(frame: &[u8]) -> Option<(SocketAddr, SocketAddr)> {
+#[inline(always)]
+pub(crate) fn ends(frame: &[u8]) -> Option<(SocketAddr, SocketAddr)> {
     let is_ipv6 = match u16_at(frame, 12)? {
         0x0800 => false,
         0x86dd => true,
@@ -49,7 +48,7 @@ struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(bytes: &'a [u8], is_ipv6: bool) -> Option<Self> {
         let payload = |start, end: usize| bytes.get(start..end.min(bytes.len()));
         if is_ipv6 {
@@ -73,7 +72,7 @@ impl<'a> Packet<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn source_and_destination(&self) -> Option<(SocketAddr, SocketAddr)> {
         let (from, to) = (u16_at(self.payload, 0)?, u16_at(self.payload, 2)?);
         Some(((self.source, from).into(), (self.destination, to).into()))

@@ -9,6 +9,9 @@ use std::{io, ptr};
 
 use libbpf_sys as bpf;
 
+/// `MOST_STEERED` in `frame.bpf.h`.
+pub(crate) const MOST_STEERED: usize = 1 << 17;
+
 fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
 }
@@ -16,7 +19,7 @@ fn check(result: c_int) -> io::Result<c_int> {
 /// `struct key` in `frame.bpf.h`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Key {
+pub(crate) struct Key {
     addresses: [[u8; 16]; 2],
     ports: [[u8; 2]; 2],
     is_ipv6: bool,
@@ -39,7 +42,7 @@ impl Key {
 }
 
 /// A map whose keys and values have been checked to be of the sizes of `K` and `V`.
-pub(super) struct Map<K, V>(OwnedFd, PhantomData<(K, V)>);
+pub(crate) struct Map<K, V>(OwnedFd, PhantomData<(K, V)>);
 
 impl<K, V> Map<K, V> {
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
@@ -70,8 +73,32 @@ impl<K, V> AsFd for Map<K, V> {
     }
 }
 
+/// The connections and listeners whose frames a program takes.
+pub(crate) struct Steered(Map<Key, u8>);
+
+impl Steered {
+    pub fn of(object: &Object) -> io::Result<Self> {
+        object.map(c"steered").map(Self)
+    }
+
+    pub fn insert(&self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
+        self.0.insert(&Key::new(local, remote), &0).map_err(|error| {
+            if error.raw_os_error() == Some(libc::E2BIG) { too_many_steered() } else { error }
+        })
+    }
+
+    pub fn remove(&self, local: SocketAddr, remote: Option<SocketAddr>) {
+        self.0.remove(&Key::new(local, remote));
+    }
+}
+
+pub(crate) fn too_many_steered() -> io::Error {
+    let why = "a port serves at most 131,072 connections and listeners on one interface";
+    io::Error::new(io::ErrorKind::QuotaExceeded, why)
+}
+
 /// The program stays attached for as long as the returned link is open.
-pub(super) fn attach(
+pub(crate) fn attach(
     program: BorrowedFd<'_>,
     interface: u32,
     (attach_type, flags): (bpf::bpf_attach_type, u32),
@@ -86,7 +113,7 @@ pub(super) fn attach(
 }
 
 /// libbpf's view of a compiled file. Never null.
-pub(super) struct Object(*mut bpf::bpf_object);
+pub(crate) struct Object(*mut bpf::bpf_object);
 
 impl Object {
     /// The program that `bound` names is loaded for that interface alone, and may ask its driver.
