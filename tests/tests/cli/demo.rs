@@ -19,10 +19,10 @@ fn assert_every_operation_moved_data(result: &Value, transport: &str) {
 }
 
 #[test]
-fn the_demo_runs_over_xdp_and_leaves_its_host_alone() {
+fn the_demo_runs_over_packet_and_leaves_its_host_alone() {
     let net = Pair::new(Link::default());
     let before = interfaces(&net.a);
-    assert_every_operation_moved_data(&program(&net.a, "demo --json").succeed().json(), "xdp");
+    assert_every_operation_moved_data(&program(&net.a, "demo --json").succeed().json(), "packet");
     assert_eq!(interfaces(&net.a), before);
 }
 
@@ -75,7 +75,7 @@ fn info_tells_what_works_and_the_cure_for_what_does_not() {
     let result = program(&net.a, "info --json").succeed().json();
     let eth0 = interface(&result, "eth0");
     assert_eq!(eth0["addresses"], json!(["192.0.2.1", "2001:db8::1", "fe80::1"]));
-    assert!(eth0["mtu"] == 9000 && eth0["queues"] == 4 && eth0["auto"] == "xdp", "{eth0}");
+    assert!(eth0["mtu"] == 9000 && eth0["queues"] == 4 && eth0["auto"] == "packet", "{eth0}");
     assert_eq!(eth0["transports"]["xdp"], json!({"works": true, "reason": null}));
     assert_eq!(interface(&result, "lo")["auto"], "kernel");
     let down = &interface(&result, "spare0")["transports"]["kernel"];

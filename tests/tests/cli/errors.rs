@@ -28,9 +28,15 @@ fn no_privilege() {
     for words in ["perf --listen 192.0.2.1", "ping 192.0.2.2"] {
         let output = program(&net.a, words).words("--transport xdp").unprivileged().output();
         assert_one_sentence(&output, 1, "xdp needs privilege: run as root");
+        let output = program(&net.a, words).words("--transport packet").unprivileged().output();
+        assert_one_sentence(
+            &output,
+            1,
+            "packet needs privilege: run as root, or grant CAP_NET_RAW",
+        );
     }
     let listener = ready(program(&net.a, "perf --listen 192.0.2.1").unprivileged());
-    listener.wait_for_line("over kernel (xdp was passed over: xdp needs privilege");
+    listener.wait_for_line("over kernel (packet was passed over: packet needs privilege");
 }
 
 #[test]
@@ -39,7 +45,7 @@ fn a_busy_queue() {
     let _owner = listen(&net.a, "perf --listen 192.0.2.1 --transport xdp");
     fails(&net.a, "ping --listen 192.0.2.1 --transport xdp", 1, "eth0 is busy");
     fails(&net.a, "perf 192.0.2.2 --transport xdp", 1, "eth0 is busy");
-    listen(&net.a, "ping --listen 192.0.2.1").wait_for_line("over kernel (xdp was passed over");
+    listen(&net.a, "ping --listen 192.0.2.1").wait_for_line("over packet");
     passes(perf(&net.b, "192.0.2.1"));
 }
 

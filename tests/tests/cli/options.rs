@@ -74,7 +74,7 @@ fn the_environment_sets_an_option_and_a_flag_overrides_it() {
     net.b.ip("address add 198.51.100.2/24 dev eth1");
     let listener = program(&net.b, "perf --listen 0.0.0.0").env("PLACEWIRE_INTERFACE", "eth0");
     let listener = ready(listener);
-    listener.wait_for_line("listening on 0.0.0.0:18515 over xdp (eth0");
+    listener.wait_for_line("listening on 0.0.0.0:18515 over packet (eth0");
     let client = || perf(&net.a, "192.0.2.2").env("PLACEWIRE_TRANSPORT", "kernel");
     assert_eq!(passes(client())["transport"], "kernel");
     let overridden = client().words("--transport xdp").env("PLACEWIRE_BUSY_POLL", "1");

@@ -16,7 +16,7 @@ fn the_json_has_its_keys_and_they_agree() {
         let report = passes(perf(&net.a, &format!("192.0.2.2 --op {op} --size 1k {latency}")));
         let number = |key: &str| report[key].as_f64().unwrap();
         let size = if op == "atomic" { 8 } else { 1024 };
-        assert!(report["transport"] == "xdp" && report["op"] == op, "{report}");
+        assert!(report["transport"] == "packet" && report["op"] == op, "{report}");
         assert!(report["size"] == size && report["connections"] == 1, "{report}");
         assert!(report["crc"] == (op != "stream") && number("seconds") >= 0.1, "{report}");
         let rate = number("messages") / number("seconds");

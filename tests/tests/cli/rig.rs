@@ -8,7 +8,7 @@ pub const OPERATIONS: [&str; 5] = ["write", "read", "send", "atomic", "stream"];
 
 /// Each client's transport with each listener's.
 pub const PAIRINGS: [(&str, &str); 4] =
-    [("xdp", "xdp"), ("xdp", "kernel"), ("kernel", "xdp"), ("kernel", "kernel")];
+    [("xdp", "packet"), ("packet", "kernel"), ("kernel", "xdp"), ("kernel", "kernel")];
 
 pub fn program(host: &Host, words: &str) -> Command {
     host.command(placewire()).words(words)

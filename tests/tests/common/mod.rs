@@ -16,10 +16,15 @@ pub fn scaled(usual: usize, full: usize) -> usize {
     if std::env::var_os("LAB_FULL").is_some() { full } else { usual }
 }
 
-/// Makes the tests `NAME::xdp` and `NAME::kernel` of each function that takes a transport.
+/// Makes the tests `NAME::packet`, `NAME::xdp` and `NAME::kernel` of each function that takes a transport.
 macro_rules! on_each_transport {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
+            #[test]
+            fn packet() {
+                super::$name(placewire::Transport::Packet);
+            }
+
             #[test]
             fn xdp() {
                 super::$name(placewire::Transport::Xdp);

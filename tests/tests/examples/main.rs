@@ -12,9 +12,9 @@ fn example(host: &Host, name: &str) -> Command {
 }
 
 #[track_caller]
-fn serve_over_xdp(server: Command) -> Process {
+fn serve_over_packet(server: Command) -> Process {
     let server = server.spawn();
-    assert!(server.wait_for_line("listening on").contains("over xdp"), "{server}");
+    assert!(server.wait_for_line("listening on").contains("over packet"), "{server}");
     server
 }
 
@@ -33,7 +33,7 @@ fn copy_copies_files_of_any_length() {
         let mut bytes = vec![0; len];
         ChaCha8Rng::seed_from_u64(1).fill_bytes(&mut bytes);
         fs::write(folder.path().join("original"), &bytes).unwrap();
-        let server = serve_over_xdp(copy(&net.b, "serve 192.0.2.2 original"));
+        let server = serve_over_packet(copy(&net.b, "serve 192.0.2.2 original"));
         copy(&net.a, "fetch 192.0.2.2 copy").succeed();
         server.wait().success();
         assert!(fs::read(folder.path().join("copy")).unwrap() == bytes, "{len} bytes");
@@ -58,7 +58,7 @@ fn copy_shows_its_progress_on_a_terminal() {
 #[test]
 fn the_store_keeps_what_clients_put_in_one_bucket_at_once() {
     let net = Pair::new(Link::default());
-    let server = serve_over_xdp(example(&net.b, "key-value").words("serve 192.0.2.2"));
+    let server = serve_over_packet(example(&net.b, "key-value").words("serve 192.0.2.2"));
     let client = |verb| example(&net.a, "key-value").args([verb, "192.0.2.2"]);
     // "Aa" and "BB" have the same hash, and so have all of these.
     let keys = (0..8).map(|n| [1, 2, 4].map(|bit| if n & bit == 0 { "Aa" } else { "BB" }).concat());
@@ -78,7 +78,7 @@ fn the_store_keeps_what_clients_put_in_one_bucket_at_once() {
 }
 
 #[tokio::test]
-async fn futures_are_woken_over_xdp() {
+async fn futures_are_woken_over_packet() {
     let net = Pair::new(Link::default());
     let [near, far] = [&net.a, &net.b].map(|host| host.run(|| Endpoint::new().unwrap()));
     let listener = net.b.run(|| far.listen((net.b.v4, 7000).into()).unwrap());
@@ -94,7 +94,7 @@ async fn futures_are_woken_over_xdp() {
     };
     let reading = async {
         let info = client.wait_connected_async().await?;
-        assert_eq!(info.transport.transport(), Transport::Xdp);
+        assert_eq!(info.transport.transport(), Transport::Packet);
         client.post(Work::read(Buffer::zeroed(1 << 20), Span::from_bytes(&info.private_data)?))?;
         let completion = completions.wait_async().await;
         client.disconnect();

@@ -23,14 +23,14 @@ fn assert_grants_no_privilege(prefix: &Path) {
 }
 
 #[track_caller]
-fn assert_runs_rping_over_xdp(prefix: &Path) {
+fn assert_runs_rping_over_packet(prefix: &Path) {
     let (net, cache) = (Pair::new(Link::default()), scratch());
     let program = |host: &Host| host.command(prefix.join("bin/placewire")).current_dir("/");
     let server = program(&net.b).words("ping --listen 192.0.2.2").spawn();
     server.wait_for_line("listening on");
     let client = program(&net.a).env("XDG_CACHE_HOME", cache.path());
     let output = client.words("run --report -- rping -c -a 192.0.2.2 -C 3 -V").succeed();
-    assert!(output.stderr.contains("transport=xdp"), "{output}");
+    assert!(output.stderr.contains("transport=packet"), "{output}");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn an_installation_works_and_uninstall_removes_just_it() {
         make("install").args(&places).succeed();
     }
     assert_grants_no_privilege(&prefix);
-    assert_runs_rping_over_xdp(&prefix);
+    assert_runs_rping_over_packet(&prefix);
     let unit = fs::read_to_string(prefix.join("lib/systemd/system/placewire-nfs.service")).unwrap();
     assert!(unit.contains(r#"ExecStart="/opt/R&D 100%%/bin/placewire" nfs"#), "{unit}");
 
@@ -82,10 +82,10 @@ fn the_deb_works() {
     }
     let prefix = folder.path().join("root/usr");
     assert_grants_no_privilege(&prefix);
-    assert_runs_rping_over_xdp(&prefix);
+    assert_runs_rping_over_packet(&prefix);
     let demo = Host::new().command(prefix.join("bin/placewire")).words("demo --json");
     let report = demo.current_dir("/").succeed().json();
-    assert!(report["transport"] == "xdp" && report["errors"] == 0, "{report}");
+    assert!(report["transport"] == "packet" && report["errors"] == 0, "{report}");
 
     let configure =
         "dpkg-deb -e *.deb; mkdir root/etc; DPKG_ROOT=$PWD/root DEBIAN/postinst configure";

@@ -91,7 +91,7 @@ fn large_messages_pass_the_crc(net: &Bridge, guest: &Guest) {
     for (window, loss) in [(usual.trim(), 0.0), (usual.trim(), 2.0), ("4096 9000 9000", 0.0)] {
         guest.run(&format!("echo {window} >/proc/sys/net/ipv4/tcp_rmem")).success();
         net.lose_percent(loss);
-        for transport in [Transport::Xdp, Transport::Kernel] {
+        for transport in [Transport::Packet, Transport::Kernel] {
             let side = Side::new(&net.a, transport);
             let (end, start) = (side.end(), Instant::now());
             assert!(side.dial(&end, address).crc);

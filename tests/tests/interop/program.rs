@@ -12,15 +12,19 @@ use crate::siw::start_server;
 
 const IN_A_ROW: usize = 20;
 
+fn over(transport: &str) -> String {
+    format!("over {}", transport.replace("auto", "packet"))
+}
+
 fn ping_siw(node: &Node, guest: &Guest, address: IpAddr, port: u16) {
     let server = start_server(guest, "rping -s -P -V -S 65535 -a", (address, port));
     for (run, size) in [24, 64, 1500, 65_535].into_iter().cycle().take(IN_A_ROW).enumerate() {
-        let transport = if run < IN_A_ROW / 2 { "xdp" } else { "auto" };
+        let transport = ["xdp", "packet", "auto"][run % 3];
         let words =
             format!("ping {server} --transport {transport} --timeout 60 --count 3 --size {size}");
         let output = node.command(placewire()).words(&words).succeed();
         assert!(output.stdout.contains("3 pings came back intact"), "{output}");
-        assert!(output.stderr.contains("over xdp"), "{output}");
+        assert!(output.stderr.contains(&over(transport)), "{output}");
     }
 }
 
@@ -34,11 +38,11 @@ fn run_clients(guest: &Guest, address: IpAddr, port: u16, runs: usize) {
 }
 
 fn serve_siw(node: &Node, guest: &Guest, address: IpAddr) {
-    for transport in ["xdp", "auto"] {
+    for transport in ["xdp", "packet", "auto"] {
         let words = format!("ping --listen {address} --transport {transport} --timeout 60");
         let listener = node.command(placewire()).words(&words).spawn();
-        assert!(listener.wait_for_line("listening on").contains("over xdp"));
-        run_clients(guest, address, 7174, IN_A_ROW / 2);
+        assert!(listener.wait_for_line("listening on").contains(&over(transport)));
+        run_clients(guest, address, 7174, IN_A_ROW.div_ceil(3));
         let output = listener.stop(Signal::INT).success();
         assert!(
             !output.stderr.contains("dropped") && !output.stderr.contains("kernel"),

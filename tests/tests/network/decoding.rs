@@ -16,7 +16,7 @@ const SIZES: [usize; 8] = [0, 1, 2, 3, 100, 1400, 1500, 5000];
 
 /// Runs every operation, ends with a Terminate, and returns the frames.
 fn record(settings: EndpointBuilder, address: impl Fn(&Bridge) -> IpAddr) -> Pcap {
-    let net = Bridge::new(Link::default());
+    let net = Bridge::new(Link::default().offloads_off());
     let capture = Capture::start(&net.switch, "port1");
     let (a, b) = (Side::with(&net.a, settings.clone()), Side::with(&net.b, settings));
     let (client, server) = a.connect(&b, address(&net));

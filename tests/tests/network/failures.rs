@@ -127,7 +127,7 @@ fn a_frozen_kernel_peer_whose_host_answers_window_probes() {
 
 fn lose_link(transport: Transport, operation: Operation, fault: impl FnOnce(&Bridge) -> String) {
     let expected = [ErrorKind::Unreachable, ErrorKind::TimedOut];
-    let expected = if transport == Transport::Xdp { &expected[..1] } else { &expected };
+    let expected = if transport != Transport::Kernel { &expected[..1] } else { &expected };
     suffer((transport, transport), operation, expected, |net, _| drop(fault(net)));
 }
 

@@ -24,7 +24,7 @@ fn assert_nothing_lost(a: &XdpPort, b: &XdpPort, frames: usize) {
 #[test]
 fn frames_of_each_length_round_a_chunk_boundary_arrive_intact() {
     let (_net, mut a, mut b, flow) = connected(Link::default().mtu(16_000), 256);
-    assert_eq!((a.mode().as_str(), a.max_frame()), ("native mode, copy, 1 queue", 16_014));
+    assert_eq!((a.mode().as_str(), a.max_frame()), ("generic mode, copy, 1 queue", 16_014));
     let boundaries = [56, 1514, 3840, 4096, 7680, 8192, 9014, 11_520, 15_360, 16_012];
     let lengths: Vec<usize> = boundaries.into_iter().flat_map(|len| len - 2..=len + 2).collect();
     for &len in &lengths {
@@ -208,7 +208,7 @@ fn a_kernel_peer_beyond_a_bridge_sends_frames_of_the_mtu() {
 fn every_queue_is_served() {
     let net = Pair::new(Link::default().queues(4));
     let mut port = open(&net.a);
-    assert_eq!(port.mode(), "native mode, copy, 4 queues");
+    assert_eq!(port.mode(), "generic mode, copy, 4 queues");
     port.steer((net.a.v4, PORT).into(), None).unwrap();
     wait_until("connections on all four queues", || {
         receive_from_kernel(&mut port, &net.b, (net.a.v4, PORT).into(), 10_000);

@@ -94,7 +94,7 @@ fn exchange_and_die(way: &str, address: SocketAddr, listens: bool) {
     } else {
         endpoint.connect_stream(address).unwrap()
     };
-    assert_eq!(stream.transport().transport(), Transport::Xdp);
+    assert_eq!(stream.transport().transport(), Transport::Packet);
     stream.read_exact(&mut vec![0; STREAM_LEN]).unwrap();
     stream.write_all(&vec![0; STREAM_LEN]).and_then(|()| stream.flush()).unwrap();
     die(way);

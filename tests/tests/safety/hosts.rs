@@ -75,7 +75,7 @@ impl Case {
         for transports in pairings() {
             let is_taken = |end: usize| transports[end] == Transport::Auto && bypassed[end];
             let taken =
-                [0, 1].map(|end| if is_taken(end) { Transport::Xdp } else { Transport::Kernel });
+                [0, 1].map(|end| if is_taken(end) { Transport::Packet } else { Transport::Kernel });
             let expected = Ok((from.parse().unwrap(), taken));
             assert_eq!(self.attempt(transports, PATIENCE), expected, "{transports:?}");
         }
@@ -237,7 +237,7 @@ fn an_ipsec_policy_that_comes_after_the_takeover_ends_what_it_covers() {
     assert!(error.to_string().contains("IPsec"), "{error}");
     let region = b.share(Buffer::zeroed(LEN));
     spared.write_and_read_back(region.span(), 1);
-    assert_eq!(spared.transport(), Transport::Xdp);
+    assert_eq!(spared.transport(), Transport::Packet);
 }
 
 #[test]
@@ -368,7 +368,7 @@ fn macvlan() {
     case.net.b.ip("address flush dev eth0");
     case.net.b.ip("address add 198.51.100.3/24 dev child");
     case.net.b.ip("route add default via 198.51.100.254");
-    case.works("192.0.2.1", CLIENT);
+    case.works("192.0.2.1", BOTH);
 }
 
 #[test]
@@ -381,7 +381,7 @@ fn vxlan() {
         ));
         near.ip(&format!("address add 203.0.113.{number}/24 dev overlay"));
     }
-    case.works("203.0.113.1", NEITHER);
+    case.works("203.0.113.1", BOTH);
 }
 
 #[test]

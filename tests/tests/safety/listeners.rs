@@ -14,7 +14,9 @@ fn a_named_interface_confines_a_listener() {
     net.a.ip("address add 203.0.113.1/24 dev eth1");
     net.b.ip("address add 203.0.113.2/24 dev eth1");
     let a = Side::new(&net.a, Transport::Kernel);
-    for transport in [Transport::Auto, Transport::Xdp, Transport::Kernel, Transport::Mptcp] {
+    for transport in
+        [Transport::Auto, Transport::Packet, Transport::Xdp, Transport::Kernel, Transport::Mptcp]
+    {
         let b = Side::with(&net.b, builder(transport).interface("eth0"));
         let listener = b.listen(Ipv4Addr::UNSPECIFIED);
         let at = |ip: [u8; 4]| SocketAddr::from((ip, listener.address().port()));
@@ -43,7 +45,7 @@ fn a_closed_listeners_port_is_the_kernels_at_once_and_its_connections_live_on() 
         let (a, b) = (Side::new(&net.a, Transport::Kernel), Side::new(&net.b, transport));
         let (listener, client, server) = (b.listen(net.b.v4), a.end(), b.end());
         a.join(&client, &listener, &server);
-        assert_eq!(server.transport(), Transport::Xdp);
+        assert_ne!(server.transport(), Transport::Kernel);
         let address = listener.address();
         drop(listener);
 

@@ -8,10 +8,10 @@ use crate::common::*;
 
 #[test]
 fn a_path_that_drops_large_packets_in_silence_is_survived_and_measured() {
-    let net = Bridge::new(Link::default().mtu(9000));
+    let net = Bridge::new(Link::default().mtu(9000).offloads_off());
     let (a, b) = (Side::new(&net.a, Transport::Auto), Side::new(&net.b, Transport::Auto));
     let (client, _server) = a.connect(&b, net.b.v4);
-    assert_eq!(client.transport(), Transport::Xdp);
+    assert_eq!(client.transport(), Transport::Packet);
     let region = b.share(Buffer::zeroed(MIB));
     net.filter("ip length > 1400 counter drop");
     (0..4).for_each(|round| client.write_and_read_back(region.span(), round));
@@ -22,7 +22,6 @@ fn a_path_that_drops_large_packets_in_silence_is_survived_and_measured() {
     assert!(capture.finish().count("ip.len > 1300") > 100);
 }
 
-/// The kernel leaves a checksum to the device, and no virtual one fills it in.
 #[test]
 fn no_segment_ends_inside_the_last_word_of_a_message() {
     let net = Pair::new(Link::default());
@@ -48,6 +47,7 @@ fn no_segment_ends_inside_the_last_word_of_a_message() {
     assert!((8..52).contains(&cut), "{cut}");
 }
 
+/// The kernel leaves a checksum to the device, and no virtual one fills it in.
 #[test]
 fn an_unfinished_checksum_is_taken_behind_macvlan() {
     let net = Pair::new(Link::default());

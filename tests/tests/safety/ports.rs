@@ -16,7 +16,7 @@ fn a_stopped_process_cuts_nothing_off_and_a_killed_one_leaves_nothing_changed() 
     let net = Pair::new(Link::default());
     let before = [&net.a, &net.b].map(|node| settings_of(node));
     let listener = net.b.command(placewire()).words("ping --listen 192.0.2.2").spawn();
-    assert!(listener.wait_for_line("listening on").contains("over xdp"));
+    assert!(listener.wait_for_line("listening on").contains("over packet"));
     net.a.command(placewire()).words("ping 192.0.2.2 --count 1").succeed();
     listener.freeze();
     net.a.sh("ping -q -f -c 10000 -w 60 192.0.2.2 | grep ' 0% packet loss'");
@@ -33,19 +33,10 @@ fn auto_leaves_an_unknown_driver_alone_and_xdp_says_first_what_it_may_do() {
     host.ip("address add 192.0.2.1/24 dev eth0");
     let is_attached = || host.ip("link show eth0").contains("xdp");
 
-    let side = Side::new(&host, Transport::Auto);
+    let (before, side) = (settings_of(&host), Side::new(&host, Transport::Auto));
     let listener = side.listen([192, 0, 2, 1]);
-    assert!(
-        listener.transport().reason().contains("might reset its link"),
-        "{}",
-        listener.transport()
-    );
-    assert!(!is_attached());
-    let info = host.command(placewire()).arg("info").succeed().stdout;
-    assert!(
-        info.contains("xdp     yes, by name") && info.contains("might reset its link"),
-        "{info}"
-    );
+    assert_eq!(listener.transport().transport(), Transport::Packet);
+    assert!(!is_attached() && settings_of(&host) == before);
 
     let (said, inside) = (Arc::new(Mutex::new(None)), host.clone());
     let hears = Arc::clone(&said);

@@ -44,10 +44,9 @@ fn three_ranks_pass_barriers_and_synchronous_sends_with_the_users_library_path()
 }
 
 #[test]
-fn one_rank_of_each_host_is_bypassed_and_the_other_says_why_not() {
+fn every_rank_of_a_host_is_bypassed() {
     let (_turn, (cluster, _net)) = (alone(), cluster(2));
     let output = mpirun(&cluster, "auto", 2).arg(compile("mpicc", "ranks", "")).succeed();
     assert_eq!(output.stdout.matches("is done").count(), 4, "{output}");
-    assert_eq!(reports(&output, "xdp").len(), 2, "{output}");
-    assert!(output.stderr.contains("uses kernel TCP: xdp was passed over"), "{output}");
+    assert_eq!(reports(&output, "packet").len(), 4, "{output}");
 }

@@ -96,7 +96,7 @@ fn an_ordinary_user_runs_both_ends_on_one_host() {
 }
 
 #[test]
-fn a_second_process_uses_kernel_tcp_and_says_so() {
+fn a_second_process_on_an_interface_is_bypassed_too() {
     let (_turn, net) = (alone(), pair());
     let first = run(&net.a, "auto").words("rping -s -a 192.0.2.1").spawn();
     wait_for_port(&net.a, &first, 7174);
@@ -104,9 +104,8 @@ fn a_second_process_uses_kernel_tcp_and_says_so() {
     wait_for_port(&net.b, &server, 7174);
     let [server, second] =
         finish(server, run(&net.a, "auto").words("rping -c -a 192.0.2.2 -C 5 -V"));
-    assert_moved(&server, "xdp", 640);
-    assert_moved(&second, "kernel", 640);
-    assert!(second.stderr.contains("rping uses kernel TCP: xdp was passed over"), "{second}");
+    assert_moved(&server, "packet", 640);
+    assert_moved(&second, "packet", 640);
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn new_namespace() -> Result<File> {
         #[expect(deprecated, reason = "it is unsound only for the descriptor table")]
         rustix::thread::unshare(UnshareFlags::NEWNET).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => Failure::new(
-                "network namespaces and AF_XDP need privilege; run the demo as root to see them",
+                "network namespaces and the bypass need privilege; run the demo as root to see them",
             ),
             _ => Failure::new(format_args!("cannot make a network namespace ({error})")),
         })?;

@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let tests: Vec<_> = reports.iter().map(Report::to_json).collect();
         print_json(&json!({"transport": transport.to_string(), "errors": errors, "tests": tests}))?;
     } else {
-        print_summary(transport, errors)?;
+        print_summary(errors)?;
     }
     reports.into_iter().try_for_each(Report::into_result)
 }
@@ -101,16 +101,13 @@ fn measure_all(endpoint: &Endpoint, listener: &Listener, show: bool) -> Result<V
     Ok(reports)
 }
 
-fn print_summary(transport: Transport, errors: u64) -> Result<()> {
+fn print_summary(errors: u64) -> Result<()> {
     print("")?;
     print(format_args!(
         "{errors} errors. The CRC was on and every byte was checked, within these times."
     ))?;
     print("Latency is the median: one way for Write and Send, there and back for the others.")?;
     print("An atomic has 8 bytes. Each end spins, so these figures need two idle cores.")?;
-    if transport == Transport::Xdp {
-        print("On veth the kernel copies each frame, so in bulk its own offloaded TCP is faster.")?;
-    }
     print("")?;
     print(
         "Between two hosts: `placewire perf --listen ADDR` on one, `placewire perf ADDR` on the other.",
