@@ -22,9 +22,10 @@ fn compile_bpf_programs() {
     println!("cargo::rerun-if-env-changed=CLANG");
     let is_big_endian = env::var("CARGO_CFG_TARGET_ENDIAN").is_ok_and(|order| order == "big");
     let out_dir = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
-    let variants: [(_, _, &[_]); 3] = [
+    let variants: [(_, _, &[_]); 4] = [
         ("portable.bpf.o", STEER, &[]),
         ("reads-vlan-tags.bpf.o", STEER, &["-DREADS_VLAN_TAGS"]),
+        ("vets-peers.bpf.o", STEER, &["-DVETS_PEERS"]),
         ("takeover.bpf.o", TAKEOVER, &[]),
     ];
     for (object, source, defines) in variants {

@@ -17,8 +17,15 @@ typedef unsigned long long u64;
 #endif
 
 // From the kernel's linux/bpf.h.
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_LRU_HASH = 9, MAP_XSK = 17, NO_PREALLOC = 1, MAPPABLE = 1024 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_XSK = 17, NO_PREALLOC = 1, MAPPABLE = 1024 };
+enum { TCX_NEXT = -1, TCX_DROP = 2, ONLY_IF_NEW = 1 };
+struct bpf_sock { u32 bound_dev_if, family; };
+struct __sk_buff { u32 len, pkt_type, unused[3], vlan_present, vlan_tci, unused_too[3], ifindex, unused_also[31]; struct bpf_sock *sk; };
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
+static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
+
+// VLAN 0 is only a priority.
+INLINE int has_vlan_tag(struct __sk_buff *frame) { return frame->vlan_present && frame->vlan_tci & 0xfff; }
 
 // `MOST_STEERED` in mod.rs.
 enum { MOST_STEERED = 1 << 17 };

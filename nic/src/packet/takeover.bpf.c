@@ -5,10 +5,7 @@
 #include "../bpf/frame.bpf.h"
 
 // From the kernel's linux/bpf.h, linux/if_packet.h and linux/socket.h.
-enum { TCX_NEXT = -1, TCX_DROP = 2, PACKET_HOST = 0, AF_PACKET = 17 };
-struct bpf_sock { u32 bound_dev_if, family; };
-struct __sk_buff { u32 len, pkt_type, unused[3], vlan_present, vlan_tci, unused_too[35]; struct bpf_sock *sk; };
-static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
+enum { PACKET_HOST = 0, AF_PACKET = 17 };
 static long (*const skb_store_bytes)(struct __sk_buff *frame, u32 at, const void *from, u32 len, u64 flags) = (void *)9;
 static long (*const l4_csum_replace)(struct __sk_buff *frame, u32 at, u64 from, u64 to, u64 size) = (void *)11;
 static long (*const skb_load_bytes)(void *frame, u32 at, void *to, u32 len) = (void *)26;
@@ -36,9 +33,8 @@ struct {
     int (*key_size)[4], (*value_size)[8];
 } resets SECTION(".maps");
 
-// VLAN 0 is only a priority.
 INLINE int is_for_this_interface(struct __sk_buff *frame) {
-    return frame->pkt_type == PACKET_HOST && !(frame->vlan_present && frame->vlan_tci & 0xfff);
+    return frame->pkt_type == PACKET_HOST && !has_vlan_tag(frame);
 }
 
 // Returns where the TCP header starts, or 0.

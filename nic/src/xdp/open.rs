@@ -8,7 +8,7 @@ use placewire_sys::fork::Private;
 use xsk_rs::config::BindFlags;
 
 use super::assess;
-use super::program::{Mode, Program, Variant};
+use super::program::{Mode, Program, Variant, attach_vetting};
 use super::receive::{Queue, Receiver};
 use super::settings::Config;
 use super::socket::{Rings, Socket};
@@ -44,6 +44,7 @@ pub(super) fn unattached_interface(index: u32) -> Result<Interface, Cause> {
 pub(super) struct Attachment {
     /// First, so that the kernel has its traffic back before the sockets close.
     _link: Private<OwnedFd>,
+    _vetting: Option<Private<OwnedFd>>,
     pub program: Program,
     pub mode: Mode,
     pub transmitter: Transmitter,
@@ -54,15 +55,24 @@ pub(super) struct Attachment {
 pub(super) fn attach(interface: &Interface, config: Config) -> Result<(Object, Attachment), Cause> {
     let load = |variant| assess::load(variant, interface);
     let (mut receiver, mut transmitter) = bind_queues(interface, config, true)?;
-    let (mut object, mut mode) = match prefers_generic(interface, config, &receiver)? {
-        true => (load(Variant::Portable)?, Mode::Generic),
+    // Multi-buffer came with the same kernel as the hook that vets.
+    let takes_large_frames = receiver.queues[0].socket.flags.contains(BindFlags::XDP_USE_SG);
+    let generic = if takes_large_frames { Variant::VetsPeers } else { Variant::Portable };
+    let (mut object, mut mode) = match takes_large_frames && prefers_generic(interface, config)? {
+        true => (load(generic)?, Mode::Generic),
         false => (load(Variant::ReadsVlanTags).or_else(|_| load(Variant::Portable))?, Mode::Native),
     };
     loop {
         let program = Program::of(&object)?;
+        let vets = mode == Mode::Generic && takes_large_frames;
+        let _vetting =
+            vets.then(|| Private::open(|| attach_vetting(&object, interface.index))).transpose()?;
         match link(&program, interface, &receiver.queues, mode) {
             Ok(_link) => {
-                return Ok((object, Attachment { _link, program, mode, transmitter, receiver }));
+                return Ok((
+                    object,
+                    Attachment { _link, _vetting, program, mode, transmitter, receiver },
+                ));
             }
             // A driver may bind without copying and yet refuse the program, as for its MTU.
             Err(Cause::Failed { .. }) if receiver.queues[0].socket.is_zero_copy() => {
@@ -70,7 +80,7 @@ pub(super) fn attach(interface: &Interface, config: Config) -> Result<(Object, A
                 (receiver, transmitter) = bind_queues(interface, config, false)?;
             }
             Err(Cause::Failed { .. }) if mode == Mode::Native => {
-                (object, mode) = (load(Variant::Portable)?, Mode::Generic);
+                (object, mode) = (load(generic)?, Mode::Generic);
             }
             Err(cause) => return Err(cause),
         }
@@ -78,18 +88,10 @@ pub(super) fn attach(interface: &Interface, config: Config) -> Result<(Object, A
 }
 
 /// Native mode makes a veth's peer cut its large frames up. But generic mode cannot be busy polled,
-/// and does not show a VLAN's tag.
-fn prefers_generic(
-    interface: &Interface,
-    config: Config,
-    receiver: &Receiver,
-) -> Result<bool, Cause> {
-    let takes_large_frames = receiver.queues[0].socket.flags.contains(BindFlags::XDP_USE_SG);
+/// and would take an open connection's segments from any VLAN.
+fn prefers_generic(interface: &Interface, config: Config) -> Result<bool, Cause> {
     let is_vlan = |other: &Interface| other.kind.as_deref() == Some("vlan");
-    Ok(interface.is_veth()
-        && takes_large_frames
-        && !config.busy_poll
-        && !host::interfaces()?.iter().any(is_vlan))
+    Ok(interface.is_veth() && !config.busy_poll && !host::interfaces()?.iter().any(is_vlan))
 }
 
 fn bind_queues(

@@ -21,11 +21,14 @@ pub(super) enum Mode {
     Generic,
 }
 
-/// The builds of the program. The second needs Linux 6.8, and runs only in the driver.
+/// The builds of the program.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Variant {
     Portable,
+    /// For native mode, from Linux 6.8 on.
     ReadsVlanTags,
+    /// For generic mode, from Linux 6.6 on.
+    VetsPeers,
 }
 
 impl Variant {
@@ -35,9 +38,16 @@ impl Variant {
             Self::ReadsVlanTags => {
                 include_bytes!(concat!(env!("OUT_DIR"), "/reads-vlan-tags.bpf.o"))
             }
+            Self::VetsPeers => include_bytes!(concat!(env!("OUT_DIR"), "/vets-peers.bpf.o")),
         };
-        Object::load(file, (self != Self::Portable).then_some((NAME, interface)))
+        Object::load(file, (self == Self::ReadsVlanTags).then_some((NAME, interface)))
     }
+}
+
+/// Attaches the second program of [`Variant::VetsPeers`], for as long as the link is open.
+pub(super) fn attach_vetting(object: &Object, interface: u32) -> io::Result<OwnedFd> {
+    let first = (libbpf_sys::BPF_TCX_INGRESS, libbpf_sys::BPF_F_BEFORE);
+    bpf::attach(object.program(c"placewire_vet")?.as_fd(), interface, first)
 }
 
 /// The addresses that a wildcard stands for.

@@ -44,7 +44,7 @@ fn assert_is_right_on_a_wire(pcap: &Pcap) -> usize {
         lengths.extend(fpdus);
     }
     assert_eq!(tree.matches("Good CRC32").count(), lengths.len());
-    assert_eq!(lengths.iter().map(|len| len - 14).sum::<usize>(), SIZES.iter().sum());
+    assert_eq!(lengths.iter().map(|len| len - 14).sum::<usize>(), SIZES.iter().sum::<usize>());
     lengths.into_iter().max().unwrap()
 }
 

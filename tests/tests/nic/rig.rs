@@ -6,8 +6,8 @@ use std::os::fd::BorrowedFd;
 
 use lab::{Host, INTERFACE, PATIENCE, wait_for, wait_until};
 use placewire_nic::host::{self, Interface};
-use placewire_nic::xdp::{PortError, XdpPort, XdpSettings};
-use placewire_nic::{Checksum, Mac, Port};
+use placewire_nic::xdp::{XdpPort, XdpSettings};
+use placewire_nic::{Checksum, Mac, Port, PortError};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::frames::{ACK, ETHERNET_HEADER, SYN, Segment, ethernet, pattern};

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use lab::{Host, Link, Pair, Signal, play, role, wait_until};
-use placewire_nic::Port;
-use placewire_nic::xdp::{PortError, XdpPort, XdpSettings, assess};
+use placewire_nic::xdp::{XdpPort, XdpSettings, assess};
+use placewire_nic::{Port, PortError};
 use rustix::process::{
     Pid, Resource, Rlimit, WaitOptions, getrlimit, kill_process, setrlimit, waitpid,
 };
@@ -56,8 +56,6 @@ fn assessing_changes_nothing_and_names_each_obstacle() {
     assert_refused(assess_named(&a, "br0"), ErrorKind::Unsupported, "is a bridge device");
     assert_refused(assess_named(&a, "eth0"), ErrorKind::Unsupported, "is a member");
 
-    let takeover = XdpSettings { takeover: true, ..XdpSettings::default() };
-    assert_refused(try_open(&a, &takeover), ErrorKind::Unsupported, "is a member");
     try_open(&a, &XdpSettings::default()).unwrap();
 }
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 
 use lab::{Bridge, Link, Pair, wait_for, wait_until};
 use placewire_nic::Port;
+use placewire_nic::packet::PacketPort;
 use placewire_nic::xdp::{XdpPort, XdpSettings};
 use socket2::{Domain, Socket, Type};
 
@@ -135,11 +136,26 @@ fn a_wildcard_follows_the_addresses_of_the_interface() {
 /// The bridge takes the tag out of the frame and passes it on beside it, as most adapters do.
 #[test]
 fn a_frame_of_another_vlan_is_left_to_the_kernel() {
-    for takeover in [false, true] {
+    for kind in ["generic", "native", "packet", "takeover"] {
         let net = Bridge::new(Link::default());
-        let settings = XdpSettings { takeover, ..XdpSettings::default() };
-        let (mut sender, mut port) = (open(&net.a), try_open(&net.b, &settings).unwrap());
-        port.steer((net.b.v4, PORT).into(), None).unwrap();
+        let (mut sender, interface) = (open(&net.a), crate::rig::interface(&net.b));
+        let xdp =
+            |busy_poll| try_open(&net.b, &XdpSettings { busy_poll, ..XdpSettings::default() });
+        let mut port: Box<dyn Port> = match kind {
+            "packet" => Box::new(net.b.run(|| PacketPort::open(&interface)).unwrap()),
+            "takeover" => {
+                Box::new(net.b.run(|| PacketPort::open_for_takeover(&interface)).unwrap().0)
+            }
+            _ => Box::new(
+                xdp(kind == "native")
+                    .inspect(|port| assert!(port.mode().starts_with(kind)))
+                    .unwrap(),
+            ),
+        };
+        for source in [7, 0] {
+            let peer = (kind == "takeover").then(|| (net.a.v4, source).into());
+            port.steer((net.b.v4, PORT).into(), peer).unwrap();
+        }
         let frame = |source: u16| {
             let packet = Segment::new((net.a.v4, source), (net.b.v4, PORT)).packet();
             ethernet([2; 6], port.mac(), &packet)
@@ -152,7 +168,7 @@ fn a_frame_of_another_vlan_is_left_to_the_kernel() {
         // VLAN 0 is none, and gives only a priority.
         let (frames, ours) = ([tagged(7), tagged(0)], frame(0));
         frames.iter().for_each(|frame| send(&mut sender, frame));
-        assert_eq!(receive(&mut port), [ours]);
+        assert_eq!(receive(port.as_mut()), [ours], "{kind}");
     }
 }
 
