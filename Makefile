@@ -41,11 +41,12 @@ SEEDS ?= 0..100000
 soak: test-tools
 	SEEDS='$(SEEDS)' cargo test --locked --workspace --test simulation random_programs -- --nocapture
 
-# placewire beside the raw links and its peers. Give it a quiet machine. BENCH=--help lists options.
+# placewire beside the raw links and its peers. Give it a quiet machine. BENCH=--quick takes less than
+# three minutes, BENCH='ROW... --rounds N' measures only those rows, and BENCH=--help tells the rest.
 bench:
 	scripts/install-packages scripts/build-packages.txt bench/packages.txt
 	cargo build --locked --release --workspace --features dpdk
-	mkdir -p target/bench
+	mkdir -p target/bench target/bench-partial
 	scripts/as-root "$${CARGO_TARGET_DIR:-target}/release/placewire-bench" $(BENCH)
 
 # Runs each fuzz target, or those in FUZZ_TARGETS, for FUZZ_SECONDS.

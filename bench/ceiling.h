@@ -10,17 +10,23 @@
 
 enum { BATCH = 32, MESSAGE = 1 << 16, MOST_TRIPS = 1 << 22 };
 
+#define LOAD(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+#define STORE(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
+
 // Long enough to fault in the pages of the rings, which is not counted.
 static const double WARM_UP_SECONDS = 0.1;
+// The receiving core keeps hundreds of megabytes of the pages that it frees, so the sender starts on
+// fresh ones. A virtual machine's host may have to supply those first, at a tenth of the speed.
+static const double WARM_UP_BYTES = 1 << 30, LONGEST_WARM_UP_SECONDS = 3;
 
-// Each link provides these two. `receive_frames` does not wait, and counts whole frames.
+// Each link provides these two. `receive_frames` does not wait, and counts whole frames of that length.
 static void send_frames(int count, int bytes);
-static int receive_frames(void);
+static int receive_frames(int bytes);
 
-static char message[2 * MESSAGE];
+static char message[2 * MESSAGE] __attribute__((aligned(64)));
 
 // The next `len` bytes of an endless run of 64 KiB messages.
-static char *next_piece(unsigned len) {
+static inline char *next_piece(unsigned len) {
     static unsigned offset;
     char *piece = message + offset;
     offset = (offset + len) % MESSAGE;
@@ -38,12 +44,26 @@ static _Noreturn void fail(const char *why) {
     exit(1);
 }
 
+static inline int must(long result, const char *what) {
+    if (result < 0) perror(what), exit(1);
+    return result;
+}
+
+static int frame_length(const char *argument, int least, int most) {
+    int bytes = atoi(argument);
+    if (bytes < least || bytes > most) fprintf(stderr, "a frame has %d to %d bytes\n", least, most), exit(1);
+    return bytes;
+}
+
 static void sink(int bytes, double seconds) {
-    for (double patience = now() + 10; !receive_frames();)
+    for (double patience = now() + 10; !receive_frames(bytes);)
         if (now() > patience) fail("no frame arrived");
-    for (double warm = now() + WARM_UP_SECONDS; now() < warm;) receive_frames();
+    for (double first = now(), spent = 0, moved = 0; spent < LONGEST_WARM_UP_SECONDS; spent = now() - first) {
+        moved += receive_frames(bytes) * bytes;
+        if (spent >= WARM_UP_SECONDS && moved >= WARM_UP_BYTES) break;
+    }
     double start = now(), frames = 0, elapsed;
-    while ((elapsed = now() - start) < seconds) frames += receive_frames();
+    while ((elapsed = now() - start) < seconds) frames += receive_frames(bytes);
     printf("{\"seconds\": %f, \"gbps\": %f, \"frames_per_second\": %f}\n", elapsed,
            frames * bytes * 8 / elapsed / 1e9, frames / elapsed);
 }
@@ -61,7 +81,7 @@ static void ping(int bytes, double seconds) {
     do {
         double sent = now();
         send_frames(1, bytes);
-        for (unsigned spins = 1; !receive_frames(); spins++)
+        for (unsigned spins = 1; !receive_frames(bytes); spins++)
             if (spins % 4096 == 0 && now() > sent + 10) fail("a frame got no echo");
         if (sent >= start) trips[n++] = (now() - sent) / 2 * 1e6;
     } while (n == 0 || (now() < start + seconds && n < MOST_TRIPS));
@@ -70,7 +90,6 @@ static void ping(int bytes, double seconds) {
 }
 
 static void play(const char *role, int bytes, double seconds) {
-    if (bytes < 60 || bytes > 16384) fail("a frame has 60 to 16384 bytes");
     memset(message, 0x42, sizeof message);
     fputs("ready\n", stderr);
     double end = now() + seconds;
@@ -82,7 +101,7 @@ static void play(const char *role, int bytes, double seconds) {
         while (now() < end) send_frames(BATCH, bytes);
     } else if (!strcmp(role, "echo")) {
         for (unsigned spins = 1; spins % 4096 || now() < end; spins++)
-            if (receive_frames()) send_frames(1, bytes);
+            if (receive_frames(bytes)) send_frames(1, bytes);
     } else {
         fail("the role is sink, source, echo or ping");
     }

@@ -1,9 +1,11 @@
 // The most that AF_XDP can carry over a link, with no protocol on top. See ceiling.h for the roles.
 //
-//   xsk-ceiling sink|source|echo|ping FRAME_BYTES SECONDS IFACE
+//   xsk-ceiling sink|source|echo|ping FRAME_BYTES SECONDS IFACE native|generic
 //
 // Each side copies every byte once, as an RDMA stack must. Frames above one UMEM chunk use
-// multi-buffer. Build: cc -O2 -o xsk-ceiling xsk-ceiling.c -lbpf
+// multi-buffer. In generic mode it can be the sink of packet-ceiling's large frames, which native
+// mode would make a veth segment.
+// Build: cc -O2 -o xsk-ceiling xsk-ceiling.c -lbpf
 #define _GNU_SOURCE
 #include <bpf/bpf.h>
 #include <linux/if_link.h>
@@ -24,14 +26,6 @@ static struct ring rx, tx, fill, done;
 static char *umem;
 // With a socket for each direction, the kernel does not pass one from core to core.
 static int xsk, sender;
-
-#define LOAD(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
-#define STORE(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
-
-static int must(long result, const char *what) {
-    if (result < 0) perror(what), exit(1);
-    return result;
-}
 
 static struct ring map_ring(int socket, struct xdp_ring_offset at, size_t slot, off_t page) {
     char *base = mmap(0, at.desc + RING * slot, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, socket, page);
@@ -69,7 +63,7 @@ static void open_sockets(int ifindex) {
 }
 
 // Attaches `return bpf_redirect_map(&sockets, 0, XDP_PASS)` until the process ends.
-static void redirect_everything(int ifindex) {
+static void redirect_everything(int ifindex, int mode) {
     int map = must(bpf_map_create(BPF_MAP_TYPE_XSKMAP, "sockets", 4, 4, 1, 0), "create map"), queue = 0;
     must(bpf_map_update_elem(map, &queue, &xsk, 0), "update map");
     struct bpf_insn code[] = {
@@ -78,7 +72,7 @@ static void redirect_everything(int ifindex) {
         {BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_redirect_map}, {BPF_JMP | BPF_EXIT}};
     LIBBPF_OPTS(bpf_prog_load_opts, load, .prog_flags = HAS_FRAGS, .expected_attach_type = BPF_XDP);
     int program = must(bpf_prog_load(BPF_PROG_TYPE_XDP, "ceiling", "MIT", code, 6, &load), "load program");
-    LIBBPF_OPTS(bpf_link_create_opts, link, .flags = XDP_FLAGS_DRV_MODE);
+    LIBBPF_OPTS(bpf_link_create_opts, link, .flags = mode);
     must(bpf_link_create(program, ifindex, BPF_XDP, &link), "attach program");
 }
 
@@ -98,14 +92,16 @@ static void send_frames(int count, int bytes) {
     }
 }
 
-static int receive_frames(void) {
+static int receive_frames(int bytes) {
+    static int arrived;
     uint32_t tail = *rx.consumer, head = LOAD(rx.producer), refill = *fill.producer;
     if (tail == head) return 0;
     int frames = 0;
     for (; tail != head; tail++) {
         struct xdp_desc d = ((struct xdp_desc *)rx.slots)[tail % RING];
         memcpy(next_piece(d.len), umem + d.addr, d.len);
-        frames += !(d.options & CONTINUED);
+        arrived += d.len;
+        if (!(d.options & CONTINUED)) frames += arrived == bytes, arrived = 0;
         ((uint64_t *)fill.slots)[refill++ % RING] = d.addr & ~(uint64_t)(CHUNK - 1);
     }
     STORE(rx.consumer, tail), STORE(fill.producer, refill);
@@ -113,10 +109,10 @@ static int receive_frames(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5) fail("usage: xsk-ceiling sink|source|echo|ping FRAME_BYTES SECONDS IFACE");
-    int ifindex = if_nametoindex(argv[4]);
+    if (argc != 6) fail("usage: xsk-ceiling sink|source|echo|ping FRAME_BYTES SECONDS IFACE native|generic");
+    int bytes = frame_length(argv[2], 60, MESSAGE - 1), ifindex = if_nametoindex(argv[4]);
     must(ifindex ? 0 : -1, argv[4]);
     open_sockets(ifindex);
-    redirect_everything(ifindex);
-    play(argv[1], atoi(argv[2]), atof(argv[3]));
+    redirect_everything(ifindex, strcmp(argv[5], "generic") ? XDP_FLAGS_DRV_MODE : XDP_FLAGS_SKB_MODE);
+    play(argv[1], bytes, atof(argv[3]));
 }

@@ -11,13 +11,19 @@ use crate::Result;
 const READING_INTERVAL: Duration = Duration::from_millis(25);
 const QUIET_CHECK: Duration = Duration::from_millis(400);
 
+fn allowed() -> Result<Vec<usize>> {
+    let mask = sched_getaffinity(None).map_err(|e| format!("cannot list the cores: {e}"))?;
+    Ok(Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu))))
+}
+
+/// The same for all threads of one physical core.
+fn siblings(cpu: usize) -> Option<Vec<u8>> {
+    fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings")).ok()
+}
+
 /// The cores of the client and the server.
 pub(crate) fn choose(wanted: Option<&[usize]>) -> Result<[usize; 2]> {
-    let mask = sched_getaffinity(None).map_err(|e| format!("cannot list the cores: {e}"))?;
-    let allowed = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)));
-    let siblings = |cpu: usize| {
-        fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings")).ok()
-    };
+    let allowed = allowed()?;
     match (wanted, &allowed[..]) {
         (Some(&[a, b]), _) if a != b && allowed.contains(&a) && allowed.contains(&b) => Ok([a, b]),
         (Some(_), _) => Err(format!("--cores takes two different ones of {allowed:?}")),
@@ -27,6 +33,25 @@ pub(crate) fn choose(wanted: Option<&[usize]>) -> Result<[usize; 2]> {
         }
         (None, _) => Err("each end needs a core of its own, and there is only one".into()),
     }
+}
+
+/// A second core for the client and one for the server. With fewer than four, it is the other's.
+pub(crate) fn choose_second(first: [usize; 2]) -> Result<[usize; 2]> {
+    Ok(second_among(&allowed()?, first, siblings))
+}
+
+fn second_among<T: PartialEq>(
+    allowed: &[usize],
+    [client, server]: [usize; 2],
+    physical: impl Fn(usize) -> T,
+) -> [usize; 2] {
+    let beside = |taken: &[usize]| {
+        let is_apart = |&cpu: &usize| taken.iter().all(|&other| physical(other) != physical(cpu));
+        allowed.iter().copied().filter(|cpu| !taken.contains(cpu)).max_by_key(is_apart)
+    };
+    let both =
+        beside(&[client, server]).and_then(|one| Some([one, beside(&[client, server, one])?]));
+    both.unwrap_or([server, client])
 }
 
 /// The share of the two cores that other programs are using.
@@ -88,6 +113,13 @@ mod tests {
         let stat = "cpu  9 9 9 9 9\ncpu10 1 1 1 7000 1 1\ncpu0 1 1 1 100 20 1\ncpu1 1 1 1 3 4 1\n";
         assert_eq!(idle_ticks(stat, [0, 1]), Some(127));
         assert_eq!(idle_ticks(stat, [0, 2]), None);
+    }
+
+    #[test]
+    fn second_cores_are_shared_only_on_a_machine_with_fewer_than_four() {
+        assert_eq!(second_among(&[0, 1, 2], [1, 2], |cpu| cpu), [2, 1]);
+        assert_eq!(second_among(&[0, 1, 2, 3], [2, 3], |cpu| cpu), [1, 0]);
+        assert_eq!(second_among(&Vec::from_iter(0..8), [5, 7], |cpu| cpu / 2), [3, 1]);
     }
 
     #[test]

@@ -19,9 +19,13 @@ mod statistics;
 pub use error::Result;
 pub use options::Options;
 
-/// Measures what `options` asks for, and writes the reports. A missed target is no error.
+/// Measures what `options` asks for, and writes the reports. A missed target or goal is no
+/// error, but a measurement that fails is.
 pub fn run(options: &Options) -> Result<()> {
-    let plan = groups::everything().select(&options.rows)?;
+    let mut plan = groups::everything().select(&options.rows)?;
+    if options.quick && options.rows.is_empty() {
+        plan = plan.essentials();
+    }
     if options.list {
         plan.names().for_each(|name| println!("{name}"));
         return Ok(());
@@ -30,15 +34,17 @@ pub fn run(options: &Options) -> Result<()> {
     let setup = report::Setup::describe(options, &rig);
     let warn = || setup.warning().into_iter().for_each(|warning| eprintln!("{warning}"));
     warn();
-    let mut results = rounds::Results::new(&plan, options.rounds, options.seconds);
-    report::write(&options.out, &setup, &plan, &results)?;
+    let mut results =
+        rounds::Results::new(&plan, options.rounds, options.seconds, options.is_full_run());
+    report::write(options.out(), &setup, &plan, &results)?;
     for round in 0..options.rounds {
         results.run_round(&rig, round);
         // An interrupted run keeps its finished rounds.
-        report::write(&options.out, &setup, &plan, &results)?;
+        report::write(options.out(), &setup, &plan, &results)?;
     }
     println!("{}", report::summary(&plan, &results));
+    println!("{}", report::tally(&plan, &results));
     warn();
-    eprintln!("The report is {}", options.out.join(report::MARKDOWN).display());
+    eprintln!("The report is {}", options.out().join(report::MARKDOWN).display());
     results.check()
 }

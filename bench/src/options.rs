@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Measures placewire beside the raw links and its peers, in network namespaces of its own.
 #[derive(Debug, clap::Parser)]
@@ -14,17 +14,24 @@ pub struct Options {
     #[arg(long)]
     pub(crate) list: bool,
 
-    /// How often to measure. What no target depends on gets half as many rounds
-    #[arg(long, default_value_t = 9, value_parser = rounds)]
+    /// Measure only the targets and the ceilings, in fewer and shorter rounds
+    #[arg(long)]
+    pub(crate) quick: bool,
+
+    /// How often to measure [default: 9, or 3 with --quick]
+    #[arg(long, value_parser = rounds, default_value = "9", hide_default_value = true)]
+    #[arg(default_value_if("quick", "true", "3"))]
     pub(crate) rounds: usize,
 
-    /// How long to measure each time. What no target depends on gets a quarter
-    #[arg(long, default_value_t = 0.8, value_parser = seconds)]
+    /// How long to measure each time [default: 0.8, or 0.3 with --quick]
+    #[arg(long, value_parser = seconds, default_value = "0.8", hide_default_value = true)]
+    #[arg(default_value_if("quick", "true", "0.3"))]
     pub(crate) seconds: f64,
 
-    /// Where to write the reports and the charts
-    #[arg(long, value_name = "DIRECTORY", default_value = "target/bench")]
-    pub(crate) out: PathBuf,
+    /// Where to write the reports [default: target/bench, or with --quick or a ROW
+    /// target/bench-partial]
+    #[arg(long, value_name = "DIRECTORY")]
+    out: Option<PathBuf>,
 
     /// The placewire program [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
@@ -39,10 +46,43 @@ pub struct Options {
     pub(crate) perf_arguments: Vec<String>,
 }
 
+impl Options {
+    pub(crate) fn is_full_run(&self) -> bool {
+        self.rows.is_empty() && !self.quick
+    }
+
+    /// Unless told, a partial run leaves the report of the last full one alone.
+    pub(crate) fn out(&self) -> &Path {
+        let usual = if self.is_full_run() { "target/bench" } else { "target/bench-partial" };
+        self.out.as_deref().unwrap_or(usual.as_ref())
+    }
+}
+
 fn rounds(text: &str) -> crate::Result<usize> {
     text.parse().ok().filter(|n| (1..=1000).contains(n)).ok_or("give 1 to 1000".into())
 }
 
 fn seconds(text: &str) -> crate::Result<f64> {
     text.parse().ok().filter(|s| (0.05..=600.0).contains(s)).ok_or("give 0.05 to 600".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn a_partial_run_has_its_own_defaults() {
+        for (line, rounds, seconds, out) in [
+            ("bench", 9, 0.8, "target/bench"),
+            ("bench --quick", 3, 0.3, "target/bench-partial"),
+            ("bench --quick --rounds 5 --out here", 5, 0.3, "here"),
+            ("bench auto-write --rounds 21", 21, 0.8, "target/bench-partial"),
+        ] {
+            let options = Options::parse_from(line.split(' '));
+            assert_eq!((options.rounds, options.seconds), (rounds, seconds), "{line}");
+            assert_eq!(options.out(), Path::new(out), "{line}");
+        }
+    }
 }

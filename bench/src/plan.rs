@@ -47,13 +47,24 @@ impl Measurement {
 pub(crate) struct Figure {
     /// What the table calls it.
     pub label: String,
-    pub measurement: Measurement,
+    pub measurements: Vec<Measurement>,
     pub metric: Metric,
+    /// Makes a round's figure of what those measured in that round.
+    pub formula: fn(&[f64]) -> f64,
 }
 
 impl Figure {
     pub fn new(label: impl Into<String>, measurement: Measurement, metric: Metric) -> Self {
-        Self { label: label.into(), measurement, metric }
+        Self::derived(label, vec![measurement], metric, |values| values[0])
+    }
+
+    pub fn derived(
+        label: impl Into<String>,
+        measurements: Vec<Measurement>,
+        metric: Metric,
+        formula: fn(&[f64]) -> f64,
+    ) -> Self {
+        Self { label: label.into(), measurements, metric, formula }
     }
 }
 
@@ -85,11 +96,37 @@ impl Display for Target {
     }
 }
 
+/// The share of a raw link's speed to aim for.
+const GOAL: f64 = 0.9;
+
+/// The table of the report that a row is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Section {
+    Targets,
+    Ceilings,
+    Others,
+}
+
+/// How much of a run's time a measurement deserves.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Weight {
+    Chart,
+    OtherRow,
+    Essential,
+}
+
 pub(crate) struct Row {
     pub name: String,
+    pub section: Section,
     pub ours: Figure,
     pub theirs: Figure,
     pub target: Option<Target>,
+}
+
+impl Row {
+    pub fn measurements(&self) -> impl Iterator<Item = &Measurement> {
+        self.ours.measurements.iter().chain(&self.theirs.measurements)
+    }
 }
 
 /// How a series is drawn.
@@ -126,7 +163,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Adds a row, with a target or `None`.
+    /// Adds one of the project's targets, or with `None` a figure to show beside them.
     pub fn row(
         &mut self,
         name: &str,
@@ -134,8 +171,38 @@ impl Plan {
         theirs: &Figure,
         target: impl Into<Option<Target>>,
     ) {
-        let (name, ours, theirs) = (name.to_owned(), ours.clone(), theirs.clone());
-        self.rows.push(Row { name, ours, theirs, target: target.into() });
+        self.push(Section::Targets, name, [ours, theirs], target.into());
+    }
+
+    /// Adds a comparison with a raw link.
+    pub fn ceiling(&mut self, name: &str, ours: &Figure, raw: &Figure) {
+        let goal = match ours.metric {
+            Metric::Latency => Target::AtMost((100.0 / GOAL).floor() / 100.0),
+            _ => Target::AtLeast(GOAL),
+        };
+        self.push(Section::Ceilings, name, [ours, raw], Some(goal));
+    }
+
+    /// Adds a row that a quick run leaves out.
+    pub fn other_row(
+        &mut self,
+        name: &str,
+        ours: &Figure,
+        theirs: &Figure,
+        target: impl Into<Option<Target>>,
+    ) {
+        self.push(Section::Others, name, [ours, theirs], target.into());
+    }
+
+    fn push(&mut self, section: Section, name: &str, sides: [&Figure; 2], target: Option<Target>) {
+        let [ours, theirs] = sides.map(Figure::clone);
+        self.rows.push(Row { name: name.into(), section, ours, theirs, target });
+    }
+
+    /// Keeps the targets and the ceilings.
+    pub fn essentials(mut self) -> Self {
+        self.rows.retain(|row| row.section != Section::Others);
+        Self { rows: self.rows, charts: Vec::new() }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -154,19 +221,20 @@ impl Plan {
         Ok(self)
     }
 
-    /// Each measurement once, next to those that it is compared with, and whether a target
-    /// depends on it.
-    pub fn measurements(&self) -> Vec<(&Measurement, bool)> {
+    /// Each measurement once, next to those that it is first compared with.
+    pub fn measurements(&self) -> Vec<(&Measurement, Weight)> {
         let of_rows = self.rows.iter().flat_map(|row| {
-            [&row.ours, &row.theirs].map(|figure| (&figure.measurement, row.target.is_some()))
+            let weight =
+                if row.section == Section::Others { Weight::OtherRow } else { Weight::Essential };
+            row.measurements().map(move |measurement| (measurement, weight))
         });
-        let series = self.charts.iter().flat_map(|chart| &chart.series);
-        let of_charts = series.flat_map(|series| &series.points).map(|(_, point)| (point, false));
-        let mut unique: Vec<(&Measurement, bool)> = Vec::new();
-        for (measurement, has_target) in of_rows.chain(of_charts) {
+        let points = self.charts.iter().flat_map(|chart| &chart.series).flat_map(|it| &it.points);
+        let of_charts = points.map(|(_, point)| (point, Weight::Chart));
+        let mut unique: Vec<(&Measurement, Weight)> = Vec::new();
+        for (measurement, weight) in of_rows.chain(of_charts) {
             match unique.iter_mut().find(|(known, _)| known.name == measurement.name) {
-                Some((_, any_target)) => *any_target |= has_target,
-                None => unique.push((measurement, has_target)),
+                Some((_, most)) => *most = weight.max(*most),
+                None => unique.push((measurement, weight)),
             }
         }
         unique
@@ -196,8 +264,16 @@ mod tests {
 
     #[test]
     fn rows_share_their_measurements() {
-        let plan = everything().select(&["xdp-write-1500".into()]).unwrap();
+        let plan = everything().select(&["xdp".into()]).unwrap();
         assert!(plan.measurements().len() < 2 * plan.rows.len());
+    }
+
+    #[test]
+    fn a_quick_run_has_every_target() {
+        let targets =
+            |plan: Plan| plan.rows.iter().filter(|it| it.section == Section::Targets).count();
+        assert_eq!(targets(everything().essentials()), targets(everything()));
+        assert!(everything().essentials().names().count() < everything().names().count());
     }
 
     #[test]

@@ -15,13 +15,6 @@ use crate::{Options, Result};
 /// The congestion control of kernel TCP where no other is tried. It is Debian's, and does not pace.
 pub(crate) const CUBIC: &str = "cubic";
 
-/// The congestion controls that are worth a try, whichever of them is this machine's default.
-pub(crate) fn congestion_controls() -> Vec<&'static str> {
-    let available = fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control");
-    let has_bbr = available.is_ok_and(|names| names.split_whitespace().any(|name| name == "bbr"));
-    [CUBIC].into_iter().chain(has_bbr.then_some("bbr")).collect()
-}
-
 /// A namespace may not choose every congestion control as its default, but a route may.
 pub(crate) fn set_congestion_control(nodes: [&Node; 2], name: &str) {
     for node in nodes {
@@ -30,8 +23,8 @@ pub(crate) fn set_congestion_control(nodes: [&Node; 2], name: &str) {
 }
 
 /// A new veth pair: `a` is for the client and `b` for the server.
-pub(crate) fn veth(link: Link, congestion_control: &str) -> Pair {
-    let pair = Pair::new(link);
+pub(crate) fn veth(congestion_control: &str) -> Pair {
+    let pair = Pair::new(Link::default());
     set_congestion_control([&pair.a, &pair.b], congestion_control);
     pair
 }
@@ -47,10 +40,50 @@ pub(crate) fn listen(server: Command, host: &Host, port: u16) -> Result<Process>
     if server.is_running() { Ok(server) } else { Err(format!("the server ended: {server}")) }
 }
 
+/// Fails if the kernel's TCP has sent data from the client's host or the server's.
+///
+/// A program reports only its own end, and often only one connection. But both ends of every
+/// connection send an MPA frame, so the kernel's count shows any that was left to it.
+pub(crate) fn check_bypassed(hosts: [&Host; 2]) -> Result<()> {
+    for (host, end) in hosts.into_iter().zip(["client", "server"]) {
+        let counters = host.run(|| fs::read_to_string("/proc/thread-self/net/netstat"));
+        match data_segments_sent(&counters.unwrap_or_default()) {
+            Some(0) => {}
+            Some(count) => {
+                return Err(format!("not bypassed: the {end}'s kernel sent {count} TCP segments"));
+            }
+            None => return Err("the kernel does not count TCPOrigDataSent".into()),
+        }
+    }
+    Ok(())
+}
+
+fn data_segments_sent(netstat: &str) -> Option<u64> {
+    let mut lines = netstat.lines().filter(|line| line.starts_with("TcpExt:"));
+    let mut counters = lines.next()?.split(' ').zip(lines.next()?.split(' '));
+    counters.find(|(name, _)| *name == "TCPOrigDataSent")?.1.parse().ok()
+}
+
+/// How many cores each end may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cores {
+    One,
+    Two,
+}
+
+impl Cores {
+    /// What follows the name of a measurement.
+    pub fn suffix(self) -> &'static str {
+        if self == Self::Two { ", two cores" } else { "" }
+    }
+}
+
 pub(crate) struct Rig {
     pub placewire: PathBuf,
     pub perf_arguments: Vec<String>,
     pub cores: [usize; 2],
+    /// What each end gets beside its own, with [`Cores::Two`].
+    pub second_cores: [usize; 2],
     /// The limit of each wait for a program.
     pub timeout: Duration,
     scratch: TempDir,
@@ -66,10 +99,12 @@ impl Rig {
         if !rustix::process::geteuid().is_root() {
             return Err("the lab needs root to make network namespaces: use `make bench`".into());
         }
+        let cores = cpu::choose(options.cores.as_deref())?;
         Ok(Self {
             placewire,
             perf_arguments: options.perf_arguments.clone(),
-            cores: cpu::choose(options.cores.as_deref())?,
+            cores,
+            second_cores: cpu::choose_second(cores)?,
             timeout: Duration::from_secs_f64(30.0 + 20.0 * options.seconds),
             scratch: TempDir::new().map_err(|e| format!("no temporary directory: {e}"))?,
         })
@@ -81,21 +116,33 @@ impl Rig {
     }
 
     pub fn client(&self, host: &Host, program: impl AsRef<OsStr>) -> Command {
-        self.pinned(host, self.cores[0]).arg(program)
+        self.client_on(Cores::One, host, program)
     }
 
     pub fn server(&self, host: &Host, program: impl AsRef<OsStr>) -> Command {
-        self.pinned(host, self.cores[1]).arg(program)
+        self.server_on(Cores::One, host, program)
     }
 
-    fn pinned(&self, host: &Host, core: usize) -> Command {
-        host.command("taskset").words(&format!("-c {core}")).timeout(self.timeout)
+    pub fn client_on(&self, cores: Cores, host: &Host, program: impl AsRef<OsStr>) -> Command {
+        self.pinned(host, 0, cores).arg(program)
     }
 
-    /// Runs the client to its end, reads its standard output with `parse`, and ends the server.
+    pub fn server_on(&self, cores: Cores, host: &Host, program: impl AsRef<OsStr>) -> Command {
+        self.pinned(host, 1, cores).arg(program)
+    }
+
+    fn pinned(&self, host: &Host, end: usize, cores: Cores) -> Command {
+        let list = match cores {
+            Cores::One => self.cores[end].to_string(),
+            Cores::Two => format!("{},{}", self.cores[end], self.second_cores[end]),
+        };
+        host.command("taskset").args(["-c", &list]).timeout(self.timeout)
+    }
+
+    /// Runs the client to its end, and reads its standard output with `parse`.
     pub fn measure(
         &self,
-        server: Process,
+        server: &Process,
         client: Command,
         parse: impl FnOnce(&str) -> Result<Sample>,
     ) -> Result<Sample> {
@@ -106,5 +153,17 @@ impl Rig {
             Ok(sample) => Ok(sample.charge(|seconds| load.busy_cores(seconds))),
             Err(why) => Err(format!("{why}\nclient: {output}server: {server}")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_count_under_its_name() {
+        let netstat = "TcpExt: TCPSynRetrans TCPOrigDataSent\nTcpExt: 3 17\nIpExt: InOctets\n";
+        assert_eq!(data_segments_sent(netstat), Some(17));
+        assert_eq!(data_segments_sent(&netstat.replace("Orig", "")), None);
     }
 }

@@ -5,14 +5,18 @@ use std::time::Instant;
 
 use crate::Result;
 use crate::format::{number, printable};
-use crate::plan::{Figure, Measurement, Plan, Row};
+use crate::plan::{Figure, Measurement, Plan, Row, Section, Weight};
 use crate::rig::Rig;
 use crate::sample::{Metric, Sample};
 use crate::statistics::{Summary, ratios};
 
-/// The part of the time that a measurement gets if no target depends on it.
-const BRIEF_SHARE: f64 = 0.25;
+/// The part of the time that a measurement gets if only a chart shows it.
+const CHART_SHARE: f64 = 0.25;
+/// A full run takes what is not essential in one round of this many.
+const SPARING: usize = 3;
 const LEAST_SECONDS: f64 = 0.05;
+
+pub(crate) const MET: &str = "met";
 
 /// One measurement, and what has come of it so far.
 pub(crate) struct Record {
@@ -69,10 +73,14 @@ pub(crate) struct Results {
 }
 
 impl Results {
-    pub fn new(plan: &Plan, rounds: usize, seconds: f64) -> Self {
-        let brief = (rounds.div_ceil(2), (seconds * BRIEF_SHARE).max(LEAST_SECONDS));
-        let record = |(measurement, has_target): (&Measurement, bool)| {
-            let (rounds, seconds) = if has_target { (rounds, seconds) } else { brief };
+    pub fn new(plan: &Plan, rounds: usize, seconds: f64, is_full_run: bool) -> Self {
+        let few = if is_full_run { rounds.div_ceil(SPARING) } else { rounds };
+        let record = |(measurement, weight): (&Measurement, Weight)| {
+            let (rounds, seconds) = match weight {
+                Weight::Essential => (rounds, seconds),
+                Weight::OtherRow => (few, seconds),
+                Weight::Chart => (few, (seconds * CHART_SHARE).max(LEAST_SECONDS)),
+            };
             Record::new(measurement.clone(), rounds, seconds)
         };
         let records = plan.measurements().into_iter().map(record).collect();
@@ -114,13 +122,19 @@ impl Results {
     }
 
     pub fn values(&self, figure: &Figure) -> Vec<f64> {
-        self.of(&figure.measurement).values(figure.metric)
+        let measured = figure.measurements.iter().map(|each| self.of(each).values(figure.metric));
+        let measured = Vec::from_iter(measured);
+        let of_round = |round: usize| {
+            let values: Option<Vec<_>> =
+                measured.iter().map(|all| all.get(round).copied()).collect();
+            Some((figure.formula)(&values?))
+        };
+        (0..self.finished_rounds).map_while(of_round).collect()
     }
 
     /// The row's ratio in each round. There are none if either side has failed in any.
     pub fn ratios(&self, row: &Row) -> Vec<f64> {
-        let has_failed = |figure: &Figure| self.of(&figure.measurement).failure.is_some();
-        if has_failed(&row.ours) || has_failed(&row.theirs) {
+        if row.measurements().any(|measurement| self.of(measurement).failure.is_some()) {
             return Vec::new();
         }
         ratios(&self.values(&row.ours), &self.values(&row.theirs))
@@ -129,9 +143,22 @@ impl Results {
     /// What the median of a row's ratios makes of its target. `None` if it has no target.
     pub fn outcome(&self, row: &Row) -> Option<&'static str> {
         let ratio = Summary::of(&self.ratios(row));
+        let is_goal = row.section == Section::Ceilings;
         row.target.map(|target| match ratio {
-            Some(ratio) if target.is_met_by(ratio.median) => "met",
-            Some(_) => "missed",
+            Some(ratio) if target.is_met_by(ratio.median) => {
+                if is_goal {
+                    "reached"
+                } else {
+                    MET
+                }
+            }
+            Some(_) => {
+                if is_goal {
+                    "short"
+                } else {
+                    "missed"
+                }
+            }
             None => "not measured",
         })
     }
@@ -159,7 +186,7 @@ fn catching_panics(run: impl FnOnce() -> Result<Sample>) -> Result<Sample> {
 impl Results {
     /// Makes up every round from `sample`, which gets the measurement's name and the round.
     pub fn invented(plan: &Plan, sample: impl Fn(&str, usize) -> Result<Sample>) -> Self {
-        let mut results = Self::new(plan, 3, 1.0);
+        let mut results = Self::new(plan, 3, 1.0, false);
         for record in &mut results.records {
             let name = record.measurement.name.clone();
             record.failure = (0..record.rounds)

@@ -48,7 +48,7 @@ struct Arguments {
     /// How long to run
     #[arg(long, default_value = "2")]
     seconds: f64,
-    /// auto, xdp or kernel
+    /// auto, packet, xdp or kernel
     #[arg(long, default_value = "auto")]
     transport: Transport,
 }

@@ -1,8 +1,10 @@
 //! Our TCP's recovery beside the kernel's.
 
+use placewire::Transport;
+
 use crate::format::KIB;
 use crate::plan::{Figure, Plan, Target};
-use crate::programs::placewire::{Perf, Transport};
+use crate::programs::placewire::Perf;
 use crate::sample::Metric::Bandwidth;
 
 pub(super) fn add(plan: &mut Plan) {
@@ -12,5 +14,5 @@ pub(super) fn add(plan: &mut Plan) {
     };
     let ours = lossy("`xdp`: 64 KiB Writes at 1% loss", Transport::Xdp);
     let theirs = lossy("`kernel`, offloads off", Transport::Kernel);
-    plan.row("loss-kernel", &ours, &theirs, Target::AtLeast(0.5));
+    plan.other_row("loss-kernel", &ours, &theirs, Target::AtLeast(0.5));
 }

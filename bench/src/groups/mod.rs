@@ -1,29 +1,21 @@
 //! The comparisons. To add a group, write a module with an `add` function and list it here.
 
-mod baselines;
-mod dpdk;
-mod kernel;
+mod bulk;
+mod figures;
 mod loss;
 mod multipath;
 mod sizes;
-mod srp;
+mod small;
+mod storage;
 mod verbs;
-mod xdp;
 
 use crate::plan::Plan;
 
 pub(crate) fn everything() -> Plan {
     let mut plan = Plan::default();
-    for add in [
-        xdp::add,
-        dpdk::add,
-        kernel::add,
-        loss::add,
-        multipath::add,
-        verbs::add,
-        sizes::add,
-        srp::add,
-    ] {
+    for add in
+        [bulk::add, storage::add, small::add, verbs::add, loss::add, multipath::add, sizes::add]
+    {
         add(&mut plan);
     }
     plan

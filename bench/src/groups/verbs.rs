@@ -1,21 +1,26 @@
 //! Unmodified programs, on the stand-in for libibverbs.
 
-use crate::plan::Target::AtMost;
+use placewire::Transport;
+
+use super::figures::write_latency;
+use crate::plan::Target::{AtMost, Below};
 use crate::plan::{Figure, Plan};
-use crate::programs::placewire::{Perf, Transport};
-use crate::programs::verbs::{mpi_latency, perftest_latency};
-use crate::sample::Metric::Latency;
+use crate::programs::verbs::{self, mpi_latency};
+use crate::rig::Cores;
+use crate::sample::Metric::{Latency, TailLatency};
 
 pub(super) fn add(plan: &mut Plan) {
-    let writes = Perf::writes(Transport::Xdp, 64);
-    let native = |perf: Perf| Figure::new("`placewire perf`", perf.latency(), Latency);
-    let perftest =
-        |program| Figure::new(format!("`{program}`: 64 B"), perftest_latency(program), Latency);
-    let sends = Perf { operation: "Send", ..writes };
-    plan.row("verbs-send-latency", &perftest("ib_send_lat"), &native(sends), AtMost(1.3));
-    plan.row("verbs-write-latency", &perftest("ib_write_lat"), &native(writes), None);
+    let median =
+        Figure::new("`ib_write_lat`: 64 B, two cores", verbs::write_latency(Cores::Two), Latency);
+    let perf = Figure { label: "`perf` over `auto`".into(), ..write_latency(Transport::Auto) };
+    plan.row("verbs-two-cores", &median, &perf, AtMost(1.5));
+
+    let label = "`ib_write_lat`: 64 B, one core, 99th percentile";
+    let tail = Figure::new(label, verbs::write_latency(Cores::One), TailLatency);
+    let limit = Figure::derived("a fixed limit", Vec::new(), TailLatency, |_| 100.0);
+    plan.row("verbs-one-core", &tail, &limit, Below(1.0));
 
     let ours = Figure::new("Open MPI over `xdp`: 64 B latency", mpi_latency(true), Latency);
     let theirs = Figure::new("Open MPI over TCP", mpi_latency(false), Latency);
-    plan.row("verbs-mpi-latency", &ours, &theirs, AtMost(0.75));
+    plan.other_row("verbs-mpi-latency", &ours, &theirs, AtMost(0.75));
 }

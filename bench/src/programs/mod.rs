@@ -1,8 +1,9 @@
 //! One module for each program: how to run it at its best, and how to read its output.
 
 pub(crate) mod iperf3;
-pub(crate) mod libfabric;
+pub(crate) mod load;
 mod memif;
+pub(crate) mod nfs;
 pub(crate) mod placewire;
 pub(crate) mod raw;
 pub(crate) mod sockperf;
@@ -26,12 +27,4 @@ fn json(output: &str) -> Result<Value> {
 
 fn number_at(report: &Value, pointer: &str) -> Result<f64> {
     report.pointer(pointer).and_then(Value::as_f64).ok_or(format!("its output lacks {pointer}"))
-}
-
-/// The number under `heading` in the last row of a table whose cells `split` separates.
-fn cell(output: &str, heading: &str, split: fn(&str) -> Vec<&str>) -> Result<f64> {
-    let rows = Vec::from_iter(output.lines().map(split));
-    let column = rows.iter().find_map(|row| row.iter().position(|cell| *cell == heading));
-    let number = column.and_then(|column| rows.last()?.get(column)?.trim().parse().ok());
-    number.ok_or(format!("its output lacks {heading}"))
 }

@@ -1,6 +1,7 @@
 //! `placewire perf`.
 
 use lab::{Bridge, Command, Host, Link, TwoLinks};
+use placewire::Transport;
 use serde_json::json;
 
 use super::memif::Memif;
@@ -18,27 +19,9 @@ const METHOD: &str = "**placewire** is `placewire perf` with the CRC on. Its ban
 
 const SERVER: &str = "192.0.2.2";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Transport {
-    /// On veth.
-    Xdp,
-    /// On memif.
-    Dpdk,
-    /// On veth.
-    Kernel,
-    /// On two veth pairs.
-    Mptcp,
-}
-
-impl Transport {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Xdp => "xdp",
-            Self::Dpdk => "dpdk",
-            Self::Kernel => "kernel",
-            Self::Mptcp => "mptcp",
-        }
-    }
+/// The transport that a connection has to report, if it was asked to use this one.
+pub(super) fn expected(transport: Transport) -> String {
+    if transport == Transport::Auto { Transport::Packet } else { transport }.to_string()
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +30,6 @@ pub(crate) struct Perf {
     /// `Write`, `Read` or `Send`.
     pub operation: &'static str,
     pub size: usize,
-    pub mtu: u32,
     pub connections: u32,
     /// The percentage of frames that a bridge between the ends drops. Not for DPDK.
     pub loss: Option<f64>,
@@ -56,79 +38,71 @@ pub(crate) struct Perf {
 }
 
 impl Perf {
-    /// Writes over one connection, at MTU 1500.
+    /// Writes over one connection.
     pub fn writes(transport: Transport, size: usize) -> Self {
-        Self {
-            transport,
-            operation: "Write",
-            size,
-            mtu: 1500,
-            connections: 1,
-            loss: None,
-            two_links_at: None,
-        }
+        Self { transport, operation: "Write", size, connections: 1, loss: None, two_links_at: None }
     }
 
     pub fn latency(self) -> Measurement {
         let name = format!("{}, latency", self.name());
-        Measurement::new(name, METHOD, move |rig, seconds| self.run(rig, seconds, CUBIC, true))
+        Measurement::new(name, METHOD, move |rig, seconds| self.run(rig, seconds, true))
     }
 
     pub fn throughput(self) -> Measurement {
-        let run = move |rig: &Rig, seconds, control: &&str| self.run(rig, seconds, control, false);
-        if matches!(self.transport, Transport::Kernel | Transport::Mptcp) {
-            Measurement::best_of(self.name(), METHOD, rig::congestion_controls(), run)
-        } else {
-            Measurement::new(self.name(), METHOD, move |rig, seconds| run(rig, seconds, &CUBIC))
-        }
+        Measurement::new(self.name(), METHOD, move |rig, seconds| self.run(rig, seconds, false))
     }
 
     fn name(self) -> String {
-        let Self { operation, mtu, connections, .. } = self;
-        let (transport, size) = (self.transport.name(), size(self.size));
-        let mut name = format!("placewire {transport}, {size} {operation}, MTU {mtu}");
+        let Self { transport, operation, connections, .. } = self;
+        let mut name = format!("placewire {transport}, {} {operation}", size(self.size));
         name.extend((connections > 1).then(|| format!(", {connections} connections")));
         name.extend(self.loss.map(|percent| format!(", {percent}% loss")));
         name.extend(self.two_links_at.map(|mbps| format!(", links of {mbps} Mb/s")));
         name
     }
 
-    fn run(self, rig: &Rig, seconds: f64, control: &str, latency: bool) -> Result<Sample> {
+    fn run(self, rig: &Rig, seconds: f64, latency: bool) -> Result<Sample> {
         let between = |client: &Host, server: &Host, join: &dyn Fn(Command, &str) -> Command| {
-            let perf = format!("perf --transport {}", self.transport.name());
+            let hosts = [client, server];
+            let perf = format!("perf --transport {}", self.transport);
             let server = join(rig.server(server, &rig.placewire).words(&perf), "server");
             let server = server.args(["--listen", SERVER]).spawn();
             server.wait_for_line("listening on");
             let client = join(rig.client(client, &rig.placewire).words(&perf), "client");
             let client = client.words(&self.test(seconds, latency)).args(&rig.perf_arguments);
-            rig.measure(server, client, |output| self.parse(output, latency))
+            rig.measure(&server, client, |output| {
+                if !matches!(self.transport, Transport::Kernel | Transport::Mptcp) {
+                    rig::check_bypassed(hosts)?;
+                }
+                self.parse(output, latency)
+            })
         };
-        let link = Link::default().mtu(self.mtu);
+        let link = Link::default();
         if self.transport == Transport::Dpdk {
-            let memif = Memif::new(rig, self.mtu)?;
+            let memif = Memif::new(rig)?;
             between(&memif.client, &memif.server, &|end, role| {
                 let address = if role == "server" { SERVER } else { "192.0.2.1" };
                 end.current_dir(&memif.directory)
-                    .arg(format!("--dpdk={}", memif.arguments(role)))
-                    .words(&format!("--address {address}/24 --mtu {}", self.mtu))
+                    .arg(format!("--dpdk={}", Memif::arguments(role)))
+                    .words(&format!("--address {address}/24 --mtu 1500"))
             })
         } else if let Some(percent) = self.loss {
             let bridge = Bridge::new(link.offloads_off());
-            rig::set_congestion_control([&bridge.a, &bridge.b], control);
+            rig::set_congestion_control([&bridge.a, &bridge.b], CUBIC);
             bridge.lose_percent(percent);
             let sample = between(&bridge.a, &bridge.b, &|end, _| end)?;
             (bridge.dropped() > 0).then_some(sample).ok_or("the bridge dropped nothing".into())
         } else if let Some(mbps) = self.two_links_at {
             let net = TwoLinks::new(link);
-            rig::set_congestion_control([&net.a, &net.b], control);
+            rig::set_congestion_control([&net.a, &net.b], CUBIC);
             for node in [&net.a, &net.b] {
-                node.ip(&format!("route replace 198.51.100.0/24 dev eth1 congctl {control}"));
+                node.ip(&format!("route replace 198.51.100.0/24 dev eth1 congctl {CUBIC}"));
             }
             net.shape(mbps);
             net.set_up_mptcp();
             between(&net.a, &net.b, &|end, _| end)
         } else {
-            let pair = rig::veth(link, control);
+            let pair = rig::veth(CUBIC);
             between(&pair.a, &pair.b, &|end, _| end)
         }
     }
@@ -144,16 +118,16 @@ impl Perf {
 
     fn parse(self, output: &str, latency: bool) -> Result<Sample> {
         let report = json(output)?;
-        for (key, expected) in [
-            ("transport", json!(self.transport.name())),
+        for (key, wanted) in [
+            ("transport", json!(expected(self.transport))),
             ("op", json!(self.operation.to_lowercase())),
             ("size", json!(self.size)),
             ("connections", json!(self.connections)),
             ("crc", json!(true)),
             ("errors", json!(0)),
         ] {
-            if report[key] != expected {
-                return Err(format!("it reports {key} as {}, not {expected}", report[key]));
+            if report[key] != wanted {
+                return Err(format!("it reports {key} as {}, not {wanted}", report[key]));
             }
         }
         let number = |pointer| number_at(&report, pointer);
@@ -182,6 +156,17 @@ mod tests {
         let perf = Perf::writes(Transport::Xdp, 64);
         assert_eq!(perf.parse(OUTPUT, true), Sample::latency(3.5, Some(6.0)));
         assert_eq!(perf.parse(OUTPUT, false), Sample::throughput(0.07, 140e3, 2.0));
+    }
+
+    #[test]
+    fn auto_has_to_end_up_on_a_packet_socket() {
+        let over =
+            |name| Perf::writes(Transport::Auto, 64).parse(&OUTPUT.replace("xdp", name), true);
+        assert!(over("packet").is_ok());
+        assert_eq!(
+            over("kernel").unwrap_err(),
+            r#"it reports transport as "kernel", not "packet""#
+        );
     }
 
     #[test]

@@ -1,84 +1,116 @@
-//! The links with no protocol on top: `xsk-ceiling.c` and `memif-ceiling.c`.
+//! The links with no protocol on top: the C programs beside `ceiling.h`.
 
 use std::path::{Path, PathBuf};
 
 use lab::{Command, Host, INTERFACE, Link, Pair};
 
-use super::memif::{ETHERNET_HEADER, Memif};
+use super::memif::Memif;
 use super::{json, number_at};
 use crate::Result;
 use crate::plan::Measurement;
 use crate::rig::Rig;
 use crate::sample::Sample;
 
-const XDP_METHOD: &str = "**Raw AF_XDP** is `bench/xsk-ceiling.c`: native mode, no protocol, no \
-    checksum, and one copy of each byte at each end. Its bandwidth counts whole frames, headers \
-    too, so a stack that cost nothing would reach 0.94 of it at MTU 1500 and 0.99 at MTU 9000. Its \
-    latency is half a round trip of a 150-byte frame, the frame of a 64 B Write. veth has no \
-    zero-copy mode, and kernel TCP with offloads on neither cuts nor checksums segments there, so \
-    in bulk that is out of AF_XDP's reach on this link.";
+const PACKET_METHOD: &str = "**The raw packet socket** is `bench/packet-ceiling.c`. In bulk it sends \
+    frames of 45 segments, 64 KiB in all, which veth passes on whole. The sender takes the CRC32c of \
+    each, with ISA-L. A packet socket that receives takes it too, and copies the payload once more. \
+    AF_XDP receives in generic mode, and only copies. Nothing is acknowledged, and the receiving \
+    kernel's IP drops each frame unread. Its latency is half a round trip of a 150-byte frame, the \
+    frame of a 64 B Write.";
+const XDP_METHOD: &str = "**Raw AF_XDP** is `bench/xsk-ceiling.c`, with no protocol and no checksum. \
+    Its latency is half a round trip of a 150-byte frame in native mode, which is its fastest.";
 const MEMIF_METHOD: &str = "**Raw memif** is `bench/memif-ceiling.c`, with the same DPDK arguments \
-    as placewire. Like testpmd, it never touches the frames; the copying variant copies each byte \
-    once at each end, as an RDMA stack must. Both count whole frames, and the latency is half a \
-    round trip of a 150-byte frame.";
+    as placewire. It copies each byte in at one end and out at the other, as an RDMA stack must. Its \
+    bandwidth counts whole frames, headers too, so a stack that cost nothing would reach 0.94 of it. \
+    Its latency is half a round trip of a 150-byte frame.";
 
-/// Ethernet, IPv4, TCP with timestamps, MPA's length, DDP's tagged header, 64 bytes and the CRC.
-const SMALL_WRITE_FRAME: u32 = ETHERNET_HEADER + 20 + 32 + 2 + 14 + 64 + 4;
+/// Ethernet, IPv4, and TCP with timestamps.
+const HEADERS: u32 = 14 + 20 + 32;
+const MSS: u32 = 1448;
+const LARGE_FRAME: u32 = HEADERS + 45 * MSS;
+/// With MPA's length, DDP's tagged header, 64 bytes and the CRC.
+const SMALL_WRITE_FRAME: u32 = HEADERS + 2 + 14 + 64 + 4;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Raw {
+    Packet,
+    /// In bulk, large frames from a packet socket to generic mode. For latency, native mode.
     Xdp,
     Memif,
-    CopyingMemif,
+}
+
+/// One end on a veth pair.
+#[derive(Clone, Copy)]
+enum Socket {
+    Packet,
+    /// In `native` or `generic` mode.
+    Xdp(&'static str),
 }
 
 impl Raw {
-    pub fn throughput(self, mtu: u32) -> Measurement {
-        self.measurement(&format!("MTU {mtu}"), mtu, mtu + ETHERNET_HEADER, ["source", "sink"])
+    pub fn throughput(self) -> Measurement {
+        let (name, method, sockets, frame) = match self {
+            Self::Packet => (
+                "raw packet socket, 64 KiB frames",
+                PACKET_METHOD,
+                Some([Socket::Packet; 2]),
+                LARGE_FRAME,
+            ),
+            Self::Xdp => {
+                let sockets = Some([Socket::Packet, Socket::Xdp("generic")]);
+                ("raw packet socket to AF_XDP, 64 KiB frames", PACKET_METHOD, sockets, LARGE_FRAME)
+            }
+            Self::Memif => ("raw memif, 1514 B frames", MEMIF_METHOD, None, HEADERS + MSS),
+        };
+        Measurement::new(name.into(), method, move |rig, seconds| {
+            play(rig, sockets, ["source", "sink"], frame, seconds)
+        })
     }
 
     pub fn latency(self) -> Measurement {
-        let what = format!("{SMALL_WRITE_FRAME} B frame, latency");
-        self.measurement(&what, 1500, SMALL_WRITE_FRAME, ["echo", "ping"])
-    }
-
-    fn measurement(
-        self,
-        what: &str,
-        mtu: u32,
-        frame: u32,
-        roles: [&'static str; 2],
-    ) -> Measurement {
-        let (name, method) = match self {
-            Self::Xdp => ("raw AF_XDP", XDP_METHOD),
-            Self::Memif => ("raw memif", MEMIF_METHOD),
-            Self::CopyingMemif => ("raw memif, copying", MEMIF_METHOD),
+        let (link, method, sockets) = match self {
+            Self::Packet => ("packet socket", PACKET_METHOD, Some([Socket::Packet; 2])),
+            Self::Xdp => ("AF_XDP", XDP_METHOD, Some([Socket::Xdp("native"); 2])),
+            Self::Memif => ("memif", MEMIF_METHOD, None),
         };
-        Measurement::new(format!("{name}, {what}"), method, move |rig, seconds| {
-            let serve = format!("{} {frame} {}", roles[0], rig.timeout.as_secs());
-            let measure = format!("{} {frame} {seconds}", roles[1]);
-            if self == Self::Xdp {
-                on_veth(rig, mtu, &serve, &measure)
-            } else {
-                let handling = if self == Self::Memif { "untouched" } else { "copy" };
-                on_memif(rig, mtu, &format!("{serve} {handling}"), &format!("{measure} {handling}"))
-            }
+        let name = format!("raw {link}, {SMALL_WRITE_FRAME} B frame, latency");
+        Measurement::new(name, method, move |rig, seconds| {
+            play(rig, sockets, ["echo", "ping"], SMALL_WRITE_FRAME, seconds)
         })
     }
 }
 
-fn on_veth(rig: &Rig, mtu: u32, serve: &str, measure: &str) -> Result<Sample> {
-    let program = compiled(rig, "xsk-ceiling", "libbpf");
-    let pair = Pair::new(Link::default().mtu(mtu));
-    let server = rig.server(&pair.b, &program).words(serve).arg(INTERFACE);
-    run(rig, server, rig.client(&pair.a, &program).words(measure).arg(INTERFACE))
+/// In each pair the server comes first. With no sockets, the link is a memif.
+fn play(
+    rig: &Rig,
+    sockets: Option<[Socket; 2]>,
+    [serves, measures]: [&str; 2],
+    frame: u32,
+    seconds: f64,
+) -> Result<Sample> {
+    let serve = format!("{serves} {frame} {}", rig.timeout.as_secs());
+    let measure = format!("{measures} {frame} {seconds}");
+    match sockets {
+        Some(sockets) => on_veth(rig, sockets, &serve, &measure),
+        None => on_memif(rig, &serve, &measure),
+    }
 }
 
-fn on_memif(rig: &Rig, mtu: u32, serve: &str, measure: &str) -> Result<Sample> {
-    let (program, memif) = (compiled(rig, "memif-ceiling", "libdpdk"), Memif::new(rig, mtu)?);
+fn on_veth(rig: &Rig, sockets: [Socket; 2], serve: &str, measure: &str) -> Result<Sample> {
+    let [(server, server_mode), (client, client_mode)] = sockets.map(|socket| match socket {
+        Socket::Packet => (compiled(rig, "packet-ceiling", "libisal"), None),
+        Socket::Xdp(mode) => (compiled(rig, "xsk-ceiling", "libbpf"), Some(mode)),
+    });
+    let pair = Pair::new(Link::default());
+    let server = rig.server(&pair.b, server).words(serve).arg(INTERFACE).args(server_mode);
+    run(rig, server, rig.client(&pair.a, client).words(measure).arg(INTERFACE).args(client_mode))
+}
+
+fn on_memif(rig: &Rig, serve: &str, measure: &str) -> Result<Sample> {
+    let (program, memif) = (compiled(rig, "memif-ceiling", "libdpdk"), Memif::new(rig)?);
     let join = |end: Command, role, core: usize| {
         let own = format!("--lcores=0@{core} --no-shconf --no-telemetry --log-level=*:error");
-        end.current_dir(&memif.directory).words(&own).words(&memif.arguments(role))
+        end.current_dir(&memif.directory).words(&own).words(&Memif::arguments(role))
     };
     let client = join(rig.client(&memif.client, &program).words(measure), "client", rig.cores[0]);
     let server = join(rig.server(&memif.server, &program).words(serve), "server", rig.cores[1]);
@@ -88,7 +120,7 @@ fn on_memif(rig: &Rig, mtu: u32, serve: &str, measure: &str) -> Result<Sample> {
 fn run(rig: &Rig, server: Command, client: Command) -> Result<Sample> {
     let server = server.spawn();
     server.wait_for_line("ready");
-    rig.measure(server, client, parse)
+    rig.measure(&server, client, parse)
 }
 
 /// Built on first use, so that the workspace builds without these libraries.

@@ -1,7 +1,5 @@
 //! The latency of kernel TCP, with both ends spinning.
 
-use lab::Link;
-
 use crate::plan::Measurement;
 use crate::rig::{self, CUBIC};
 use crate::sample::Sample;
@@ -13,14 +11,14 @@ const METHOD: &str = "**Spinning kernel TCP** is `sockperf ping-pong --tcp --non
 const PORT: u16 = 11111;
 
 pub(crate) fn latency(size: usize) -> Measurement {
-    let name = format!("sockperf, {}, MTU 1500, latency", format::size(size));
+    let name = format!("sockperf, {}, latency", format::size(size));
     Measurement::new(name, METHOD, move |rig, seconds| {
-        let pair = rig::veth(Link::default(), CUBIC);
+        let pair = rig::veth(CUBIC);
         let common = format!("--tcp --nonblocked -i {} -p {PORT} -m {size}", pair.b.v4);
         let server = rig.server(&pair.b, "sockperf").arg("server").words(&common);
         let server = rig::listen(server, &pair.b, PORT)?;
         let test = format!("ping-pong {common} -t {}", seconds.ceil());
-        rig.measure(server, rig.client(&pair.a, "sockperf").words(&test), parse)
+        rig.measure(&server, rig.client(&pair.a, "sockperf").words(&test), parse)
     })
 }
 

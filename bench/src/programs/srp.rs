@@ -3,104 +3,65 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::Instant;
 
-use lab::{Command, Host, Link};
+use lab::Host;
 
-use super::placewire::{Perf, Transport};
-use super::{json, number_at};
+use super::load::{self, Direction};
 use crate::Result;
-use crate::format::{MIB, size};
+use crate::format::MIB;
 use crate::plan::Measurement;
-use crate::rig::{self, CUBIC, Rig};
+use crate::rig::{self, CUBIC, Cores, Rig};
 use crate::sample::Sample;
 
-const METHOD: &str = "**SRP** is `placewire srp` under `srp-load`, both on AF_XDP at MTU 1500 with \
-    the CRC on: sequential commands on one channel, 32 in flight. The image has 512 MiB and is in \
-    the page cache. The target has several threads, so the two ends share both cores. **dd** reads \
-    the same image to /dev/null, or overwrites it from /dev/zero, in blocks of 1 MiB and through \
-    the page cache too.";
+const METHOD: &str = "**SRP** is `placewire srp` under `srp-load`, both with their default settings: \
+    sequential commands of 1 MiB on one channel, 32 in flight. The image has 512 MiB and is in the \
+    page cache. **dd** reads the same image to /dev/null, or overwrites it from /dev/zero, in blocks \
+    of 1 MiB and through the page cache too. `perf` is the 64 KiB Writes over `auto` for a disk's \
+    reads, and the Reads for its writes. In a round in which `perf` misses its own target, that \
+    target counts in its place.";
 
 const IMAGE_MIB: usize = 512;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Direction {
-    Read,
-    Write,
+pub(crate) fn throughput(direction: Direction, cores: Cores) -> Measurement {
+    let name = format!("placewire srp, 1 MiB {direction}s{}", cores.suffix());
+    Measurement::new(name, METHOD, move |rig, seconds| {
+        let pair = rig::veth(CUBIC);
+        let serve = format!("srp --listen {} --allow {}/32", pair.b.v4, pair.a.v4);
+        let target = rig.server_on(cores, &pair.b, &rig.placewire).words(&serve);
+        let target = target.arg(image(rig)?).spawn();
+        target.wait_for_line("listening on");
+        let disk = target.wait_for_line("id_ext=");
+        let test =
+            format!("{} --op {direction} --size {MIB} --depth 32 --seconds {seconds}", pair.b.v4);
+        let client = rig.client_on(cores, &pair.a, rig.placewire.with_file_name("srp-load"));
+        rig.measure(&target, client.args(["--disk", &disk]).words(&test), |output| {
+            rig::check_bypassed([&pair.a, &pair.b])?;
+            load::parse(output, &load::bypass())
+        })
+    })
 }
 
-impl Direction {
-    pub fn name(self) -> &'static str {
-        if self == Self::Read { "read" } else { "write" }
-    }
-
-    /// What the network alone does: a disk's read is an RDMA Write, and its write an RDMA Read.
-    pub fn perf(self) -> Measurement {
-        let operation = if self == Self::Read { "Write" } else { "Read" };
-        Perf { operation, ..Perf::writes(Transport::Xdp, MIB) }.throughput()
-    }
-
-    pub fn dd(self) -> Measurement {
-        Measurement::new(format!("dd, 1 MiB {}s", self.name()), METHOD, move |rig, seconds| {
-            let (host, image) = (Host::new(), image(rig)?);
-            let (start, mut blocks) = (Instant::now(), 0.0);
-            while start.elapsed().as_secs_f64() < seconds {
-                let (source, sink) = match self {
-                    Self::Read => (image.to_string_lossy(), "/dev/null".into()),
-                    Self::Write => ("/dev/zero".into(), image.to_string_lossy()),
-                };
-                let dd =
-                    rig.server(&host, "dd").args([format!("if={source}"), format!("of={sink}")]);
-                dd.words(&format!("bs=1M count={IMAGE_MIB} conv=notrunc")).succeed();
-                blocks += IMAGE_MIB as f64;
-            }
-            let seconds = start.elapsed().as_secs_f64();
-            Sample::throughput(blocks * MIB as f64 * 8e-9 / seconds, blocks / seconds, seconds)
-        })
-    }
-
-    /// The slower of the disk alone and the network alone.
-    pub fn ceiling(self) -> Measurement {
-        let name = format!("the lesser of dd and placewire perf, for 1 MiB {}s", self.name());
-        Measurement::new(name, METHOD, move |rig, seconds| {
-            let [disk, network] =
-                [self.dd(), self.perf()].map(|one| one.settings[0].1(rig, seconds));
-            Ok(std::cmp::min_by(disk?, network?, |a, b| a.score().total_cmp(&b.score())))
-        })
-    }
-
-    pub fn throughput(self, bytes: usize) -> Measurement {
-        let name = format!("placewire srp, {} {}s", size(bytes), self.name());
-        Measurement::new(name, METHOD, move |rig, seconds| {
-            let pair = rig::veth(Link::default(), CUBIC);
-            let serve =
-                format!("srp --transport xdp --listen {} --allow {}/32", pair.b.v4, pair.a.v4);
-            let target = on_both_cores(rig, &pair.b).arg(&rig.placewire).words(&serve);
-            let target = target.arg(image(rig)?).spawn();
-            target.wait_for_line("listening on");
-            let disk = target.wait_for_line("id_ext=");
-            let load = on_both_cores(rig, &pair.a).arg(rig.placewire.with_file_name("srp-load"));
-            let load = load.args(["--disk", &disk]).words(&format!(
-                "{} --transport xdp --op {} --size {bytes} --depth 32 --seconds {seconds}",
-                pair.b.v4,
-                self.name()
-            ));
-            rig.measure(target, load, |output| {
-                let report = json(output)?;
-                let number = |pointer| number_at(&report, pointer);
-                Sample::throughput(
-                    number("/gbps")?,
-                    number("/messages_per_second")?,
-                    number("/seconds")?,
-                )
-            })
-        })
-    }
+pub(crate) fn dd(direction: Direction) -> Measurement {
+    Measurement::new(format!("dd, 1 MiB {direction}s"), METHOD, move |rig, seconds| {
+        let (host, image) = (Host::new(), image(rig)?);
+        let files = match direction {
+            Direction::Read => [format!("if={}", image.display()), "of=/dev/null".into()],
+            Direction::Write => ["if=/dev/zero".into(), format!("of={}", image.display())],
+        };
+        let (mut spent, mut blocks) = (0.0, 0.0);
+        while spent < seconds {
+            let dd = rig.server(&host, "dd").env("LC_ALL", "C").args(&files);
+            let output = dd.words(&format!("bs=1M count={IMAGE_MIB} conv=notrunc")).succeed();
+            spent += time_of_dd(&output.stderr).ok_or(format!("dd told no time: {output}"))?;
+            blocks += IMAGE_MIB as f64;
+        }
+        Sample::throughput(blocks * MIB as f64 * 8e-9 / spent, blocks / spent, spent)
+    })
 }
 
-fn on_both_cores(rig: &Rig, host: &Host) -> Command {
-    let [first, second] = rig.cores;
-    host.command("taskset").words(&format!("-c {first},{second}")).timeout(rig.timeout)
+/// Its own count leaves out the time to start it, which is long beside one pass over the image.
+fn time_of_dd(report: &str) -> Option<f64> {
+    report.split_once("copied, ")?.1.split_once(" s")?.0.parse().ok()
 }
 
 /// The run's image, with no hole. What an earlier measurement wrote is flushed first, so that its
@@ -118,4 +79,17 @@ fn image(rig: &Rig) -> Result<PathBuf> {
     };
     prepare().map_err(|e| format!("cannot make {}: {e}", path.display()))?;
     Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_time_that_dd_took() {
+        let report =
+            "512+0 records out\n536870912 bytes (537 MB, 512 MiB) copied, 0.0625 s, 8.6 GB/s\n";
+        assert_eq!(time_of_dd(report), Some(0.0625));
+        assert_eq!(time_of_dd("512+0 records out\n"), None);
+    }
 }

@@ -1,18 +1,18 @@
 //! UCX over kernel TCP.
 
-use std::fmt;
+use std::{fmt, fs};
 
-use lab::{Command, INTERFACE, Link};
+use lab::{Command, INTERFACE};
 
-use super::{cell, count_for};
+use super::count_for;
 use crate::plan::Measurement;
 use crate::rig::{self, CUBIC, Rig};
 use crate::sample::Sample;
 use crate::{Result, format};
 
-const METHOD: &str = "**UCX** is `ucx_perftest` (`ucp_put_lat`, `tag_lat` and `ucp_put_bw`) with \
-    `UCX_TLS=tcp`, polling, and offloads on. For throughput it is also tried with Nagle's algorithm \
-    (`UCX_TCP_NODELAY=n`), which is not its default. Its latency is half a round trip.";
+const METHOD: &str = "**UCX** is `ucx_perftest -t ucp_put_bw` with `UCX_TLS=tcp`, polling, and \
+    offloads on. It is also tried with BBR, and with Nagle's algorithm (`UCX_TCP_NODELAY=n`), which \
+    is not its default.";
 
 const PORT: u16 = 13337;
 
@@ -27,60 +27,47 @@ impl fmt::Display for Setting {
     }
 }
 
-pub(crate) fn put_latency(size: usize) -> Measurement {
-    latency("put", "ucp_put_lat", size)
-}
-
-pub(crate) fn tagged_latency(size: usize) -> Measurement {
-    latency("tagged send", "tag_lat", size)
-}
-
-fn latency(operation: &str, test: &'static str, size: usize) -> Measurement {
-    let name = format!("UCX, {} {operation}, MTU 1500, latency", format::size(size));
-    Measurement::new(name, METHOD, move |rig, seconds| {
-        let setting = Setting { congestion_control: CUBIC, nagle: false };
-        run(rig, &setting, (test, size, count_for(seconds, size, 40.0, 5.0)), parse_latency)
-    })
+/// Those that are worth a try, whichever of them is this machine's default.
+fn congestion_controls() -> Vec<&'static str> {
+    let available = fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control");
+    let has_bbr = available.is_ok_and(|names| names.split_whitespace().any(|name| name == "bbr"));
+    [CUBIC].into_iter().chain(has_bbr.then_some("bbr")).collect()
 }
 
 pub(crate) fn put_throughput(size: usize) -> Measurement {
-    let name = format!("UCX, {} put, MTU 1500", format::size(size));
-    let settings = rig::congestion_controls().into_iter().flat_map(|congestion_control| {
+    let name = format!("UCX, {} put", format::size(size));
+    let settings = congestion_controls().into_iter().flat_map(|congestion_control| {
         [false, true].map(|nagle| Setting { congestion_control, nagle })
     });
     Measurement::best_of(name, METHOD, settings, move |rig, seconds, setting| {
         let count = count_for(seconds, size, if setting.nagle { 1.5 } else { 7.0 }, 12.0);
-        run(rig, setting, ("ucp_put_bw", size, count), |output| parse_throughput(output, size))
+        run(rig, setting, size, count)
     })
 }
 
-fn run(
-    rig: &Rig,
-    setting: &Setting,
-    (test, size, count): (&str, usize, u64),
-    parse: impl FnOnce(&str) -> Result<Sample>,
-) -> Result<Sample> {
-    let pair = rig::veth(Link::default(), setting.congestion_control);
+fn run(rig: &Rig, setting: &Setting, size: usize, count: u64) -> Result<Sample> {
+    let pair = rig::veth(setting.congestion_control);
     let over_tcp = |end: Command| {
         let end = end.env("UCX_TLS", "tcp").env("UCX_NET_DEVICES", INTERFACE);
         end.env("UCX_TCP_NODELAY", if setting.nagle { "n" } else { "y" })
     };
     let server = rig::listen(over_tcp(rig.server(&pair.b, "ucx_perftest")), &pair.b, PORT)?;
-    let test = format!("{} -t {test} -s {size} -n {count} -w {} -f -v", pair.b.v4, count / 10 + 1);
-    rig.measure(server, over_tcp(rig.client(&pair.a, "ucx_perftest")).words(&test), parse)
+    let test =
+        format!("{} -t ucp_put_bw -s {size} -n {count} -w {} -f -v", pair.b.v4, count / 10 + 1);
+    let client = over_tcp(rig.client(&pair.a, "ucx_perftest")).words(&test);
+    rig.measure(&server, client, |output| parse(output, size))
 }
 
+/// The number under `heading` in the table's last row.
 fn column(output: &str, heading: &str) -> Result<f64> {
     // Its warnings go to standard output too, each after a time in brackets.
-    let table = Vec::from_iter(output.lines().filter(|line| !line.starts_with('['))).join("\n");
-    cell(&table, heading, |line| line.split(',').collect())
+    let mut rows = output.lines().filter(|line| !line.starts_with('['));
+    let column = rows.find_map(|row| row.split(',').position(|cell| cell == heading));
+    let number = column.and_then(|at| rows.next_back()?.split(',').nth(at)?.trim().parse().ok());
+    number.ok_or(format!("its output lacks {heading}"))
 }
 
-fn parse_latency(output: &str) -> Result<Sample> {
-    Sample::latency(column(output, "50.0_percentile_lat")?, None)
-}
-
-fn parse_throughput(output: &str, size: usize) -> Result<Sample> {
+fn parse(output: &str, size: usize) -> Result<Sample> {
     let rate = column(output, "overall_mr")?;
     Sample::throughput(rate * size as f64 * 8.0 / 1e9, rate, column(output, "iterations")? / rate)
 }
@@ -95,14 +82,13 @@ mod tests {
         [1700000000.1] [host:1:0] UCX  WARN  a remark\n";
 
     #[test]
-    fn reads_the_median_and_the_whole_run() {
-        assert_eq!(parse_latency(OUTPUT), Sample::latency(22.773, None));
-        assert_eq!(parse_throughput(OUTPUT, 1000), Sample::throughput(0.8, 1e5, 0.5));
+    fn reads_the_rate_of_the_whole_run() {
+        assert_eq!(parse(OUTPUT, 1000), Sample::throughput(0.8, 1e5, 0.5));
     }
 
     #[test]
     fn headings_alone_are_an_error() {
-        let why = parse_throughput(OUTPUT.lines().next().unwrap(), 64).unwrap_err();
+        let why = parse(OUTPUT.lines().next().unwrap(), 64).unwrap_err();
         assert_eq!(why, "its output lacks overall_mr");
     }
 }

@@ -2,16 +2,18 @@
 
 use std::fs;
 
-use lab::{Cluster, Command, Link};
+use lab::{Cluster, Command};
 
 use super::count_for;
 use crate::Result;
 use crate::plan::Measurement;
-use crate::rig::{self, CUBIC, Rig};
+use crate::rig::{self, CUBIC, Cores, Rig};
 use crate::sample::Sample;
 
-const PERFTEST: &str = "**perftest** is Debian's, with `-R`, under `placewire run --transport xdp`. \
-    Its latency is the median of half a round trip.";
+const PERFTEST: &str = "**`ib_write_lat`** is Debian's, with `-R`, under `placewire run` with its \
+    default settings. Its latency is half a round trip. It spins on its memory, so the library's \
+    background thread has to place each Write, on the program's own core unless there is a second. \
+    It makes as many trips as fill the time, and at least 1,000.";
 
 const NETPIPE: &str = "**Open MPI** is NetPIPE's `NPopenmpi` with a rank on each host, either under \
     `placewire run --transport xdp` or with `--mca pml ob1 --mca btl tcp,self`. Its latency is the \
@@ -19,35 +21,55 @@ const NETPIPE: &str = "**Open MPI** is NetPIPE's `NPopenmpi` with a rank on each
 
 const PORT: u16 = 18515;
 
-fn over_xdp(rig: &Rig, placewire: Command) -> Command {
-    placewire.env("XDG_CACHE_HOME", rig.scratch()).words("run --transport xdp --")
+/// This leaves ten beyond the 99th percentile.
+const LEAST_TRIPS: u64 = 1000;
+
+fn under_run(rig: &Rig, placewire: Command, options: &str) -> Command {
+    placewire.env("XDG_CACHE_HOME", rig.scratch()).arg("run").words(options).arg("--")
 }
 
-/// `program` is `ib_send_lat` or `ib_write_lat`.
-pub(crate) fn perftest_latency(program: &'static str) -> Measurement {
-    Measurement::new(format!("{program}, 64 B, MTU 1500"), PERFTEST, move |rig, seconds| {
-        let pair = rig::veth(Link::default(), CUBIC);
-        let test = format!("{program} -R -F -s 64 -n {}", count_for(seconds, 64, 20.0, 8.0).max(5));
-        let server = over_xdp(rig, rig.server(&pair.b, &rig.placewire)).words(&test);
-        let server = rig::listen(server, &pair.b, PORT)?;
-        let client = over_xdp(rig, rig.client(&pair.a, &rig.placewire)).words(&test);
-        rig.measure(server, client.arg(pair.b.v4.to_string()), parse_perftest)
+pub(crate) fn write_latency(cores: Cores) -> Measurement {
+    let name = format!("ib_write_lat, 64 B{}, latency", cores.suffix());
+    Measurement::new(name, PERFTEST, move |rig, seconds| {
+        // It takes a count, and a trip can last microseconds or whole time slices.
+        let (first, mean_us) = write_trips(rig, cores, LEAST_TRIPS)?;
+        match count_for(seconds, 64, 2.0 * mean_us, 8.0) {
+            count if count < 2 * LEAST_TRIPS => Ok(first),
+            count => Ok(write_trips(rig, cores, count)?.0),
+        }
     })
 }
 
+/// Also returns the mean latency.
+fn write_trips(rig: &Rig, cores: Cores, count: u64) -> Result<(Sample, f64)> {
+    let (pair, test) = (rig::veth(CUBIC), format!("ib_write_lat -R -F -s 64 -n {count}"));
+    let server = under_run(rig, rig.server_on(cores, &pair.b, &rig.placewire), "");
+    let server = rig::listen(server.words(&test), &pair.b, PORT)?;
+    let client = under_run(rig, rig.client_on(cores, &pair.a, &rig.placewire), "");
+    let mut mean_us = 0.0;
+    let sample =
+        rig.measure(&server, client.words(&test).arg(pair.b.v4.to_string()), |output| {
+            rig::check_bypassed([&pair.a, &pair.b])?;
+            let sample;
+            (sample, mean_us) = parse_perftest(output)?;
+            Ok(sample)
+        })?;
+    Ok((sample, mean_us))
+}
+
 /// The columns are the size, the count, then min, max, median, mean, deviation, p99 and p99.9.
-fn parse_perftest(output: &str) -> Result<Sample> {
+fn parse_perftest(output: &str) -> Result<(Sample, f64)> {
     let row = numbers(output).find(|row| row.len() == 9).ok_or("its output lacks a result")?;
-    Sample::latency(row[4], Some(row[7]))
+    Ok((Sample::latency(row[4], Some(row[7]))?, row[5]))
 }
 
 pub(crate) fn mpi_latency(is_ours: bool) -> Measurement {
     let name = format!("Open MPI over {}, 64 B, latency", if is_ours { "xdp" } else { "TCP" });
     Measurement::new(name, NETPIPE, move |rig, seconds| {
-        let pair = rig::veth(Link::default(), CUBIC);
+        let pair = rig::veth(CUBIC);
         let cluster = Cluster::new([pair.a.clone(), pair.b.clone()]);
         let mpirun = if is_ours {
-            cluster.mpirun(over_xdp(rig, pair.a.command(&rig.placewire)), 1)
+            cluster.mpirun(under_run(rig, pair.a.command(&rig.placewire), "--transport xdp"), 1)
         } else {
             let wrapper = pair.a.command("env").env("XDG_CACHE_HOME", rig.scratch());
             cluster.mpirun(wrapper, 1).words("--mca pml ob1 --mca btl tcp,self")
@@ -87,7 +109,7 @@ mod tests {
     fn reads_the_median_and_the_tail_of_perftest() {
         let output =
             " #bytes #iterations t_min[usec]\n 64 1000 3.1 90.0 3.5 3.9 1.2 6.0 40.0\n---\n";
-        assert_eq!(parse_perftest(output), Sample::latency(3.5, Some(6.0)));
+        assert_eq!(parse_perftest(output), Ok((Sample::latency(3.5, Some(6.0)).unwrap(), 3.9)));
         assert!(parse_perftest("").is_err());
     }
 

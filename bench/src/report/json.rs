@@ -15,6 +15,7 @@ pub(super) fn document(setup: &Setup, plan: &Plan, results: &Results) -> Value {
             "virtual": setup.is_virtual,
             "kernel": setup.kernel,
             "cores": setup.cores,
+            "second_cores": setup.second_cores,
             "background_share": setup.background_share,
             "rounds": results.finished_rounds,
             "seconds": setup.seconds,
@@ -27,9 +28,13 @@ pub(super) fn document(setup: &Setup, plan: &Plan, results: &Results) -> Value {
 }
 
 fn row(row: &Row, results: &Results) -> Value {
-    let side = |of: &Figure| json!({"measurement": of.measurement.name, "metric": of.metric.key()});
+    let side = |of: &Figure| {
+        let names = Vec::from_iter(of.measurements.iter().map(|measurement| &measurement.name));
+        json!({"measurements": names, "metric": of.metric.key(), "value": spread(&results.values(of))})
+    };
     json!({
         "name": row.name,
+        "section": format!("{:?}", row.section).to_lowercase(),
         "ours": side(&row.ours),
         "theirs": side(&row.theirs),
         "ratio": spread(&results.ratios(row)),

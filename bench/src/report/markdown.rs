@@ -2,31 +2,34 @@
 
 use super::Setup;
 use crate::format::number;
-use crate::plan::{Chart, Figure, Plan, Row};
-use crate::rounds::{Record, Results};
+use crate::plan::{Chart, Figure, Plan, Row, Section};
+use crate::rounds::{MET, Record, Results};
 use crate::sample::Metric;
 use crate::statistics::Summary;
 
 const METHOD: &str = "Each end runs in a network namespace of its own, pinned to one core. `dpdk` \
-    runs on a memif link and all else on a veth pair. The programs take turns, on a new link each \
-    time. A ratio is placewire's figure over the other's in the same round. Every figure is the \
-    median of the rounds, with the lowest and the highest in brackets. What no target depends on \
-    gets half the rounds and a quarter of the time. CPU time is all the busy time of both cores, the \
-    kernel's and spinning included, for each byte counted. Where a program has several settings, \
-    the first rounds try them all and count the best, and the rest keep to the winner. Kernel TCP \
-    uses CUBIC unless another congestion control is named.";
+    runs on a memif link and all else on a veth pair, at MTU 1500. The programs take turns, on a new \
+    link each time. A ratio is placewire's figure over the other's in the same round. Every figure is \
+    the median of the rounds, with the lowest and the highest in brackets. The goal is 0.9 of each \
+    raw link's speed, which for latency is a ratio of 1.11. A full run gives the other comparisons \
+    and the charts a third of the rounds, and the charts get a quarter of the time. CPU time is all \
+    the busy time of both cores, the kernel's and spinning included, for each byte counted. Where a \
+    program has several settings, the first rounds try them all and count the best, and the rest \
+    keep to the winner. Kernel TCP uses CUBIC unless another congestion control is named. A \
+    measurement over `auto` fails unless both ends of every connection have bypassed the kernel.";
 
 pub(super) fn document(setup: &Setup, plan: &Plan, results: &Results) -> String {
     let picture = |chart: &Chart| format!("![{}]({}.svg)\n", chart.title, chart.name);
     let sections = [
-        ("Targets", comparisons(plan, results, true)),
-        ("Other comparisons", comparisons(plan, results, false)),
+        ("Targets", comparisons(plan, results, Section::Targets)),
+        ("Ceilings", comparisons(plan, results, Section::Ceilings)),
+        ("Other comparisons", comparisons(plan, results, Section::Others)),
         ("By message size", Vec::from_iter(plan.charts.iter().map(picture)).join("\n")),
         ("Latency", latencies(results)),
         ("Throughput", throughputs(results)),
         ("Settings tried", trials(results)),
         ("Failed measurements", failures(results)),
-        ("Method", method(results)),
+        ("Method", method(setup, results)),
     ];
     let filled = sections.into_iter().filter(|(_, body)| !body.is_empty());
     let body = String::from_iter(filled.map(|(title, body)| format!("\n## {title}\n\n{body}")));
@@ -41,6 +44,19 @@ pub(crate) fn summary(plan: &Plan, results: &Results) -> String {
         vec![row.name.clone(), ours, theirs, ratio, target, result]
     };
     table(&["Row", "placewire", "Other", "Ratio", "Target", "Result"], plan.rows.iter().map(cells))
+}
+
+/// How many of the targets were met, and which were not.
+pub(crate) fn tally(plan: &Plan, results: &Results) -> String {
+    let has_target = |row: &&Row| row.section != Section::Ceilings && row.target.is_some();
+    let (met, others): (Vec<_>, Vec<_>) =
+        plan.rows.iter().filter(has_target).partition(|row| results.outcome(row) == Some(MET));
+    let mut text = format!("Targets met: {} of {}.", met.len(), met.len() + others.len());
+    if !others.is_empty() {
+        text += " Not met:";
+        text.extend(others.iter().map(|row| format!(" {}", row.name)));
+    }
+    text
 }
 
 fn introduction(setup: &Setup, results: &Results) -> String {
@@ -62,17 +78,17 @@ fn introduction(setup: &Setup, results: &Results) -> String {
     text
 }
 
-fn comparisons(plan: &Plan, results: &Results, with_target: bool) -> String {
+fn comparisons(plan: &Plan, results: &Results, section: Section) -> String {
     let cells = |row: &Row| {
         let [ours, theirs, ratio] = figures(row, results);
-        let mut cells = vec![row.ours.label.clone(), ours, row.theirs.label.clone(), theirs, ratio];
-        cells.extend(target_cells(row, results).into_iter().filter(|_| with_target));
-        cells.push(format!("`{}`", row.name));
-        cells
+        let [target, result] = target_cells(row, results);
+        let (measure, peer) = (row.ours.label.clone(), row.theirs.label.clone());
+        vec![measure, ours, peer, theirs, ratio, target, result, format!("`{}`", row.name)]
     };
-    let mut headings = vec!["Measure", "placewire", "Beside", "Its figure", "Ratio"];
-    headings.extend(["Target", "Result"].into_iter().filter(|_| with_target).chain(["Row"]));
-    table(&headings, plan.rows.iter().filter(|row| row.target.is_some() == with_target).map(cells))
+    let bound = if section == Section::Ceilings { "Goal" } else { "Target" };
+    let headings =
+        ["Measure", "placewire", "Beside", "Its figure", "Ratio", bound, "Result", "Row"];
+    table(&headings, plan.rows.iter().filter(|row| row.section == section).map(cells))
 }
 
 fn figures(row: &Row, results: &Results) -> [String; 3] {
@@ -144,8 +160,13 @@ fn failures(results: &Results) -> String {
     failed.map(|record| format!("- {}\n", record.measurement.name)).collect()
 }
 
-fn method(results: &Results) -> String {
-    let mut text = format!("{METHOD}\n\n");
+fn method(setup: &Setup, results: &Results) -> String {
+    let two_cores = if setup.second_cores.contains(&setup.cores[0]) {
+        "This machine has fewer than four cores, so with \"two cores\" both ends may use the same two."
+    } else {
+        "With \"two cores\", each end has two of its own."
+    };
+    let mut text = format!("{METHOD} {two_cores}\n\n");
     for record in &results.records {
         if !text.contains(record.measurement.method) {
             text += &format!("- {}\n", record.measurement.method);

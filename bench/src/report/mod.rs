@@ -10,7 +10,7 @@ mod tests;
 use std::fs;
 use std::path::Path;
 
-pub(crate) use self::markdown::summary;
+pub(crate) use self::markdown::{summary, tally};
 pub(crate) use self::setup::Setup;
 use crate::Result;
 use crate::plan::Plan;

@@ -6,8 +6,8 @@ use std::process::Command;
 use crate::rig::Rig;
 use crate::{Options, cpu};
 
-const PEER_PACKAGES: [&str; 5] =
-    ["iperf3", "sockperf", "ucx-utils", "libfabric-bin", "libdpdk-dev"];
+const PEER_PACKAGES: [&str; 6] =
+    ["iperf3", "sockperf", "ucx-utils", "perftest", "nfs-ganesha", "libdpdk-dev"];
 
 const MOST_BACKGROUND_SHARE: f64 = 0.2;
 
@@ -17,6 +17,7 @@ pub(crate) struct Setup {
     pub is_virtual: bool,
     pub kernel: String,
     pub cores: [usize; 2],
+    pub second_cores: [usize; 2],
     /// How much of those cores other programs were using at the start.
     pub background_share: f64,
     pub seconds: f64,
@@ -47,6 +48,7 @@ impl Setup {
             is_virtual: cpu.contains(" hypervisor"),
             kernel: release.trim().split('-').next().unwrap_or_default().into(),
             cores: rig.cores,
+            second_cores: rig.second_cores,
             background_share: cpu::background_share(rig.cores),
             seconds: options.seconds,
             perf_arguments: options.perf_arguments.clone(),

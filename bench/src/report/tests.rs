@@ -16,14 +16,14 @@ fn numbers_keep_three_digits() {
 
 #[test]
 fn a_verdict_follows_the_median_of_ratios_and_not_the_ratio_of_medians() {
-    let plan = plan("xdp-write-1500-raw");
+    let plan = plan("auto-write");
     let results = Results::invented(&plan, |name, round| {
-        let gbps = if name.starts_with("raw") { [2.0, 5.0, 10.0] } else { [1.0, 9.0, 7.0] };
+        let gbps = if name.starts_with("iperf3") { [2.0, 5.0, 10.0] } else { [1.0, 9.0, 7.0] };
         Sample::throughput(gbps[round], 1.0, 1.0)
     });
     assert_eq!(
         summary(&plan, &results).lines().last().unwrap(),
-        "| xdp-write-1500-raw | 7.00 Gb/s | 5.00 Gb/s | 0.700 (0.500–1.80) | ≥ 0.8  | missed |"
+        "| auto-write | 7.00 Gb/s | 5.00 Gb/s | 0.700 (0.500–1.80) | ≥ 0.8  | missed |"
     );
     let row = &json::document(&Setup::default(), &plan, &results)["rows"][0];
     assert_eq!(row["ratio"]["rounds"], serde_json::json!([0.5, 1.8, 0.7]));
@@ -40,6 +40,42 @@ fn a_failure_in_one_round_voids_the_row_and_fails_the_run() {
     assert_eq!(results.outcome(&plan.rows[0]), Some("not measured"));
     assert!(results.check().unwrap_err().ends_with("latency: no \u{fffd} echo"));
     assert!(markdown::document(&Setup::default(), &plan, &results).contains("## Failed"));
+}
+
+#[test]
+fn srp_is_held_to_the_lesser_of_dd_and_a_perf_that_meets_its_target() {
+    let plan = plan("srp-read");
+    let results = Results::invented(&plan, |name, round| {
+        let gbps = match name.split(',').next().unwrap() {
+            "dd" => [5.0, 50.0, 50.0],
+            "placewire auto" => [9.0, 9.0, 2.0],
+            _ => [10.0; 3],
+        };
+        Sample::throughput(gbps[round], 1.0, 1.0)
+    });
+    assert_eq!(results.values(&plan.rows[0].theirs), [5.0, 9.0, 8.0]);
+}
+
+#[test]
+fn the_tail_on_one_core_is_held_to_a_fixed_time() {
+    let plan = plan("verbs-one-core");
+    let outcome = |p99| {
+        let results = Results::invented(&plan, |_, _| Sample::latency(1.0, Some(p99)));
+        tally(&plan, &results)
+    };
+    assert_eq!(outcome(99.0), "Targets met: 1 of 1.");
+    assert_eq!(outcome(100.0), "Targets met: 0 of 1. Not met: verbs-one-core");
+}
+
+#[test]
+fn a_goal_is_no_target() {
+    let plan = plan("packet-latency-ceiling");
+    let results = Results::invented(&plan, |name, _| {
+        Sample::latency(if name.starts_with("raw") { 1.0 } else { 1.2 }, None)
+    });
+    assert!(summary(&plan, &results).contains("≤ 1.11 | short"));
+    assert_eq!(tally(&plan, &results), "Targets met: 0 of 0.");
+    assert_eq!(results.check(), Ok(()));
 }
 
 #[test]
