@@ -14,8 +14,8 @@ mod timing;
 #[cfg(feature = "xdp")]
 pub mod xdp;
 
-pub use host::{NextHop, Routes, Unreachable};
+pub use host::{Mac, NextHop, Routes, Unreachable};
 pub use port::{
-    Capture, Checksum, Frame, LargeFrame, Mac, Offloads, Port, PortCounters, PortError, Recorder,
+    Capture, Checksum, Frame, LargeFrame, Offloads, Port, PortCounters, PortError, Recorder,
     takeover,
 };

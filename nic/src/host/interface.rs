@@ -6,7 +6,6 @@ use std::os::fd::AsFd;
 
 use super::ethtool;
 use super::netlink::{Netlink, Request, attribute, ip, number, text, u16_at, u32_at};
-use crate::Mac;
 
 /// The lengths of `struct ifinfomsg` and `struct ifaddrmsg`.
 const LINK_HEADER_LEN: usize = 16;
@@ -14,6 +13,9 @@ const ADDRESS_HEADER_LEN: usize = 8;
 const IFLA_XDP_ATTACHED: u16 = 2;
 const IFLA_INET6_CONF: u16 = 2;
 const DEVCONF_MTU6: usize = 2;
+
+/// An Ethernet address.
+pub type Mac = [u8; 6];
 
 /// A network interface, as it was when it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]

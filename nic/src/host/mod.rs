@@ -20,7 +20,7 @@ mod watch;
 #[cfg(feature = "dpdk")]
 pub(crate) use ethtool::ifreq;
 pub use follow::HostRoutes;
-pub use interface::{Interface, interface, interfaces};
+pub use interface::{Interface, Mac, interface, interfaces};
 pub use ipsec::IpsecPolicies;
 pub use next_hop::{NextHop, Routes, Unreachable};
 #[cfg(feature = "xdp")]

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 
 use super::netlink::{Netlink, Request, attribute, family, ip, number, u16_at};
-use crate::Mac;
+use super::interface::Mac;
 
 /// The length of `struct ndmsg`.
 const HEADER_LEN: usize = 12;

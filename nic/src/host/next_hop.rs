@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use placewire_sys::Time;
 
-use crate::Mac;
+use super::interface::Mac;
 
 /// Why an address cannot be reached through an interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -11,7 +11,7 @@ use placewire_sys::background::Background;
 
 use super::interface::{self, index_in};
 use super::netlink::Netlink;
-use crate::Mac;
+use super::interface::Mac;
 use crate::timing::RETRANS_TIME;
 
 /// Calls `changed` once before returning, and again after each change until the result is dropped.

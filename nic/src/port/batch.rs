@@ -1,11 +1,9 @@
 //! The lower seam: something that moves batches of Ethernet frames.
 
+use crate::host::Mac;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-
-/// An Ethernet address.
-pub type Mac = [u8; 6];
 
 /// What a port has moved and lost since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

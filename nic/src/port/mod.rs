@@ -8,7 +8,7 @@ pub(crate) mod lent;
 mod steering;
 pub mod takeover;
 
-pub use batch::{Checksum, Frame, LargeFrame, Mac, Offloads, Port, PortCounters};
+pub use batch::{Checksum, Frame, LargeFrame, Offloads, Port, PortCounters};
 pub use capture::{Capture, Recorder};
 pub(crate) use ends::{ETHERNET_HEADER, ends};
 pub use error::PortError;

@@ -10,6 +10,7 @@ fn frame(to: Host, number: u16) -> [u8; 1000] {
     let mut frame = [0; 1000];
     frame[..6].copy_from_slice(&to.mac());
     (frame[12], frame[14], frame[23], frame[37]) = (8, 0x45, 6, 1);
+    frame[16..18].copy_from_slice(&986u16.to_be_bytes());
     frame[30..34].copy_from_slice(&[192, 0, 2, to.0 + 1]);
     frame[998..].copy_from_slice(&number.to_be_bytes());
     frame
