@@ -53,7 +53,7 @@ fn a_read_is_served_after_a_program_stops_polling() {
     let (client, server) = (end(Endpoint::builder()), end(Endpoint::builder()));
     connect(&client, &server);
     let region = server.domain.register(Buffer::from("x"), Access::REMOTE_READ).unwrap();
-    // The background thread is met in a nap, and dozing.
+    // The background thread is met under short leases, and under long ones.
     for milliseconds in [1, 5, 20, 50, 50, 50] {
         let start = Instant::now();
         while start.elapsed() < Duration::from_millis(milliseconds) {

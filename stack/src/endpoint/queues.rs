@@ -96,7 +96,7 @@ impl CompletionQueue {
     /// queue has one arming, so the latest call of either kind says what is woken.
     ///
     /// `waker` is woken and dropped under the endpoint's lock. If it uses or drops one of the
-    /// endpoint's handles then, it deadlocks. So it is for ringing a eventfd, and not for a task.
+    /// endpoint's handles then, it deadlocks. So it is for signalling an eventfd, and not for a task.
     pub fn arm_waker(&self, notify: Notify, waker: Waker) -> bool {
         let mut engine = self.0.endpoint.lock();
         engine.hand_over();

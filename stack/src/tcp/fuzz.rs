@@ -137,7 +137,7 @@ impl Run {
         *self.heard.lock().unwrap()
     }
 
-    /// FourTuple any flow, and opens one in either direction.
+    /// Ends any flow, and opens one in either direction.
     fn open(&mut self, script: &mut Script<'_>) {
         self.flow.take().into_iter().for_each(|flow| self.tcp.abort(flow));
         self.ends.local_port = self.ends.local_port.wrapping_add(1).max(2);

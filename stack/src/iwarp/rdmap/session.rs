@@ -254,7 +254,7 @@ impl Session {
         let is_rtr = self.segments_received == 0 && self.note_rtr(header, payload);
         let scope = self.requester.scope();
         match (target, opcode.queue()) {
-            // An empty Write that hurries an ACK may fall between its program's Write and the Immediate Data after it.
+            // An empty Write for siw's sake may fall between a Write and its Immediate Data.
             (Target::Tagged { stag, .. }, _)
                 if opcode == Opcode::Write
                     && payload.is_empty()

@@ -190,17 +190,17 @@ fn the_receiver_gives_the_same_result_with_its_stream_cut_at_every_offset() {
 }
 
 #[test]
-fn a_nudge_does_not_hide_a_write_from_the_immediate_data_after_it() {
+fn an_empty_write_for_siw_does_not_hide_a_write_from_the_immediate_data_after_it() {
     let (mut writer, mut target) = (plain(true), plain(false));
     let span = target.register(Buffer::zeroed(5), Access::REMOTE_WRITE);
     target.post_receive(0, ()).unwrap();
     writer.post(Work::write(Buffer::from("hello"), span)).unwrap();
     target.feed(&output(&mut writer));
     writer.advance(Duration::from_millis(20));
-    let nudge = output(&mut writer);
-    assert_eq!(nudge, hex("000ec140 00000001 00*8 ebd34c5f"));
+    let empty_write = output(&mut writer);
+    assert_eq!(empty_write, hex("000ec140 00000001 00*8 ebd34c5f"));
     writer.post(Work::immediate(7)).unwrap();
-    target.feed(&[nudge, output(&mut writer)].concat());
+    target.feed(&[empty_write, output(&mut writer)].concat());
     let immediate = target.poll().unwrap();
     assert_eq!((immediate.value(), immediate.byte_len()), (Some(7), 5));
 }

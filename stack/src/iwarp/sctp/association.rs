@@ -141,7 +141,7 @@ impl Association {
         if let Some(&key) = self.by_stream.get(&stream) {
             let session = &mut self.sessions[key];
             session.receive(protocol, bytes);
-            self.knows_enhanced |= session.startup.as_ref().is_some_and(|g| g.enhanced.is_some());
+            self.knows_enhanced |= session.startup.as_ref().is_some_and(|it| it.enhanced.is_some());
             self.wake(key);
             self.advance(key);
             return None;

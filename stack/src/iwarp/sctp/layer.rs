@@ -93,7 +93,7 @@ impl LowerLayer for SctpLayer<'_> {
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<bool, E> {
-        if self.may_send(Stage::Greeted) && self.session().backlog < BACKLOG_LIMIT {
+        if self.may_send(Stage::Started) && self.session().backlog < BACKLOG_LIMIT {
             let Association { sessions, outbox, .. } = self.association;
             return sessions[self.key].send_segment(outbox, len, fill).map(|()| true);
         }

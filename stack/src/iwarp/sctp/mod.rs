@@ -1,5 +1,5 @@
 //! DDP over SCTP (RFC 5043): the lower layer that carries each connection as a session on one pair
-//! of an association's streams. `transport::sctp` joins it to the kernel's sockets.
+//! of an association's streams. `net::sctp` joins it to the kernel's sockets.
 
 mod association;
 mod flight;

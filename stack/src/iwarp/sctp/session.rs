@@ -16,7 +16,7 @@ use crate::iwarp::wire::startup::Side;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
     Silent,
-    Greeted,
+    Started,
     Closed,
 }
 
@@ -44,13 +44,13 @@ pub(super) struct Session {
 
     pub(super) said: Stage,
     next_number: u16,
-    /// The mark of our startup, or 0 once the peer has shown that it has it.
-    greeting_mark: u64,
+    /// The mark of our Initiate or Accept, or 0 once the peer has shown that it has it.
+    startup_mark: u64,
     /// The mark of our last chunk.
     pub(super) last_mark: u64,
     /// Its owner waits for SCTP to take the chunks up to this mark.
     pub(super) awaited_mark: u64,
-    /// Our Terminate is due, and may be waiting for our startup to arrive.
+    /// Our Terminate is due, and may be waiting for our Initiate or Accept to arrive.
     pub(super) wants_to_close: bool,
     /// We turned the peer away, so it owes us no Terminate.
     pub(super) has_declined: bool,
@@ -77,7 +77,7 @@ impl Session {
             has_overflowed: false,
             said: Stage::Silent,
             next_number: 0,
-            greeting_mark: 0,
+            startup_mark: 0,
             last_mark: 0,
             awaited_mark: 0,
             wants_to_close: false,
@@ -133,18 +133,18 @@ impl Session {
 
     fn act_on(&mut self, body: Body<'_>) -> Result<(), Violation> {
         let is_initiator = self.side == Side::Initiator;
-        let has_greeted = self.said != Stage::Silent && !self.has_declined;
+        let has_started = self.said != Stage::Silent && !self.has_declined;
         match (self.heard, body) {
             (Stage::Silent, Body::StartupFrame { function, enhanced, private_data })
                 if (function != Function::Initiate) == is_initiator
-                    && has_greeted == is_initiator =>
+                    && has_started == is_initiator =>
             {
                 let reject = function == Function::Reject;
                 self.startup =
                     Some(StartupFrame { enhanced, private_data: private_data.into(), reject });
-                self.heard = Stage::Greeted;
+                self.heard = Stage::Started;
                 if is_initiator {
-                    self.greeting_mark = 0;
+                    self.startup_mark = 0;
                 } else {
                     self.is_enhanced = enhanced.is_some();
                 }
@@ -152,17 +152,17 @@ impl Session {
                     (self.heard, self.said) = (Stage::Closed, Stage::Closed);
                 }
             }
-            (Stage::Silent, Body::Terminate) if is_initiator && has_greeted => {
+            (Stage::Silent, Body::Terminate) if is_initiator && has_started => {
                 (self.heard, self.said) = (Stage::Closed, Stage::Closed);
                 self.was_turned_away = true;
             }
-            (Stage::Greeted, Body::Segment(segment)) if has_greeted => {
-                self.greeting_mark = 0;
+            (Stage::Started, Body::Segment(segment)) if has_started => {
+                self.startup_mark = 0;
                 if !self.discards {
                     self.inbox.segments.push(segment);
                 }
             }
-            (Stage::Greeted, Body::Terminate) => self.heard = Stage::Closed,
+            (Stage::Started, Body::Terminate) => self.heard = Stage::Closed,
             _ => return Err(Violation::Sequence),
         }
         Ok(())
@@ -184,9 +184,9 @@ impl Session {
             Side::Responder => Function::Accept,
         };
         self.send_control(outbox, Body::StartupFrame { function, enhanced, private_data });
-        (self.greeting_mark, self.is_enhanced) = (self.last_mark, enhanced.is_some());
+        (self.startup_mark, self.is_enhanced) = (self.last_mark, enhanced.is_some());
         self.has_declined = function == Function::Reject;
-        self.said = if self.has_declined { Stage::Closed } else { Stage::Greeted };
+        self.said = if self.has_declined { Stage::Closed } else { Stage::Started };
     }
 
     pub(super) fn send_segment<E>(
@@ -200,7 +200,7 @@ impl Session {
         Ok(())
     }
 
-    /// Sends the Terminate that is due, unless it could overtake our startup (§6.6).
+    /// Sends the Terminate that is due, unless it could overtake our Initiate or Accept (§6.6).
     pub(super) fn close_if_due(&mut self, outbox: &mut Outbox) {
         if !self.wants_to_close {
             return;
@@ -211,8 +211,8 @@ impl Session {
                 self.has_declined = true;
                 self.send_control(outbox, Body::Terminate);
             }
-            (Stage::Greeted, _) if !outbox.confirm(self.greeting_mark) => return,
-            (Stage::Greeted, _) => self.send_control(outbox, Body::Terminate),
+            (Stage::Started, _) if !outbox.confirm(self.startup_mark) => return,
+            (Stage::Started, _) => self.send_control(outbox, Body::Terminate),
             (Stage::Closed, _) => {}
         }
         self.said = Stage::Closed;

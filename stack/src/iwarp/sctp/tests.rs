@@ -315,9 +315,8 @@ fn a_session_that_is_held_back_or_has_a_gap_overflows_and_ends_in_good_order() {
             assert_eq!(passive.layer(key).discard(), Input::Closed);
             assert_eq!(budget.0.load(Ordering::Relaxed), others);
             passive.release(key);
-            let terminate_message =
-                [(0, 16, segment(1, b"DDP's Terminate")), (0, 17, control(2, 4, b""))];
-            assert_eq!(sent(&mut passive), terminate_message);
+            let ending = [(0, 16, segment(1, b"DDP's Terminate")), (0, 17, control(2, 4, b""))];
+            assert_eq!(sent(&mut passive), ending);
             accept(&mut passive, 0);
             passive.receive(1, 16, &segment(1, b"x"));
             assert_eq!(delivered(&mut passive, other).0, [b"x"]);

@@ -206,7 +206,7 @@ impl Multipath {
                 obstacle(&stream.socket, watch).unwrap_or(NO_JOIN),
             );
         }
-        // AskError alone proves nothing, since probes may be rare, and each needs time for its answer.
+        // Silence alone proves nothing, since probes may be rare, and each needs time for its answer.
         let is_unanswered = paths.iter().all(|path| path.tcp.timeouts > 0 || path.tcp.probes > 0);
         watch.unanswered_since =
             if is_unanswered { watch.unanswered_since.min(now) } else { Time::NEVER };

@@ -262,7 +262,7 @@ impl Sender {
         }
     }
 
-    /// FourTuple the back-off, once a path that was down is back.
+    /// Ends the back-off, once a path that was down is back.
     pub(in crate::tcp) fn retry_soon(&mut self) {
         self.recovery.expiries = self.recovery.expiries.min(1);
     }

@@ -173,7 +173,6 @@ fn a_smaller_path_mtu_is_learnt_without_a_timeout() {
     }
 }
 
-/// With losses, a path MTU that shrinks under segments in flight, and a window that keeps shutting.
 #[test]
 fn a_path_that_drops_large_segments_in_silence_is_measured_and_tried_again_later() {
     for (limit, records) in
@@ -202,6 +201,7 @@ fn an_outage_is_not_taken_for_a_narrow_path() {
     assert_eq!(rig.stream(CLIENT).segment_size(), 1448);
 }
 
+/// With losses, a path MTU that shrinks under segments in flight, and a window that keeps shutting.
 #[test]
 fn no_segment_ends_inside_the_tail_of_a_record() {
     for record in [100, 1230, 1448, 1449, 1459, 2900, 65_536] {
