@@ -16,10 +16,6 @@ pub struct ProtectionDomain {
 }
 
 impl ProtectionDomain {
-    pub(super) fn new(endpoint: &Endpoint) -> Self {
-        Self { endpoint: endpoint.clone(), id: endpoint.lock().new_id() }
-    }
-
     /// A queue of up to `depth` receives, for any number of this domain's queue pairs.
     ///
     /// # Errors

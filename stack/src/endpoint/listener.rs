@@ -40,10 +40,6 @@ impl Drop for Listening {
 pub struct Listener(pub(super) Listening);
 
 impl Listener {
-    pub(super) fn new(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
-        Listening::new(endpoint, address, Service::Rdma).map(Self)
-    }
-
     /// The number that its events carry.
     pub fn id(&self) -> u64 {
         self.0.id

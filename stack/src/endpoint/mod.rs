@@ -20,6 +20,7 @@ use std::net::SocketAddr;
 pub use self::builder::EndpointBuilder;
 pub use self::domain::{ProtectionDomain, SharedReceiveQueue};
 pub use self::handshake::Handshake;
+use self::listener::Listening;
 pub use self::listener::{ConnectionRequest, Listener};
 pub use self::owner::Endpoint;
 use self::owner::{check_depth, drain};
@@ -27,6 +28,7 @@ pub use self::plain::{Stream, StreamListener};
 pub use self::queue_pair::{QueuePair, QueuePairOptions};
 pub use self::queues::{CompletionQueue, EventQueue};
 pub use self::region::{MemoryRegion, MemoryWindow, PostedWindow};
+use crate::engine::Service;
 use crate::{Counters, Result};
 
 impl Endpoint {
@@ -47,7 +49,7 @@ impl Endpoint {
 
     /// A new group of regions and queue pairs that may use each other.
     pub fn protection_domain(&self) -> ProtectionDomain {
-        ProtectionDomain::new(self)
+        ProtectionDomain { endpoint: self.clone(), id: self.lock().new_id() }
     }
 
     /// A queue for `depth` completions. It never overflows: work that was accepted always gets
@@ -85,7 +87,7 @@ impl Endpoint {
     /// - [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput): a link-local address names no interface.
     /// - Those of [a transport that was asked for by name](EndpointBuilder::transport).
     pub fn listen(&self, address: SocketAddr) -> Result<Listener> {
-        Listener::new(self, address)
+        Listening::new(self, address, Service::Rdma).map(Listener)
     }
 
     /// Listens for plain TCP connections.
@@ -94,7 +96,7 @@ impl Endpoint {
     ///
     /// As for [`Endpoint::listen`], and [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) on the SCTP transport.
     pub fn listen_stream(&self, address: SocketAddr) -> Result<StreamListener> {
-        StreamListener::new(self, address)
+        Listening::new(self, address, Service::Plain).map(StreamListener)
     }
 
     /// Opens a plain TCP connection, through the same transports as RDMA. It blocks for up to the

@@ -8,18 +8,14 @@ use std::time::Duration;
 
 use super::Endpoint;
 use super::listener::Listening;
-use crate::engine::{Engine, LinkId, Service};
+use crate::engine::{Engine, LinkId};
 use crate::stream::{StreamError, StreamStatus};
 use crate::{ConnectionInfo, Result, TransportChoice};
 
 /// Takes plain TCP connections on one port.
-pub struct StreamListener(Listening);
+pub struct StreamListener(pub(super) Listening);
 
 impl StreamListener {
-    pub(super) fn new(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
-        Listening::new(endpoint, address, Service::Plain).map(Self)
-    }
-
     /// The number that its events carry.
     pub fn id(&self) -> u64 {
         self.0.id

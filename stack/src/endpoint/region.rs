@@ -50,24 +50,17 @@ impl ProtectionDomain {
         buffer: Buffer,
         grant: impl Into<Grant>,
     ) -> Result<MemoryRegion, PostError> {
-        MemoryRegion::new(self, buffer, grant.into())
+        let grant = grant.into();
+        let regions = &mut self.endpoint.lock().resources.regions;
+        if let Err(error) = regions.admit(buffer.size() as u64, grant) {
+            return Err(PostError::new(error, buffer.into()));
+        }
+        let (key, span) = regions.register(self.id, buffer, grant);
+        Ok(MemoryRegion { endpoint: self.endpoint.clone(), key, span, deregistered: false })
     }
 }
 
 impl MemoryRegion {
-    pub(super) fn new(
-        domain: &ProtectionDomain,
-        buffer: Buffer,
-        grant: Grant,
-    ) -> Result<Self, PostError> {
-        let regions = &mut domain.endpoint.lock().resources.regions;
-        if let Err(error) = regions.admit(buffer.size() as u64, grant) {
-            return Err(PostError::new(error, buffer.into()));
-        }
-        let (key, span) = regions.register(domain.id, buffer, grant);
-        Ok(Self { endpoint: domain.endpoint.clone(), key, span, deregistered: false })
-    }
-
     /// The name of the whole region, for peers and for local work.
     pub fn span(&self) -> Span {
         self.span

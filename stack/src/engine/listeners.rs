@@ -40,7 +40,7 @@ impl Engine {
             return;
         };
         silent.into_iter().chain(waiting).for_each(|link| self.abort_link(link.key));
-        self.transmit(self.now());
+        self.network.transmit(self.now());
     }
 
     pub(super) fn admit(&mut self, now: Time, listener: usize, mut channel: Channel) {
@@ -215,7 +215,7 @@ impl Engine {
         self.pairs[pair].link = Some(id.key);
         self.schedule(id.key);
         self.has_changed = true;
-        self.transmit(now);
+        self.network.transmit(now);
         Ok(())
     }
 
@@ -230,7 +230,7 @@ impl Engine {
         drop(lower);
         let now = self.now();
         self.linger(now, id.key, Linger::new(None));
-        self.transmit(now);
+        self.network.transmit(now);
         Ok(())
     }
 }

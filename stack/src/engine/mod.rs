@@ -175,7 +175,7 @@ impl Engine {
             busy = true;
             self.drive(now, key);
         }
-        self.transmit(now);
+        self.network.transmit(now);
         if busy {
             self.spin.note_work(now);
         } else {
@@ -244,18 +244,13 @@ impl Engine {
         counters
     }
 
-    #[inline]
-    fn transmit(&mut self, now: Time) {
-        self.network.transmit(now);
-    }
-
     /// Sends what a posting has queued, unless it is part of a burst. With no background thread
     /// nothing would send a burst's end, so then every posting goes at once.
     #[inline(always)]
     fn transmit_posted(&mut self) {
         if !(self.settings.background && self.burst.holds_next()) {
             let now = self.now();
-            self.transmit(now);
+            self.network.transmit(now);
             self.burst.note_sent(now);
             self.spin.note_work(now);
         } else if self.burst.is_long() {

@@ -49,7 +49,7 @@ impl Engine {
         let now = self.now();
         self.return_loans(pair);
         self.detach(now, pair, None);
-        self.transmit(now);
+        self.network.transmit(now);
         self.reclaim.note_work(now, self.pairs.len());
         let connection = self.pairs.remove(pair).connection;
         if let Some(queue) = connection.shared_queue() {
@@ -101,7 +101,7 @@ impl Engine {
         let remote = self.dial(pair, remote)?;
         let now = self.now();
         self.pairs[pair].connection.connect(remote, offer, request, now);
-        self.transmit(now);
+        self.network.transmit(now);
         Ok(())
     }
 
@@ -125,7 +125,7 @@ impl Engine {
             }
         }
         self.has_changed = true;
-        self.transmit(now);
+        self.network.transmit(now);
     }
 
     /// Flushes at once, without waiting for queued work or for the peer.
@@ -138,7 +138,7 @@ impl Engine {
         connection.end(&mut self.resources, Some(error));
         self.detach(now, pair, None);
         self.has_changed = true;
-        self.transmit(now);
+        self.network.transmit(now);
     }
 
     #[inline]

@@ -17,7 +17,7 @@ impl Engine {
         let (now, token) = (self.now(), self.next_token());
         let channel = self.network.connect(now, remote, None, token)?;
         let link = self.add_link(channel, Side::Initiator, Role::Plain);
-        self.transmit(now);
+        self.network.transmit(now);
         Ok((link, self.plain_info(link)))
     }
 
@@ -47,7 +47,7 @@ impl Engine {
             return self.blocked(link);
         }
         // The window may have opened.
-        self.transmit(self.now());
+        self.network.transmit(self.now());
         Poll::Ready(Ok(done))
     }
 
@@ -61,7 +61,7 @@ impl Engine {
     }
 
     pub(crate) fn flush_plain(&mut self, link: LinkId) -> Poll<Result<()>> {
-        self.transmit(self.now());
+        self.network.transmit(self.now());
         let stream = self.network.stream(&self.links[link.key].channel);
         if stream.is_drained() && stream.status() == StreamStatus::Open {
             return Poll::Ready(Ok(()));
@@ -73,13 +73,13 @@ impl Engine {
     pub(crate) fn shutdown_plain(&mut self, link: LinkId) {
         self.network.stream(&self.links[link.key].channel).shutdown();
         self.has_changed = true;
-        self.transmit(self.now());
+        self.network.transmit(self.now());
     }
 
     pub(crate) fn close_plain(&mut self, link: LinkId) {
         let now = self.now();
         self.linger(now, link.key, Linger::new(None));
-        self.transmit(now);
+        self.network.transmit(now);
     }
 
     /// The stream's error, if waiting is of no use.

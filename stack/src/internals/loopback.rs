@@ -98,13 +98,8 @@ impl ByteStream for &mut MemoryStream {
         self.committed += len;
     }
 
-    fn write(&mut self, bytes: &[u8]) -> usize {
-        let len = self
-            .reserve(bytes.len())
-            .map(|room| room.copy_from_slice(bytes))
-            .map_or(0, |()| bytes.len());
-        self.commit(len);
-        len
+    fn write(&mut self, _: &[u8]) -> usize {
+        unreachable!("MPA sends only records");
     }
 
     fn received(&mut self) -> &[u8] {

@@ -14,7 +14,6 @@ pub(crate) fn place_tagged(
     scope: Scope,
     (stag, offset): (u32, u64),
     payload: &[u8],
-    _last: bool,
 ) -> Result<(), Code> {
     if payload.is_empty() {
         return Ok(());

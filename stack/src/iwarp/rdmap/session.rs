@@ -260,7 +260,7 @@ impl Session {
                     && payload.is_empty()
                     && (stag, last, self.writing) == (NOWHERE.stag, true, None) => {}
             (Target::Tagged { stag, offset }, _) if opcode == Opcode::Write => {
-                place_tagged(&mut resources.regions, scope, (stag, offset), payload, last)
+                place_tagged(&mut resources.regions, scope, (stag, offset), payload)
                     .map_err(found)?;
                 self.written = self.writing.unwrap_or(0).saturating_add(payload.len() as u32);
                 self.writing = (!last).then_some(self.written);
