@@ -326,17 +326,10 @@ impl DerefMut for Buffer {
 impl From<Vec<u8>> for Buffer {
     fn from(bytes: Vec<u8>) -> Self {
         let bytes = NonNull::from(Box::leak(bytes.into_boxed_slice()));
-        let (start, len) = (bytes.cast(), bytes.len());
-        let allocation = Some(Arc::new(Allocation(bytes)));
-        Self(Box::new(Node {
-            start,
-            len,
-            capacity: len,
-            allocation,
-            guard: None,
-            lender: None,
-            next: None,
-        }))
+        // SAFETY: the bytes are no one else's, and stay until the last buffer into them is dropped.
+        let mut buffer = unsafe { Self::from_raw(bytes.cast(), bytes.len()) };
+        buffer.0.allocation = Some(Arc::new(Allocation(bytes)));
+        buffer
     }
 }
 

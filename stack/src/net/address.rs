@@ -83,6 +83,15 @@ pub(crate) fn canonical(address: SocketAddr) -> SocketAddr {
     }
 }
 
+/// How many leading bits two addresses share. `None` if their families differ.
+pub(super) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
+    match (a, b) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
+        (IpAddr::V6(a), IpAddr::V6(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
+        _ => None,
+    }
+}
+
 /// A range of addresses, parsed from `192.0.2.0/24`, `2001:db8::/32` or a single address.
 ///
 /// Parsing anything else fails with [`ErrorKind::InvalidInput`].
@@ -105,16 +114,7 @@ impl Subnet {
 
     /// Whether `address` lies in the range. An IPv4-mapped address counts as IPv4.
     pub fn contains(&self, address: IpAddr) -> bool {
-        let same_bits = match (self.address, address.to_canonical()) {
-            (IpAddr::V4(ours), IpAddr::V4(other)) => {
-                (ours.to_bits() ^ other.to_bits()).leading_zeros()
-            }
-            (IpAddr::V6(ours), IpAddr::V6(other)) => {
-                (ours.to_bits() ^ other.to_bits()).leading_zeros()
-            }
-            _ => return false,
-        };
-        same_bits >= self.prefix.into()
+        common_bits(self.address, address.to_canonical()) >= Some(self.prefix.into())
     }
 }
 

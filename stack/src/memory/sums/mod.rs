@@ -37,8 +37,12 @@ fn add_blocks<const COPY: bool>(blocks: &[Block], out: &mut [Block]) -> u64 {
     if COPY {
         out.copy_from_slice(blocks);
     }
-    let words = blocks.as_flattened().as_chunks().0.iter();
-    words.map(|word| u64::from(u32::from_ne_bytes(*word))).sum()
+    add_words(blocks.as_flattened())
+}
+
+#[inline]
+fn add_words(bytes: &[u8]) -> u64 {
+    bytes.as_chunks().0.iter().map(|word| u64::from(u32::from_ne_bytes(*word))).sum()
 }
 
 /// The CRC32c of RFC 3720 §12.1.
@@ -101,8 +105,7 @@ pub(super) unsafe fn copy_with_sums(
     // SAFETY: the caller vouches for the source.
     unsafe { ptr::copy_nonoverlapping(source, rest.as_mut_ptr(), rest.len()) };
     let (sum, rest) = word_sum(out);
-    let rest = rest.as_chunks().0.iter().map(|word| u64::from(u32::from_ne_bytes(*word)));
-    (crc32c(out), sum + rest.sum::<u64>())
+    (crc32c(out), sum + add_words(rest))
 }
 
 #[cfg(test)]
@@ -133,9 +136,7 @@ mod tests {
         let bytes = bytes();
         for len in (20..bytes.len() - 3).step_by(4) {
             let (record, mut out) = (&bytes[3..3 + len], vec![0; len]);
-            let words =
-                record.as_chunks().0.iter().map(|word| u64::from(u32::from_ne_bytes(*word)));
-            let expected = (crc_fast::crc32_iscsi(record), words.sum());
+            let expected = (crc_fast::crc32_iscsi(record), add_words(record));
             // SAFETY: the source is the rest of the record.
             assert_eq!(
                 unsafe { copy_with_sums(&record[..20], record[20..].as_ptr(), &mut out) },
@@ -150,9 +151,7 @@ mod tests {
         for bytes in [bytes(), vec![0xff; 65_600]] {
             for len in [0, 63, 64, 200, 1448, bytes.len()] {
                 let (sum, rest) = word_sum(&bytes[..len]);
-                let words = bytes[..len - rest.len()].as_chunks().0.iter();
-                let plain: u64 = words.map(|word| u64::from(u32::from_ne_bytes(*word))).sum();
-                assert_eq!((sum, rest.len()), (plain, len % BLOCK));
+                assert_eq!((sum, rest.len()), (add_words(&bytes[..len - rest.len()]), len % BLOCK));
                 let mut copy = vec![0; len];
                 assert_eq!(copy_and_sum(&bytes[..len], &mut copy), (sum, rest));
                 assert!(copy == bytes[..len]);

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use placewire_nic::host::Interface;
 
+use crate::net::address::common_bits;
 use crate::{Error, ErrorKind, Result, Subnet};
 
 /// The addresses of `interfaces` in the given subnets that a socket for `like` can bind. A
@@ -46,14 +47,5 @@ pub(super) fn is_link_local(ip: IpAddr) -> bool {
 
 /// The one of our addresses that `peer` most likely sends to. The kernel does not tell.
 pub(super) fn nearest(ours: &[SocketAddr], peer: SocketAddr) -> Option<SocketAddr> {
-    let common_bits = |address: &SocketAddr| match (address.ip(), peer.ip()) {
-        (IpAddr::V4(ours), IpAddr::V4(theirs)) => {
-            Some((ours.to_bits() ^ theirs.to_bits()).leading_zeros())
-        }
-        (IpAddr::V6(ours), IpAddr::V6(theirs)) => {
-            Some((ours.to_bits() ^ theirs.to_bits()).leading_zeros())
-        }
-        _ => None,
-    };
-    ours.iter().copied().max_by_key(common_bits)
+    ours.iter().copied().max_by_key(|address| common_bits(address.ip(), peer.ip()))
 }
