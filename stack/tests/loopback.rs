@@ -1,11 +1,12 @@
 //! The public API over kernel TCP on loopback, which needs no privilege.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use placewire::{
-    Access, Buffer, CompletionQueue, Endpoint, EndpointBuilder, ErrorKind, ProtectionDomain,
+    Access, Buffer, CompletionQueue, Endpoint, EndpointBuilder, ErrorKind, Event, ProtectionDomain,
     QueuePair, Work,
 };
 
@@ -33,18 +34,23 @@ fn connect(client: &End, server: &End) {
     });
 }
 
-/// An end whose peer is a bare socket that has accepted it.
-fn end_and_socket() -> (End, TcpStream) {
+/// A small window keeps most of what is sent in the sender's kernel.
+fn slow_listener() -> TcpListener {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    // A small window keeps most of what is sent in the sender's kernel.
     socket2::SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();
+    listener
+}
+
+/// An end with a long Send under way, to a bare socket that has accepted it.
+fn end_and_socket(signalled: bool) -> (End, TcpStream) {
+    let listener = slow_listener();
     let client = end(Endpoint::builder().mpa_revision(1).markers(true));
     client.pair.start_connect(listener.local_addr().unwrap(), ()).unwrap();
     let mut socket = listener.accept().unwrap().0;
     socket.read_exact(&mut [0; 20]).unwrap();
     socket.write_all(b"MPA ID Rep Frame\x40\x01\0\0").unwrap();
     client.pair.wait_connected().unwrap();
-    client.pair.post(Work::send(Buffer::zeroed(100_000)).signalled(false)).unwrap();
+    client.pair.post(Work::send(Buffer::zeroed(100_000)).signalled(signalled)).unwrap();
     (client, socket)
 }
 
@@ -101,7 +107,7 @@ fn a_send_can_wait_for_ever_for_its_receive() {
 
 #[test]
 fn a_reset_that_loses_data_is_no_orderly_close() {
-    let (client, socket) = end_and_socket();
+    let (client, socket) = end_and_socket(false);
     client.pair.disconnect();
     drop(socket);
     let error = client.pair.wait_closed(PATIENCE).unwrap().unwrap_err();
@@ -110,7 +116,7 @@ fn a_reset_that_loses_data_is_no_orderly_close() {
 
 #[test]
 fn dropping_the_endpoint_waits_for_a_slow_reader_who_also_writes() {
-    let (client, mut socket) = end_and_socket();
+    let (client, mut socket) = end_and_socket(false);
     let dropping = std::thread::spawn(move || drop(client));
     std::thread::sleep(Duration::from_millis(1500));
     socket.write_all(b"late").unwrap();
@@ -137,4 +143,88 @@ fn dpdk_without_a_port_names_the_first_thing_that_is_missing() {
     let error = Endpoint::builder().transport(placewire::Transport::Dpdk).open().unwrap_err();
     let cure = if cfg!(feature = "dpdk") { "EAL arguments" } else { "the feature `dpdk`" };
     assert!(error.to_string().contains(cure), "{error}");
+}
+
+#[test]
+fn draining_waits_for_a_queue_pair_that_is_still_closing() {
+    let (End { endpoint, pair, .. }, mut socket) = end_and_socket(true);
+    pair.disconnect();
+    let (done, drained) = mpsc::channel();
+    std::thread::spawn(move || {
+        endpoint.drain();
+        done.send(()).unwrap();
+    });
+    assert!(drained.recv_timeout(Duration::from_secs(1)).is_err(), "the peer has read nothing");
+    assert!(io::copy(&mut socket, &mut io::sink()).unwrap() > 100_000);
+    // The peer has everything, and need not close.
+    drained.recv_timeout(PATIENCE / 4).unwrap();
+}
+
+#[test]
+fn draining_does_not_wait_for_open_connections() {
+    let (End { endpoint, pair: _pair, .. }, _socket) = end_and_socket(true);
+    let (done, drained) = mpsc::channel();
+    std::thread::spawn(move || {
+        (0..1000).for_each(|_| endpoint.drain());
+        done.send(()).unwrap();
+    });
+    drained.recv_timeout(PATIENCE / 4).unwrap();
+}
+
+#[test]
+fn a_new_event_queue_hears_of_the_requests_that_wait() {
+    let endpoint = end(Endpoint::builder()).endpoint;
+    let listener = endpoint.listen("127.0.0.1:0".parse().unwrap()).unwrap();
+    let first = endpoint.event_queue().unwrap();
+    let mut peer = TcpStream::connect(listener.address()).unwrap();
+    peer.write_all(b"MPA ID Req Frame\x40\x01\0\0").unwrap();
+    assert_eq!(first.wait(PATIENCE / 4), Some(Event::Incoming(listener.id())));
+    drop(first);
+    assert_eq!(endpoint.event_queue().unwrap().poll(), Some(Event::Incoming(listener.id())));
+}
+
+#[test]
+fn a_listener_is_announced_again_once_its_failure_is_taken() {
+    let endpoint = end(Endpoint::builder()).endpoint;
+    let listener = endpoint.listen("127.0.0.1:0".parse().unwrap()).unwrap();
+    let events = endpoint.event_queue().unwrap();
+    for _ in 0..2 {
+        drop(TcpStream::connect(listener.address()).unwrap());
+        assert_eq!(events.wait(PATIENCE / 4), Some(Event::Incoming(listener.id())));
+        assert!(listener.take_failure().is_some());
+    }
+}
+
+#[test]
+fn a_shutdown_ends_a_write_that_is_blocked() {
+    let listener = slow_listener();
+    let endpoint = end(Endpoint::builder()).endpoint;
+    let stream = Arc::new(endpoint.connect_stream(listener.local_addr().unwrap()).unwrap());
+    let _peer = listener.accept().unwrap();
+    let (done, failed) = mpsc::channel();
+    let writer = Arc::clone(&stream);
+    std::thread::spawn(move || done.send(io::copy(&mut io::repeat(0), &mut &*writer)));
+    assert!(failed.recv_timeout(Duration::from_secs(1)).is_err());
+    stream.shutdown();
+    let outcome = failed.recv_timeout(PATIENCE / 4).unwrap();
+    assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+}
+
+#[test]
+fn every_duration_may_be_the_longest() {
+    let never = Duration::MAX;
+    let endpoint = Endpoint::builder().timeout(never).receive_wait(never).open().unwrap();
+    let (domain, completions) =
+        (endpoint.protection_domain(), endpoint.completion_queue(4).unwrap());
+    let [client, server] = [(); 2].map(|()| domain.queue_pair(&completions).unwrap());
+    let listener = endpoint.listen("127.0.0.1:0".parse().unwrap()).unwrap();
+    let terms = placewire::Handshake::new().retry_refused(never).last_call(never);
+    client.start_connect(listener.address(), terms.clone()).unwrap();
+    listener.wait(never).unwrap().accept(&server, terms.send_first_after(never)).unwrap();
+    client.post(Work::send(Buffer::from("x"))).unwrap();
+    client.post(Work::read((), placewire::Span { stag: 1, offset: 0, len: 0 })).unwrap();
+    completions.wait(never).unwrap().result().unwrap();
+    server.post_receive(0, Buffer::zeroed(1)).unwrap();
+    client.disconnect();
+    client.wait_closed(never).unwrap().unwrap();
 }
