@@ -11,7 +11,6 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 const BATCH: usize = 64;
-const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 
 /// Whose descriptor is ready.
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +100,7 @@ impl Poller {
     pub(super) fn fetch(&mut self) -> bool {
         let mut batch = [MaybeUninit::<epoll::Event>::uninit(); BATCH];
         // Without a wait, only a bad descriptor could make it fail.
-        if let Ok((ready, _)) = epoll::wait(&self.epoll, &mut batch, Some(&ZERO)) {
+        if let Ok((ready, _)) = epoll::wait(&self.epoll, &mut batch, Some(&Timespec::default())) {
             // Reversed, since they are taken from the back.
             let ready = ready.iter().rev();
             self.events.extend(ready.map(|event| (Source::unpack(event.data.u64()), event.flags)));
