@@ -61,12 +61,6 @@ pub(crate) struct Association {
 }
 
 impl Association {
-    pub(crate) fn free_spare_memory(&mut self) {
-        self.outbox.chunks.free_unused();
-        self.sessions.iter_mut().for_each(|(_, session)| session.inbox.segments.free_unused());
-        self.sessions.shrink_to_fit();
-    }
-
     pub(crate) fn new(side: Side, budget: Budget) -> Self {
         Self {
             side,
@@ -86,6 +80,17 @@ impl Association {
             budget,
             woken: Vec::new(),
         }
+    }
+
+    pub(crate) fn free_spare_memory(&mut self) {
+        self.outbox.chunks.free_unused();
+        self.sessions.iter_mut().for_each(|(_, session)| session.inbox.segments.free_unused());
+        self.sessions.shrink_to_fit();
+    }
+
+    /// For a timer, since an engine with even one busy connection never frees its spare memory.
+    pub(crate) fn free_idle_inboxes(&mut self) {
+        self.sessions.iter_mut().for_each(|(_, session)| session.inbox.free_if_idle());
     }
 
     /// The association is up, with this many pairs of streams, and the peer has announced DDP.

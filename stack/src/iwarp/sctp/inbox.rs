@@ -29,6 +29,7 @@ pub(crate) struct Budget(pub(super) Arc<AtomicUsize>);
 pub(super) struct Inbox {
     /// How many chunks have had their turn. Its low bits are the next DDP-SSN.
     turn: u64,
+    turn_at_last_look: u64,
     /// By turn, each with its payload protocol.
     early: BTreeMap<u64, (u32, Vec<u8>)>,
     /// The turns of early segments whose bodies were dropped, as bits in words of 64 turns.
@@ -42,7 +43,8 @@ pub(super) struct Inbox {
 impl Inbox {
     pub(super) fn new(budget: Budget) -> Self {
         let (early, hollow, segments) = Default::default();
-        Self { turn: 0, early, hollow, early_size: 0, segments, budget, charged: 0 }
+        let (turn, turn_at_last_look) = (0, 0);
+        Self { turn, turn_at_last_look, early, hollow, early_size: 0, segments, budget, charged: 0 }
     }
 
     /// True if it is this chunk's turn, and then the caller acts on it. Otherwise it is kept.
@@ -109,6 +111,13 @@ impl Inbox {
             }
             *protocol != SEGMENT
         });
+    }
+
+    /// Frees its spare room, if nothing has come since the last call.
+    pub(super) fn free_if_idle(&mut self) {
+        if std::mem::replace(&mut self.turn_at_last_look, self.turn) == self.turn {
+            self.segments.free_unused();
+        }
     }
 
     /// Brings the budget up to date. False if this inbox holds more than it may.

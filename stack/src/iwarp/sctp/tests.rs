@@ -355,6 +355,20 @@ fn an_inbox_gives_its_memory_back_before_it_is_empty() {
 }
 
 #[test]
+fn an_idle_session_keeps_no_room_and_a_busy_one_beside_it_does() {
+    let mut passive = established(Side::Responder);
+    let keys = [0, 1].map(|stream| accept(&mut passive, stream));
+    for (number, streams) in [(1, 0..2), (2, 1..2)] {
+        for stream in streams {
+            passive.receive(stream, 16, &segment(number, &[0; 60_000]));
+            delivered(&mut passive, keys[usize::from(stream)]);
+        }
+        passive.free_idle_inboxes();
+    }
+    assert_eq!(keys.map(|key| passive.sessions[key].inbox.segments.capacity() > 0), [false, true]);
+}
+
+#[test]
 fn a_session_with_much_to_send_leaves_room_for_the_others_and_is_woken() {
     let mut passive = established(Side::Responder);
     let (bulk, other) = (accept(&mut passive, 0), accept(&mut passive, 1));

@@ -214,6 +214,7 @@ impl Sctp {
         self.look_at = if self.peers.is_empty() { Time::NEVER } else { now + self.look_interval() };
         let mut silent = Vec::new();
         for (key, peer) in &mut self.peers {
+            peer.association.free_idle_inboxes();
             let (Some(port), Some(id)) = (peer.port, peer.id) else { continue };
             let counts = self.ports[port].socket.statistics(id);
             // The association is gone, but its last data and the news of its end may still wait.
