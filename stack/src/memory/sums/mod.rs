@@ -138,10 +138,8 @@ mod tests {
             let (record, mut out) = (&bytes[3..3 + len], vec![0; len]);
             let expected = (crc_fast::crc32_iscsi(record), add_words(record));
             // SAFETY: the source is the rest of the record.
-            assert_eq!(
-                unsafe { copy_with_sums(&record[..20], record[20..].as_ptr(), &mut out) },
-                expected
-            );
+            let sums = unsafe { copy_with_sums(&record[..20], record[20..].as_ptr(), &mut out) };
+            assert_eq!(sums, expected);
             assert!(out == record && crc_and_sum(record).is_none_or(|sums| sums == expected));
         }
     }
