@@ -254,13 +254,13 @@ impl Session {
         let is_rtr = self.segments_received == 0 && self.note_rtr(header, payload);
         let scope = self.requester.scope();
         match (target, opcode.queue()) {
-            // An empty Write that hurries an ACK may fall between its program's Write and the Immediate Data after it.
+            // An empty Write for siw's sake may fall between a Write and its Immediate Data.
             (Target::Tagged { stag, .. }, _)
                 if opcode == Opcode::Write
                     && payload.is_empty()
                     && (stag, last, self.writing) == (NOWHERE.stag, true, None) => {}
             (Target::Tagged { stag, offset }, _) if opcode == Opcode::Write => {
-                place_tagged(&mut resources.regions, scope, (stag, offset), payload, last)
+                place_tagged(&mut resources.regions, scope, (stag, offset), payload)
                     .map_err(found)?;
                 self.written = self.writing.unwrap_or(0).saturating_add(payload.len() as u32);
                 self.writing = (!last).then_some(self.written);

@@ -315,9 +315,8 @@ fn a_session_that_is_held_back_or_has_a_gap_overflows_and_ends_in_good_order() {
             assert_eq!(passive.layer(key).discard(), Input::Closed);
             assert_eq!(budget.0.load(Ordering::Relaxed), others);
             passive.release(key);
-            let terminate_message =
-                [(0, 16, segment(1, b"DDP's Terminate")), (0, 17, control(2, 4, b""))];
-            assert_eq!(sent(&mut passive), terminate_message);
+            let ending = [(0, 16, segment(1, b"DDP's Terminate")), (0, 17, control(2, 4, b""))];
+            assert_eq!(sent(&mut passive), ending);
             accept(&mut passive, 0);
             passive.receive(1, 16, &segment(1, b"x"));
             assert_eq!(delivered(&mut passive, other).0, [b"x"]);
@@ -353,6 +352,20 @@ fn an_inbox_gives_its_memory_back_before_it_is_empty() {
         segments.pop();
         assert!(segments.capacity() <= (4 * segments.size()).max(512 << 10), "at {number}");
     }
+}
+
+#[test]
+fn an_idle_session_keeps_no_room_and_a_busy_one_beside_it_does() {
+    let mut passive = established(Side::Responder);
+    let keys = [0, 1].map(|stream| accept(&mut passive, stream));
+    for (number, streams) in [(1, 0..2), (2, 1..2)] {
+        for stream in streams {
+            passive.receive(stream, 16, &segment(number, &[0; 60_000]));
+            delivered(&mut passive, keys[usize::from(stream)]);
+        }
+        passive.free_idle_inboxes();
+    }
+    assert_eq!(keys.map(|key| passive.sessions[key].inbox.segments.capacity() > 0), [false, true]);
 }
 
 #[test]
