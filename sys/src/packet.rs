@@ -82,7 +82,7 @@ pub fn take_drops(socket: &Socket) -> u32 {
     read.map_or(0, |_| crate::socket::u32_at(&statistics, 4))
 }
 
-/// Without `CAP_NET_ADMIN` it gets no more than the host's limit.
+/// In a user namespace it gets no more than the host's limit.
 fn set_buffer(socket: &Socket, [forced, limited]: [c_int; 2], len: usize) -> io::Result<()> {
     let set = |option| set(socket, libc::SOL_SOCKET, option, len as c_int);
     set(forced).or_else(|_| set(limited))

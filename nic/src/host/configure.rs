@@ -3,10 +3,9 @@
 use std::io;
 use std::net::IpAddr;
 
-use super::interface::link_header;
+use super::interface::{Mac, link_header};
 use super::netlink::{Netlink, Request, family};
 use super::route::ROUTE_HEADER_LEN;
-use super::interface::Mac;
 
 /// High enough that every default route of the host's own is preferred.
 const GATEWAY_METRIC: u32 = 1 << 20;

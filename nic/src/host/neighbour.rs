@@ -6,8 +6,8 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 
-use super::netlink::{Netlink, Request, attribute, family, ip, number, u16_at};
 use super::interface::Mac;
+use super::netlink::{Netlink, Request, attribute, family, ip, number, u16_at};
 
 /// The length of `struct ndmsg`.
 const HEADER_LEN: usize = 12;

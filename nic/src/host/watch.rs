@@ -9,9 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use placewire_sys::background::Background;
 
-use super::interface::{self, index_in};
+use super::interface::{self, Mac, index_in};
 use super::netlink::Netlink;
-use super::interface::Mac;
 use crate::timing::RETRANS_TIME;
 
 /// Calls `changed` once before returning, and again after each change until the result is dropped.

@@ -14,6 +14,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use placewire_sys::{fork, packet};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use self::filter::LocalEnds;
 use self::receive::Receiver;
@@ -57,6 +58,11 @@ fn check(interface: &Interface) -> Result<(), Cause> {
     if interface.master.is_some() {
         return Err(Cause::Member);
     }
+    // It takes this to resolve neighbours, and on new kernels to filter a TCP socket.
+    let granted = capabilities(None).map_err(io::Error::from)?.effective;
+    if !granted.contains(CapabilitySet::NET_ADMIN) {
+        return Err(Cause::NoPrivilege);
+    }
     // Closing a packet socket takes many milliseconds, so a raw one of IP answers for it.
     let socket = socket2::Socket::new(
         socket2::Domain::IPV4,
@@ -73,7 +79,7 @@ fn check_for_takeover(interface: &Interface) -> Result<(), Cause> {
 }
 
 impl PacketPort {
-    /// A port that takes all TCP for the local ends that are steered. It needs only `CAP_NET_RAW`.
+    /// A port that takes all TCP for the local ends that are steered. It loads no program.
     pub fn open(interface: &Interface) -> Result<Self, PortError> {
         let open = || {
             check(interface)?;

@@ -1,9 +1,10 @@
 //! The lower seam: something that moves batches of Ethernet frames.
 
-use crate::host::Mac;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+
+use crate::host::Mac;
 
 /// What a port has moved and lost since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

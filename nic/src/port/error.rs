@@ -105,7 +105,7 @@ impl Cause {
             Usage::Xdp => {
                 ("xdp", "CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, CAP_PERFMON and CAP_IPC_LOCK")
             }
-            Usage::Packet => ("packet", "CAP_NET_RAW"),
+            Usage::Packet => ("packet", "CAP_NET_ADMIN and CAP_NET_RAW"),
             Usage::Takeover => ("packet", "CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF"),
         };
         const FALL_BACK: &str = "use the kernel transport";

@@ -84,7 +84,8 @@ pub(super) fn too_big(frame: &[u8], mtu: usize, reply: &mut Vec<u8>) -> Option<(
 pub(super) fn reset(frame: &[u8], reply: &mut Vec<u8>) -> Option<()> {
     let ip = Ip::parse(frame.get(ETHERNET_HEADER..)?).filter(|ip| ip.protocol == TCP)?;
     let tcp = ip.body.first_chunk::<20>().filter(|tcp| tcp[13] & RST == 0)?;
-    if transport_checksum(ip.addresses, TCP, ip.body) != [0, 0] {
+    let is_sound = ip.addresses.len() > 8 || checksum(&[&frame[ETHERNET_HEADER..][..20]]) == [0, 0];
+    if !is_sound || transport_checksum(ip.addresses, TCP, ip.body) != [0, 0] {
         return None;
     }
     let mut reset = [0; 20];

@@ -34,7 +34,7 @@ pub fn side_effects(interface: &Interface) -> Option<String> {
 }
 
 /// By trying, since in a user namespace capabilities promise more than they give.
-pub(super) fn check_privilege() -> Result<(), Cause> {
+fn check_privilege() -> Result<(), Cause> {
     let socket = socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None);
     socket.map(drop).map_err(|error| Cause::of("opening a socket", error.into()))
 }

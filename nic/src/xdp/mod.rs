@@ -55,7 +55,7 @@ impl XdpPort {
     fn attach(interface: &Interface, settings: &XdpSettings) -> Result<Self, Cause> {
         check_interface(interface)?;
         // Before anything that waits, so that a lack of privilege is told at once.
-        assess::check_privilege()?;
+        assess::load(program::Variant::Portable, interface)?;
         let interface = &open::unattached_interface(interface.index)?;
         let config = Config::new(interface, settings)?;
         let (object, attachment) = open::attach(interface, config)?;

@@ -31,7 +31,7 @@ pub enum Transport {
     /// The kernel's SCTP (RFC 5043), which moves a connection to another link when its own fails.
     /// Both ends have to choose it.
     Sctp,
-    /// Our own TCP over a packet socket. It needs `CAP_NET_RAW`, changes nothing on the interface,
+    /// Our own TCP over a packet socket. It needs privilege, changes nothing on the interface,
     /// shares it with any other process, and goes round the host's firewall and IPsec.
     Packet,
     /// Our own TCP over a simulated link.

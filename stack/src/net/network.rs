@@ -13,6 +13,8 @@ use placewire_sys::Time;
 use placewire_sys::tcp_info::TcpInfo;
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
+use rustix::event::epoll::EventFlags;
+use rustix::net::sockopt::socket_error;
 use slab::Slab;
 
 use super::bypass::{Attachment, Bypass};
@@ -353,6 +355,7 @@ impl Network {
                 Source::Stream(key) => {
                     if let Some(stream) = self.streams.get_mut(key) {
                         stream.note(flags);
+                        stream.shrink(&mut self.stream_pool);
                         self.signals.push_back(Signal::Ready(stream.token));
                     }
                 }
@@ -361,6 +364,10 @@ impl Network {
                 Source::Ipsec => self.follow_ipsec(now),
                 Source::Stat => self.signals.push_back(Signal::Stat),
                 Source::Sctp(key) => self.sctp.note_readable(key),
+                // A packet socket stays ready until it has told that its link went down.
+                Source::Port if flags.contains(EventFlags::ERR) => {
+                    self.port_descriptors().for_each(|port| _ = socket_error(port))
+                }
                 Source::Port | Source::Alarm => {}
             }
         }

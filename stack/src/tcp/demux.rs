@@ -127,7 +127,7 @@ impl Demux {
         let Segment { ends, source_mac, .. } = *segment;
         let mut flow = Flow::accept(now, ends, source_mac.into(), &arrival.negotiated, context);
         flow.token = arrival.token;
-        table.steering.acquire_soon(ends);
+        table.resteer.push(ends);
         let index = table.insert(flow);
         table.announce_accepted(arrival.token, index);
         Some(index)

@@ -112,7 +112,7 @@ impl Tcp {
         }
         let mut flow = make(context);
         flow.token = token;
-        table.steering.acquire(self.port.as_mut(), ends)?;
+        self.port.steer(ends.local(), Some(ends.remote()))?;
         let index = table.insert(flow);
         table.attend(now, index, context);
         Ok(FlowId(index))
@@ -141,7 +141,7 @@ impl Tcp {
             demux.on_timers(now);
         }
         if frames > 0 || timers {
-            demux.table.steering.tidy(self.port.as_mut());
+            demux.table.steer(self.port.as_mut());
         }
         frames > 0 || timers
     }
@@ -220,7 +220,7 @@ impl Tcp {
                 }
             }
         }
-        table.steering.tidy(port);
+        table.steer(port);
         table.set_port_full(full);
         full |= !flushed.unwrap_or_else(|| port.flush());
         let wait = match self.port_retry {
@@ -237,7 +237,7 @@ impl Tcp {
         let Demux { table, context, .. } = &mut self.demux;
         table.flows[flow.0].release(now, context);
         table.attend(now, flow.0, context);
-        table.steering.tidy(self.port.as_mut());
+        table.steer(self.port.as_mut());
     }
 
     /// Frees the flow at once. The reset goes with the next [`Tcp::transmit`].
@@ -245,7 +245,7 @@ impl Tcp {
         let Demux { table, context, .. } = &mut self.demux;
         table.flows[flow.0].send_reset(context);
         table.remove(flow.0);
-        table.steering.tidy(self.port.as_mut());
+        table.steer(self.port.as_mut());
     }
 
     /// Resets the open flows that `is_chosen` names by their local and remote addresses.
@@ -286,7 +286,7 @@ impl Tcp {
     pub(crate) fn follow_routes(&mut self, now: Time) {
         if self.demux.context.routes.follow() {
             self.demux.for_flows(now, |flow, context| flow.follow_path(now, context));
-            self.demux.table.steering.tidy(self.port.as_mut());
+            self.demux.table.steer(self.port.as_mut());
         }
     }
 

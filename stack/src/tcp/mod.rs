@@ -31,7 +31,6 @@ mod scoreboard;
 mod send_queue;
 mod sender;
 mod settings;
-mod steering;
 mod stream;
 mod table;
 mod takeover;

@@ -221,7 +221,7 @@ impl SendQueue {
     pub(super) fn acknowledge(&mut self, position: u64, pool: &mut Pool) -> bool {
         let position = position.min(self.end);
         if position > self.start {
-            self.last_acknowledged = self.slices(position - 1..position)[0].first().copied();
+            self.last_acknowledged = self.byte_for_probe(position - 1, pool);
         }
         self.start = position;
         while let Some(block) = self.blocks.pop_front_if(|first| first.end <= position) {
@@ -237,6 +237,20 @@ impl SendQueue {
             self.wanted = 0;
         }
         satisfied
+    }
+
+    /// One that is lent takes making its record again, so it is had only near the end of the queue,
+    /// where a peer may delay its ACK.
+    #[inline]
+    fn byte_for_probe(&self, position: u64, pool: &mut Pool) -> Option<u8> {
+        let Some((records, at)) = self.lent_at(position) else {
+            return self.slices(position..position + 1)[0].first().copied();
+        };
+        let len = records.record_len();
+        let mut record = (self.end - position <= 2 * len as u64).then(|| pool.take(len))?;
+        let byte = records.write(at / len, &mut record[..len]).ok().map(|_| record[at % len]);
+        pool.give_back(record);
+        byte
     }
 
     /// The bytes of a range within [`SendQueue::run_limit`], less those that are lent.

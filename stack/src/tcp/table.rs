@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use placewire_nic::Port;
 use placewire_sys::Time;
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -10,7 +11,6 @@ use slab::Slab;
 use super::addresses::FourTuple;
 use super::context::Context;
 use super::flow::Flow;
-use super::steering::Steering;
 use super::timers::Timers;
 
 /// Names a flow until it is released or aborted.
@@ -31,7 +31,8 @@ pub(super) struct Table {
     pub flows: Slab<Flow>,
     pub touched: VecDeque<usize>,
     pub timers: Timers,
-    pub steering: Steering,
+    /// The ends that got a flow or lost one while the port was busy.
+    pub resteer: Vec<FourTuple>,
     port_is_full: bool,
     by_ends: FxHashMap<FourTuple, usize>,
     /// Segments come in trains.
@@ -158,8 +159,21 @@ impl Table {
         if !mem::replace(&mut flow.is_retired, true) {
             self.by_ends.remove(&flow.ends);
             self.last_found = None;
-            self.steering.release(flow.ends);
+            self.resteer.push(flow.ends);
             flow.kernel_socket = None;
+        }
+    }
+
+    /// Has the port take the frames of the ends that have a flow, and no others.
+    #[inline(always)]
+    pub(super) fn steer(&mut self, port: &mut dyn Port) {
+        while let Some(ends) = self.resteer.pop() {
+            if self.by_ends.contains_key(&ends) {
+                // Beyond the port's limit, a flow lasts only as long as its listener.
+                _ = port.steer(ends.local(), Some(ends.remote()));
+            } else {
+                port.unsteer(ends.local(), Some(ends.remote()));
+            }
         }
     }
 

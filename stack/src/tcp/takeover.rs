@@ -105,7 +105,7 @@ impl Tcp {
     /// Leaves the connection with the kernel after all.
     pub(crate) fn give_back(&mut self, flow: FlowId) {
         self.demux.table.remove(flow.0);
-        self.demux.table.steering.tidy(self.port.as_mut());
+        self.demux.table.steer(self.port.as_mut());
     }
 
     /// Plays what only the kernel has seen to the flow, and to the recorder.

@@ -29,11 +29,7 @@ fn no_privilege() {
         let output = program(&net.a, words).words("--transport xdp").unprivileged().output();
         assert_one_sentence(&output, 1, "xdp needs privilege: run as root");
         let output = program(&net.a, words).words("--transport packet").unprivileged().output();
-        assert_one_sentence(
-            &output,
-            1,
-            "packet needs privilege: run as root, or grant CAP_NET_RAW",
-        );
+        assert_one_sentence(&output, 1, "packet needs privilege: run as root");
     }
     let listener = ready(program(&net.a, "perf --listen 192.0.2.1").unprivileged());
     listener.wait_for_line("over kernel (packet was passed over: packet needs privilege");

@@ -69,7 +69,7 @@ fn assert_ord_holds(ours: &Ours, peer: &mut Peer, ord: u16) {
 fn the_default_request_is_enhanced_and_offers_every_first_message() {
     let rig = Rig::new();
     let (_ours, _peer, request) = rig.connect(depths(3, 5).private_data(*b"hi"));
-    assert_eq!(request.bytes()[16..], hex("50 02 0006 c003 c005 6869"));
+    assert_eq!(request.bytes()[16..], hex("58 02 0006 c003 c005 6869"));
 }
 
 #[test]

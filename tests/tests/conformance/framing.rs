@@ -313,7 +313,7 @@ fn incoming_fpdus_are_not_held_to_our_own_mulpdu() {
 
 #[test]
 fn tcp_segments_start_on_fpdu_boundaries() {
-    let rig = Rig::new();
+    let rig = Rig::on(lab::Pair::new(lab::Link::default().offloads_off()), settings());
     let (ours, mut peer) = rig.open_mpa(&plain());
     barrier(&mut peer, 1);
     // This acknowledges the barrier's Response, which could else come again during the capture.
@@ -337,5 +337,23 @@ fn tcp_segments_start_on_fpdu_boundaries() {
     for start in &starts {
         let offset = start.wrapping_sub(starts[0]) as usize;
         assert!(boundaries.contains(&offset), "{offset} is not in {boundaries:?}");
+    }
+}
+
+#[test]
+fn only_a_peer_that_sets_siws_flag_gets_fpdus_of_several_segments() {
+    const LARGE_FPDUS: u8 = 0x08;
+    let rig = Rig::new();
+    for (request, is_large) in [
+        (plain(), false),
+        (plain().with_flags(LARGE_FPDUS), true),
+        (plain().markers().with_flags(LARGE_FPDUS), false),
+    ] {
+        let (ours, mut peer, reply) = rig.accept(&request, b"");
+        assert!(request.wants_markers() || (reply.flags & LARGE_FPDUS != 0) == is_large);
+        barrier(&mut peer, 1);
+        ours.submit(Work::send(Buffer::zeroed(40_000)));
+        // Eleven segments, less the length, the untagged header and the CRC.
+        assert_eq!(peer.recv().payload.len() == 11 * 1448 - 24, is_large, "{request:?}");
     }
 }

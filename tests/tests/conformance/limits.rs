@@ -194,7 +194,7 @@ fn a_tiny_locked_memory_limit() {
         assert!(error.to_string().contains("ulimit -l"), "{error}");
 
         let rig = Rig::on(net, settings().transport(Transport::Auto));
-        assert!(rig.listener.transport().reason().contains("ulimit -l"));
+        assert_eq!(rig.listener.transport().transport(), Transport::Packet);
         let (_ours, mut peer) = rig.open();
         let region = rig.region(64 << 20, Access::REMOTE_WRITE);
         peer.send(write_to(region.span(), b"not pinned"));

@@ -32,7 +32,7 @@ fn the_request_has_its_exact_bytes_and_asks_for_the_crc_by_default() {
 #[test]
 fn the_reply_has_its_exact_bytes_and_ignores_r_and_the_reserved_bits() {
     let rig = Rig::new();
-    let (ours, mut peer, reply) = rig.accept(&Startup::request().with_flags(0x2f), b"hi");
+    let (ours, mut peer, reply) = rig.accept(&Startup::request().with_flags(0x27), b"hi");
     assert_eq!(reply.bytes(), [&b"MPA ID Rep Frame"[..], &hex("40 01 0002 6869")].concat());
     assert_works(&ours, &mut peer, 1);
 }

@@ -18,7 +18,7 @@ on_each_transport!(
 
 #[test]
 fn tcp_catches_a_changed_byte_when_the_crc_is_off() {
-    let net = Bridge::new(Link::default());
+    let net = Bridge::new(Link::default().offloads_off());
     let settings = || builder(Transport::Xdp).crc(false);
     let (a, b) = (Side::with(&net.a, settings()), Side::with(&net.b, settings()));
     let (client, _server) = a.connect(&b, net.b.v4);
@@ -70,7 +70,7 @@ fn every_size_of_buffer_carries_a_bulk_transfer() {
         let (sender, receiver) = (a.endpoint.counters(), b.endpoint.counters());
         let (dropped, again) = (receiver.frames_dropped, sender.retransmissions);
         eprintln!("buffers of {buffer} bytes: {dropped} frames dropped, {again} sent again");
-        assert!(again < sender.frames_sent / 2, "{sender:?}");
+        assert!(again < (32 * MIB / 1448 / 2) as u64, "{sender:?}");
     }
 }
 

@@ -8,11 +8,10 @@ use placewire::{Buffer, ErrorKind, Transport};
 use crate::common::*;
 
 #[test]
-fn processes_with_only_cap_net_raw_share_an_interface() {
+fn processes_that_may_load_no_program_share_an_interface() {
     let net = Pair::new(Link::default());
     let perf = |host: &lab::Host, words: String| {
-        let rights =
-            "--inh-caps -all,+net_raw --ambient-caps -all,+net_raw --bounding-set -all,+net_raw";
+        let rights = "--inh-caps -all,+net_raw,+net_admin --ambient-caps -all,+net_raw,+net_admin --bounding-set -all,+net_raw,+net_admin";
         let program = host.command("setpriv").words(rights).arg(placewire());
         program.words("perf --transport packet").words(&words).spawn()
     };

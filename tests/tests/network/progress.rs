@@ -122,7 +122,7 @@ fn one_completion_queue_serves_a_mix_of_transports() {
         (near, far, region)
     });
     let transports = connections.each_ref().map(|(near, ..)| near.transport());
-    assert_eq!(transports, [Transport::Xdp, Transport::Xdp, Transport::Kernel]);
+    assert_eq!(transports, [Transport::Packet, Transport::Packet, Transport::Kernel]);
 
     for id in 0..100 {
         for (near, _, region) in &connections {

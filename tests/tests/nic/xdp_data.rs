@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use lab::{Bridge, INTERFACE, Link, Node, Pair, wait_until};
+use lab::{Bridge, Host, INTERFACE, Link, Node, Pair, wait_until};
 use placewire_nic::Port;
 use placewire_nic::xdp::{XdpPort, XdpSettings};
 
@@ -191,24 +191,29 @@ fn exchange_with_kernel(port: &mut XdpPort, node: &Node, peer: &Node) -> usize {
 }
 
 #[test]
-fn a_kernel_peer_with_offloads_sends_frames_of_the_mtu() {
+fn a_kernel_peer_with_offloads_sends_large_frames() {
     for mtu in [1500, 9000] {
         let net = Pair::new(Link::default().mtu(mtu));
-        assert_eq!(exchange_with_kernel(&mut open(&net.a), &net.a, &net.b), mtu as usize + 14);
+        assert!(exchange_with_kernel(&mut open(&net.a), &net.a, &net.b) > mtu as usize + 14);
     }
 }
 
+/// Only native mode can be busy polled.
+fn open_native(host: &Host) -> XdpPort {
+    try_open(host, &XdpSettings { busy_poll: true, ..XdpSettings::default() }).unwrap()
+}
+
 #[test]
-fn a_kernel_peer_beyond_a_bridge_sends_frames_of_the_mtu() {
+fn in_native_mode_a_kernel_peer_beyond_a_bridge_sends_frames_of_the_mtu() {
     let net = Bridge::new(Link::default());
-    assert_eq!(exchange_with_kernel(&mut open(&net.a), &net.a, &net.b), 1514);
+    assert_eq!(exchange_with_kernel(&mut open_native(&net.a), &net.a, &net.b), 1514);
 }
 
 #[test]
 fn every_queue_is_served() {
     let net = Pair::new(Link::default().queues(4));
-    let mut port = open(&net.a);
-    assert_eq!(port.mode(), "generic mode, copy, 4 queues");
+    let mut port = open_native(&net.a);
+    assert_eq!(port.mode(), "native mode, copy, 4 queues");
     port.steer((net.a.v4, PORT).into(), None).unwrap();
     wait_until("connections on all four queues", || {
         receive_from_kernel(&mut port, &net.b, (net.a.v4, PORT).into(), 10_000);
@@ -225,7 +230,7 @@ fn generic_mode_takes_frames_that_the_kernel_has_not_cut() {
     // veth has no native mode while its peer sends on more queues than it receives on.
     let net = Pair::new(Link::default().queues(2));
     net.a.command("ethtool").args(["-L", INTERFACE, "rx", "1", "tx", "1"]).succeed();
-    let mut port = open(&net.a);
+    let mut port = open_native(&net.a);
     assert_eq!(port.mode(), "generic mode, copy, 1 queue");
     assert!(exchange_with_kernel(&mut port, &net.a, &net.b) > 16_384);
 }

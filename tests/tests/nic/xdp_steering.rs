@@ -43,7 +43,8 @@ impl Sorter {
         wait_for("the frame to arrive", || {
             while let Ok(len) = self.kernel.read(&mut seen) {
                 if seen[..len] == frame {
-                    return Some(false);
+                    // In generic mode a new peer's first frame is seen here on its way to the port.
+                    return Some(drain(&mut self.port).contains(&frame));
                 }
             }
             drain(&mut self.port).contains(&frame).then_some(true)

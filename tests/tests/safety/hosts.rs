@@ -365,6 +365,8 @@ fn a_vlan() {
 fn macvlan() {
     let case = Case::new().at("198.51.100.3");
     case.net.b.ip("link add child link eth0 up type macvlan mode bridge");
+    // Or the parent answers for the child too, and sometimes first.
+    case.net.b.sysctl("net/ipv4/conf/all/arp_ignore", "1");
     case.net.b.ip("address flush dev eth0");
     case.net.b.ip("address add 198.51.100.3/24 dev child");
     case.net.b.ip("route add default via 198.51.100.254");

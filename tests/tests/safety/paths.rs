@@ -52,6 +52,8 @@ fn no_segment_ends_inside_the_last_word_of_a_message() {
 fn an_unfinished_checksum_is_taken_behind_macvlan() {
     let net = Pair::new(Link::default());
     net.b.ip("link add child link eth0 up type macvlan mode bridge");
+    // Or the parent answers for the child too, and sometimes first.
+    net.b.sysctl("net/ipv4/conf/all/arp_ignore", "1");
     net.b.ip("address flush dev eth0");
     net.b.ip("address add 192.0.2.2/24 dev child");
     let (a, b) = (Side::new(&net.a, Transport::Kernel), Side::new(&net.b, Transport::Xdp));

@@ -93,8 +93,16 @@ fn a_seed_replays_frame_for_frame() {
 
 /// Why each of a few seeds fails when its frames pass through `fault`.
 fn failures(adjust: fn(&mut Scenario), fault: fn(&mut [u8]) -> bool) -> Vec<String> {
+    failures_among(30, adjust, fault)
+}
+
+fn failures_among(
+    seeds: u64,
+    adjust: fn(&mut Scenario),
+    fault: fn(&mut [u8]) -> bool,
+) -> Vec<String> {
     let tap = || Some(Box::new(move |_, _, frame: &mut [u8]| fault(frame)) as Tap);
-    (0..30).filter_map(|seed| attempt(seed, adjust, tap()).err()).collect()
+    (0..seeds).filter_map(|seed| attempt(seed, adjust, tap()).err()).collect()
 }
 
 /// Exchanges two 16-bit words of a long frame, which the TCP checksum cannot see.
@@ -114,7 +122,8 @@ fn only_rdma(plan: &mut Scenario, crc: bool) {
 
 #[test]
 fn both_ends_of_the_exchange_with_smoltcp_notice_a_wrong_byte() {
-    let found = failures(|plan| plan.connections.clear(), swap_words);
+    let alone = |plan: &mut Scenario| plan.connections.clear();
+    let found = failures_among(200, alone, swap_words);
     for reader in ["our stream read a wrong byte", "smoltcp read a wrong byte"] {
         assert!(found.iter().any(|cause| cause.starts_with(reader)), "{found:#?}");
     }

@@ -1,6 +1,6 @@
 //! Which descriptors are ours. The program must not close one, or its next file gets our bytes.
 //!
-//! No place that opens one has to log so: see [`wrapped`].
+//! No place that opens one has to say so: see [`wrapped`].
 
 mod wrapped;
 

@@ -34,7 +34,7 @@ pub(crate) struct Mpa {
     framing: Framing,
     /// Whether the peer takes FPDUs of several TCP segments, and whether they are worth sending.
     peer_takes_large: bool,
-    sends_large_frames: bool,
+    wants_large: bool,
     /// The peer's start-up frame so far.
     startup: Vec<u8>,
     framer: Framer,
@@ -48,7 +48,7 @@ impl Mpa {
             side,
             framing: Framing { revision: 1, crc, sends_markers: false, receives_markers: markers },
             peer_takes_large: false,
-            sends_large_frames: false,
+            wants_large: false,
             startup: Vec::new(),
             framer: Framer::default(),
             deframer: Deframer::default(),
@@ -123,8 +123,12 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
     fn send_startup(&mut self, startup: &StartupFrame) -> bool {
         // An adapter, which has to place each segment on its own, never sees the offer.
         let TcpTraits { peer_is_a_host, sends_large_frames, .. } = self.stream.tcp_traits();
-        let is_asked = self.mpa.side == Side::Initiator || self.mpa.peer_takes_large;
-        self.mpa.sends_large_frames = sends_large_frames && peer_is_a_host;
+        let may_offer = match self.mpa.side {
+            // Revision 1 is for peers that bear nothing new.
+            Side::Initiator => startup.enhanced.is_some(),
+            Side::Responder => self.mpa.peer_takes_large,
+        };
+        self.mpa.wants_large = sends_large_frames && peer_is_a_host && may_offer;
         let framing = &mut self.mpa.framing;
         if startup.enhanced.is_some() {
             framing.revision = 2;
@@ -135,7 +139,7 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
             crc: framing.crc,
             reject: startup.reject,
             enhanced: startup.enhanced.is_some(),
-            large_fpdus: self.mpa.sends_large_frames && is_asked && !framing.receives_markers,
+            large_fpdus: self.mpa.wants_large && !framing.receives_markers,
             revision: framing.revision,
             private_len: word_len + startup.private_data.len(),
         };
@@ -195,7 +199,7 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
         if (MIN_MULPDU..whole).contains(&rest) {
             return rest;
         }
-        if !(self.mpa.peer_takes_large && self.mpa.sends_large_frames) {
+        if !(self.mpa.peer_takes_large && self.mpa.wants_large) {
             return whole;
         }
         // It fills whole TCP segments, so that the next FPDU starts one too.
