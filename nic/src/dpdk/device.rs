@@ -8,20 +8,27 @@ use std::{io, slice, thread};
 
 use placewire_sys::fork;
 
-use super::driver::{Driver, Sizes};
+use super::cutter::Cutter;
+use super::driver::{Driver, Segmentation};
 use super::eal::PortOwner;
 use super::error::Cause;
 use super::memif::BurstLock;
-use super::shim::{self, BURST, check, rte_mbuf};
-use crate::Checksum;
+use super::shim::{self, BURST, check, pw_bytes, pw_delivery, pw_offloads, rte_mbuf};
 use crate::port::ETHERNET_HEADER;
 use crate::port::lent::Batch;
 use crate::timing::{LINK_UP_TIMEOUT, POLL_INTERVAL, TX_TIMEOUT};
+use crate::{Checksum, LargeFrame};
+
+/// Ethernet, IPv6, and TCP with timestamps.
+const LARGE_HEADERS: usize = ETHERNET_HEADER + 72;
 
 pub(super) struct Device {
     raw: NonNull<shim::pw_device>,
     pub max_frame: usize,
-    pub offloads_checksums: bool,
+    pub offloads: pw_offloads,
+    segmentation: Segmentation,
+    /// What is left of a large frame, which goes before any later one.
+    cutter: Cutter,
     /// Frames that the driver refused to prepare.
     pub refused: u64,
     /// What is known of a checksum that the device has not found good.
@@ -37,7 +44,7 @@ pub(super) struct Device {
     stalled_since: Option<Instant>,
     memif: Option<BurstLock>,
     generation: u32,
-    _owner: PortOwner,
+    owner: PortOwner,
 }
 
 // SAFETY: the owner makes this the port's only user, and the shim works on any one thread at a time.
@@ -54,7 +61,14 @@ impl Device {
             // SAFETY: the owner shows that DPDK is running, with one port that nobody has open.
             raw: NonNull::new(unsafe { shim::pw_open() }).ok_or(Cause::NoMemory)?,
             max_frame: mtu.saturating_add(ETHERNET_HEADER),
-            offloads_checksums: false,
+            offloads: pw_offloads {
+                fills_checksums: false,
+                verifies_checksums: false,
+                merges: false,
+                large_frame: 0,
+            },
+            segmentation: driver.segmentation(),
+            cutter: Cutter::new(),
             refused: 0,
             unverified: if driver.is_virtual {
                 Checksum::MayBeUnfinished
@@ -70,7 +84,7 @@ impl Device {
             stalled_since: None,
             memif: None,
             generation: fork::generation(),
-            _owner: owner,
+            owner,
         };
         let raw = device.raw.as_ptr();
         if driver.is_memif() {
@@ -79,15 +93,22 @@ impl Device {
             device.memif = Some(memif.map_err(|error| start_failure(driver, error))?);
         }
         // Checked only once there is a device to drop, since an unclosed port may leave a socket.
-        let Sizes { mtu, buffer } = driver.sizes_for(mtu, is_ipv6)?;
+        let settings = driver.settings_for(mtu, is_ipv6)?;
         // SAFETY: the device is open, and not yet started.
-        check(unsafe { shim::pw_start(raw, mtu, buffer, &mut device.offloads_checksums) })
+        check(unsafe { shim::pw_start(raw, settings, &mut device.offloads) })
             .map_err(|error| start_failure(driver, error))?;
         let deadline = Instant::now() + LINK_UP_TIMEOUT;
         while !driver.waits_for_peer() && !device.link_is_up() && Instant::now() < deadline {
             thread::sleep(POLL_INTERVAL);
         }
+        if settings.is_zero_copy {
+            device.owner.restore_memory_file();
+        }
         Ok(device)
+    }
+
+    pub fn large_payload(&self) -> usize {
+        usize::from(self.offloads.large_frame).saturating_sub(LARGE_HEADERS)
     }
 
     /// A forked child shares the buffers and the adapter with its parent, and must not touch them.
@@ -109,9 +130,13 @@ impl Device {
         if self.is_inherited() { 0 } else { unsafe { shim::pw_dropped(self.raw.as_ptr()) } }
     }
 
-    /// Makes a new batch, of the frames for which `keep` is true.
+    /// Makes a new batch, of the frames for which `keep` is true. The others go to `pass_on`.
     #[inline]
-    pub fn receive(&mut self, mut keep: impl FnMut(&[u8]) -> bool) {
+    pub fn receive(
+        &mut self,
+        mut keep: impl FnMut(&[u8]) -> bool,
+        pass_on: impl Fn(&[u8], &pw_delivery),
+    ) {
         self.release();
         if self.is_inherited() {
             return;
@@ -125,7 +150,11 @@ impl Device {
         }
         while self.lent.end < self.received && !self.batch.is_full() {
             self.lend_next();
-            if !keep(self.batch.frame(self.batch.len() - 1).bytes) {
+            let frame = self.batch.frame(self.batch.len() - 1).bytes;
+            if !keep(frame) {
+                let (buffer, most) = (self.burst[self.lent.end - 1], self.max_frame as u32);
+                // SAFETY: the device is started, and the frame's buffers are ours until `release`.
+                pass_on(frame, &unsafe { shim::pw_delivery(self.raw.as_ptr(), buffer, most) });
                 self.batch.pop();
             }
         }
@@ -136,7 +165,7 @@ impl Device {
         // SAFETY: the frame's buffers are ours until `release`, which first clears the batch.
         unsafe {
             let mut segment = shim::pw_segment(self.burst[self.lent.end]);
-            let is_verified = self.offloads_checksums && segment.checksum_is_good;
+            let is_verified = self.offloads.verifies_checksums && segment.is_verified;
             let checksum = if is_verified { Checksum::Verified } else { self.unverified };
             loop {
                 let bytes = slice::from_raw_parts(segment.data, segment.len.into());
@@ -161,14 +190,18 @@ impl Device {
         }
     }
 
+    /// Whether another frame can be queued.
+    #[inline]
+    fn make_room(&mut self) -> bool {
+        let has_room = |this: &Self| this.pending < BURST && this.cutter.is_empty();
+        !self.is_inherited() && (has_room(self) || self.flush() || has_room(self))
+    }
+
     #[inline]
     pub fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
         self.reserved = None;
-        if len > self.max_frame || self.is_inherited() {
+        if len > self.max_frame || !self.make_room() {
             return None;
-        }
-        if self.pending == BURST {
-            self.flush();
         }
         // SAFETY: the device is started.
         let start = NonNull::new(unsafe { shim::pw_reserve(self.raw.as_ptr()) })?.as_ptr();
@@ -184,7 +217,14 @@ impl Device {
         {
             return false;
         }
-        let offload = is_ours && self.offloads_checksums;
+        // SAFETY: `reserved` shows a reservation of that length, with no frame queued since.
+        unsafe { self.queue_reserved(len, is_ours && self.offloads.fills_checksums) }
+    }
+
+    /// # Safety
+    /// The shim must have reserved a buffer since a frame was last queued, and `len` must fit it.
+    #[inline]
+    unsafe fn queue_reserved(&mut self, len: usize, offload: bool) -> bool {
         // SAFETY: a buffer is reserved, which the shim allows only with room to queue it.
         let is_queued = unsafe { shim::pw_commit(self.raw.as_ptr(), len as u16, offload) };
         self.pending += u32::from(is_queued);
@@ -192,11 +232,72 @@ impl Device {
         is_queued
     }
 
+    /// False, with nothing done, while the ring is full.
+    #[inline]
+    pub fn send_large(&mut self, frame: LargeFrame<'_>) -> bool {
+        let LargeFrame { headers, tcp_at, payload: [first, second], segment } = frame;
+        let len = headers.len() + first.len() + second.len();
+        assert!(
+            (ETHERNET_HEADER + 1..headers.len()).contains(&tcp_at)
+                && (1..=self.max_frame.saturating_sub(headers.len())).contains(&segment)
+                && self.large_payload() > 0
+                && first.len() + second.len() <= self.large_payload(),
+            "the port cannot take this large frame"
+        );
+        self.reserved = None;
+        if !self.make_room() {
+            return false;
+        }
+        let parts =
+            [headers, first, second].map(|it| pw_bytes { data: it.as_ptr(), len: it.len() as u32 });
+        // Further options can make it too long for the driver.
+        if len <= self.offloads.large_frame.into()
+            && self.segmentation.takes(&frame)
+            // SAFETY: the device cuts frames of this length, the burst has room, and the parts are
+            // live slices, of which the first reaches past `tcp_at`.
+            && unsafe {
+                shim::pw_send_large(self.raw.as_ptr(), parts.as_ptr(), tcp_at as u16, segment as u16)
+            }
+        {
+            self.pending += 1;
+        } else {
+            self.cutter.load(frame);
+        }
+        true
+    }
+
+    /// Queues as many of the cutter's segments as there is room for.
+    #[cold]
+    fn queue_segments(&mut self) {
+        while !self.cutter.is_empty()
+            // SAFETY: the device is started.
+            && let Some(start) = NonNull::new(unsafe { shim::pw_reserve(self.raw.as_ptr()) })
+        {
+            let len = self.cutter.next_len();
+            // SAFETY: the buffer is reserved, and holds `max_frame` bytes, which no segment exceeds.
+            unsafe {
+                self.cutter.write_next(slice::from_raw_parts_mut(start.as_ptr(), len));
+                self.queue_reserved(len, true);
+            }
+        }
+    }
+
     #[inline]
     pub fn flush(&mut self) -> bool {
-        if self.pending == 0 || self.is_inherited() {
+        if self.is_inherited() {
             return true;
         }
+        while !self.cutter.is_empty() {
+            self.queue_segments();
+            if self.pending == 0 || !self.flush_burst() {
+                return self.pending == 0 && self.cutter.is_empty();
+            }
+        }
+        self.pending == 0 || self.flush_burst()
+    }
+
+    #[inline]
+    fn flush_burst(&mut self) -> bool {
         // SAFETY: the device is started.
         let flush = || unsafe { shim::pw_flush(self.raw.as_ptr()) };
         let left = if_connected(self.memif.as_ref(), flush).unwrap_or(self.pending);
@@ -207,6 +308,7 @@ impl Device {
             // SAFETY: the device is started.
             unsafe { shim::pw_discard_pending(self.raw.as_ptr()) };
             self.pending = 0;
+            self.cutter.discard();
         }
         self.pending == 0
     }

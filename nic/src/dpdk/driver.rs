@@ -1,7 +1,8 @@
 //! What a poll-mode driver can carry, which the virtual ones do not report truly.
 
 use super::error::Cause;
-use super::shim::{pw_device_info, text};
+use super::shim::{pw_device_info, pw_settings, text};
+use crate::LargeFrame;
 use crate::port::ETHERNET_HEADER;
 
 const STANDARD_MTU: usize = 1500;
@@ -18,11 +19,34 @@ const VLAN_TAGS_AND_CRC: usize = 12;
 const VIRTUAL: [&str; 6] =
     ["net_af_", "net_netvsc", "net_pcap", "net_tap", "net_vhost", "net_virtio"];
 
-pub(super) struct Sizes {
-    /// The MTU that the driver is told.
-    pub mtu: u16,
-    /// The room in each buffer, which holds any frame that is sent.
-    pub buffer: u16,
+const RING: u16 = 1024;
+/// In zero-copy mode memif refills its ring only 32 buffers at a time.
+const LEAST_ZERO_COPY_RING: u16 = 64;
+/// A virtio queue has to hold the 33 buffers of a merged frame, with some to spare.
+const LEAST_VIRTIO_QUEUE: usize = 128;
+/// The most that net_tap can be told. It counts the Ethernet header when it cuts a frame.
+const TAP_MTU: usize = 1504;
+const TAP_SEGMENTS: usize = 64;
+/// The least that i40e and iavf cut to. Not every driver checks its adapter's limit.
+const LEAST_SEGMENT: usize = 256;
+
+/// Which large frames a driver cuts up properly.
+#[derive(Clone, Copy)]
+pub(super) struct Segmentation {
+    is_tap: bool,
+}
+
+impl Segmentation {
+    #[inline]
+    pub fn takes(self, frame: &LargeFrame<'_>) -> bool {
+        // net_tap cuts only IPv4, and sums a segment wrongly if a buffer ends at an odd byte of it.
+        let suits_tap = || {
+            frame.headers[ETHERNET_HEADER] >> 4 == 4
+                && frame.segment.is_multiple_of(2)
+                && frame.payload[0].len() + frame.payload[1].len() <= TAP_SEGMENTS * frame.segment
+        };
+        frame.segment >= LEAST_SEGMENT && (!self.is_tap || suits_tap())
+    }
 }
 
 pub(super) struct Driver {
@@ -50,13 +74,47 @@ impl Driver {
         self.arguments.rsplit(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
 
+    fn number(&self, key: &str) -> Option<usize> {
+        self.argument(key)?.parse().ok()
+    }
+
+    pub fn segmentation(&self) -> Segmentation {
+        Segmentation { is_tap: self.name == "net_tap" }
+    }
+
     pub fn is_memif(&self) -> bool {
         self.name == "net_memif"
     }
 
     /// Whether its link comes up only once some peer chooses to connect.
     pub fn waits_for_peer(&self) -> bool {
-        self.is_memif() && self.argument("role") == Some("server")
+        self.is_memif() && matches!(self.argument("role"), Some("server" | "master"))
+    }
+
+    fn is_memif_client(&self) -> bool {
+        self.is_memif() && !self.waits_for_peer()
+    }
+
+    fn memif_ring(&self) -> u16 {
+        self.number("rsize").map_or(RING, |log| 1 << log.min(14))
+    }
+
+    /// Whether its frames lie in memory that the peer maps. Only a memif client's can.
+    pub fn is_zero_copy(&self) -> bool {
+        self.is_memif_client() && self.argument("zero-copy").is_some_and(|it| it.contains("yes"))
+    }
+
+    /// Whether zero-copy would work as the driver is set up, and nobody has chosen for or against.
+    pub fn could_be_zero_copy(&self) -> bool {
+        self.is_memif_client()
+            && self.argument("zero-copy").is_none()
+            && self.memif_ring() >= LEAST_ZERO_COPY_RING
+    }
+
+    /// Its arguments and one more, which overrides any before it.
+    pub fn arguments_with(&self, more: &str) -> String {
+        let comma = if self.arguments.is_empty() { "" } else { "," };
+        format!("{}{comma}{more}", self.arguments)
     }
 
     pub fn memif_socket(&self) -> &str {
@@ -64,13 +122,12 @@ impl Driver {
     }
 
     /// How to set the driver up, so that it carries packets of `mtu` bytes.
-    pub fn sizes_for(&self, mtu: usize, is_ipv6: bool) -> Result<Sizes, Cause> {
+    pub fn settings_for(&self, mtu: usize, is_ipv6: bool) -> Result<pw_settings, Cause> {
         let least = LEAST_MTU[usize::from(is_ipv6)];
         if mtu < least {
             return Err(Cause::MtuTooSmall { mtu, least });
         }
-        let buffer =
-            |key| self.argument(key).and_then(|size| size.parse().ok()).unwrap_or(DEFAULT_BUFFER);
+        let buffer = |key| self.number(key).unwrap_or(DEFAULT_BUFFER);
         let frame = mtu.min(LARGEST_MTU) + ETHERNET_HEADER;
         // These two refuse a larger MTU, and yet carry whatever fits in one of their own buffers.
         // memif accepts more than that, and corrupts it.
@@ -84,6 +141,7 @@ impl Driver {
                 let room = buffer("framesz").saturating_sub(AF_PACKET_OVERHEAD);
                 (room, STANDARD_MTU, format!("add `blocksz={size},framesz={size}`"))
             }
+            "net_tap" if frame <= TAP_MTU => (self.reported_max_frame, frame, "lower it".into()),
             _ => (self.reported_max_frame, mtu, "lower it".into()),
         };
         let most = max_frame.saturating_sub(ETHERNET_HEADER).min(LARGEST_MTU);
@@ -91,9 +149,19 @@ impl Driver {
             let cure = if mtu > LARGEST_MTU { "lower it".into() } else { cure };
             return Err(Cause::MtuTooLarge { mtu, driver: self.name.clone(), most, cure });
         }
-        // af_packet insists on buffers as large as its own. Adapters count theirs in whole KiB.
-        let own = self.argument("framesz").map_or(0, |_| buffer("framesz"));
+        // af_packet insists on buffers as large as its own. In zero-copy mode ours stand in for
+        // memif's, whose peer must never have to chain them. Adapters count theirs in whole KiB.
+        let is_zero_copy = self.is_zero_copy();
+        let own = buffer(if is_zero_copy { "bsize" } else { "framesz" });
         let buffer = (frame + VLAN_TAGS_AND_CRC).max(own).clamp(DEFAULT_BUFFER, LARGEST_BUFFER);
-        Ok(Sizes { mtu: setting as u16, buffer: buffer.next_multiple_of(1024) as u16 })
+        let has_room = self.number("queue_size").is_none_or(|size| size >= LEAST_VIRTIO_QUEUE);
+        Ok(pw_settings {
+            mtu: setting as u16,
+            buffer: buffer.next_multiple_of(1024) as u16,
+            ring: if is_zero_copy { self.memif_ring() } else { RING },
+            may_segment: has_room && (!self.segmentation().is_tap || frame <= TAP_MTU),
+            may_merge: has_room,
+            is_zero_copy,
+        })
     }
 }

@@ -8,7 +8,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use placewire_sys::thread;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use super::driver::Driver;
 use super::error::Cause;
+use super::memory::MemoryFile;
 use super::shim::{self, check, pw_device_info};
 
 struct Eal {
@@ -17,6 +19,7 @@ struct Eal {
     failure: Option<i32>,
     /// How to find the port's device again after it has been closed.
     known: Option<pw_device_info>,
+    memory: Option<MemoryFile>,
     is_owned: bool,
 }
 
@@ -40,7 +43,9 @@ impl PortOwner {
         let mut eal = lock();
         let eal = eal.get_or_insert_with(|| {
             let failure = start(&arguments).err().map(|e| e.raw_os_error().unwrap_or(libc::EINVAL));
-            Eal { arguments: arguments.clone(), failure, known: None, is_owned: false }
+            // SAFETY: DPDK has just started.
+            let memory = failure.is_none().then(|| unsafe { MemoryFile::find() }).flatten();
+            Eal { arguments: arguments.clone(), failure, known: None, memory, is_owned: false }
         });
         match eal.failure {
             _ if eal.arguments != arguments => return Err(Cause::OtherArguments),
@@ -56,9 +61,40 @@ impl PortOwner {
             }
             (found, _) => found,
         }?;
-        (eal.known, eal.is_owned) = (Some(info), true);
+        eal.known = Some(info);
+        let info = choose_zero_copy(info, eal.memory.as_ref())?;
+        eal.is_owned = true;
         Ok(Self { info })
     }
+
+    /// To be called once a zero-copy port has connected, before another file takes the number.
+    pub fn restore_memory_file(&self) {
+        if let Some(Eal { memory: Some(memory), .. }) = &*lock() {
+            memory.restore();
+        }
+    }
+}
+
+/// memif's mode is fixed when its device is made, so a change takes a new device.
+fn choose_zero_copy(
+    info: pw_device_info,
+    memory: Option<&MemoryFile>,
+) -> Result<pw_device_info, Cause> {
+    let driver = Driver::of(&info);
+    let choice = match memory {
+        Some(memory) if driver.is_zero_copy() && !memory.restore() => "zero-copy=no",
+        Some(memory) if driver.could_be_zero_copy() && memory.is_whole && memory.restore() => {
+            "zero-copy=yes"
+        }
+        _ => return Ok(info),
+    };
+    let arguments = CString::new(driver.arguments_with(choice)).map_err(|_| Cause::Unreadable)?;
+    // SAFETY: DPDK is running, nobody has the port open, and these are C strings.
+    unsafe {
+        shim::pw_remove();
+        shim::pw_probe(info.bus.as_ptr(), info.name.as_ptr(), arguments.as_ptr());
+    }
+    describe()
 }
 
 impl Drop for PortOwner {
@@ -111,6 +147,10 @@ fn with_defaults(given: &[String], cpu: usize) -> Vec<String> {
     );
     add_unless(&["--telemetry", "--no-telemetry"], "--no-telemetry");
     add_unless(&["--log-level"], "--log-level=*:error");
+    if has(&["--no-huge"]) {
+        // It is so anyway, but memif allows zero-copy only if it has been asked for.
+        add_unless(&["--single-file-segments"], "--single-file-segments");
+    }
     arguments.extend_from_slice(given);
     arguments
 }

@@ -3,11 +3,13 @@
 //! The kernel sees the tap as the port itself, so it keeps the addresses, routes and neighbours.
 //! Its frames move only while [`Port::receive`] is being called.
 
+mod cutter;
 mod device;
 mod driver;
 mod eal;
 mod error;
 mod memif;
+mod memory;
 mod shim;
 mod tap;
 
@@ -24,7 +26,7 @@ use self::error::Cause;
 use self::shim::BURST;
 use self::tap::Tap;
 use crate::port::{Steering, ends};
-use crate::{Frame, Mac, Offloads, Port, PortCounters};
+use crate::{Frame, LargeFrame, Mac, Offloads, Port, PortCounters};
 
 const DEFAULT_MTU: usize = 1500;
 
@@ -32,6 +34,9 @@ const DEFAULT_MTU: usize = 1500;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DpdkSettings {
     /// DPDK's own arguments, quoted as for a shell. They have to name exactly one port.
+    ///
+    /// With `--no-huge`, a memif client uses zero-copy mode unless its device says `zero-copy=no`.
+    /// Its server can then read and write all of DPDK's memory.
     pub eal_arguments: String,
     /// The address and the prefix length to give the tap.
     pub address: Option<(IpAddr, u8)>,
@@ -87,10 +92,22 @@ impl DpdkPort {
         self.tap.index
     }
 
-    /// What the port runs on, such as `net_memif driver, software checksums`.
+    /// What the port runs on, such as `net_memif driver, zero-copy, software checksums`.
     pub fn mode(&self) -> String {
-        let checksums = if self.device.offloads_checksums { "offloaded" } else { "software" };
-        format!("{} driver, {checksums} checksums", self.driver.name)
+        let offloads = &self.device.offloads;
+        let checksums = match (offloads.fills_checksums, offloads.verifies_checksums) {
+            (true, true) => "offloaded checksums",
+            (false, false) => "software checksums",
+            _ => "checksums offloaded one way",
+        };
+        let words = [
+            self.driver.is_zero_copy().then_some("zero-copy"),
+            Some(checksums),
+            (offloads.large_frame > 0).then_some("segmentation"),
+            offloads.merges.then_some("merged receives"),
+        ];
+        let words = Vec::from_iter(words.into_iter().flatten());
+        format!("{} driver, {}", self.driver.name, words.join(", "))
     }
 
     /// Sends what the kernel has sent to the tap. With the ring full, a frame of it is lost.
@@ -115,7 +132,10 @@ impl Port for DpdkPort {
     }
 
     fn offloads(&self) -> Offloads {
-        Offloads { checksums: self.device.offloads_checksums, large_payload: 0 }
+        Offloads {
+            checksums: self.device.offloads.fills_checksums,
+            large_payload: self.device.large_payload(),
+        }
     }
 
     fn steer(&mut self, local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<()> {
@@ -133,14 +153,18 @@ impl Port for DpdkPort {
 
     #[inline]
     fn receive(&mut self) -> usize {
-        self.device.receive(|frame| {
-            let is_ours = frame.starts_with(&self.mac)
-                && ends(frame).is_some_and(|ends| self.steering.takes(ends));
-            if !is_ours {
-                self.tap.deliver(frame);
-            }
-            is_ours
-        });
+        // Frames come in runs of one flow, which need only one look-up.
+        let mut last = None;
+        let is_ours = |frame: &[u8]| {
+            frame.starts_with(&self.mac)
+                && ends(frame).is_some_and(|ends| {
+                    if last != Some(ends) {
+                        last = self.steering.takes(ends).then_some(ends);
+                    }
+                    last.is_some()
+                })
+        };
+        self.device.receive(is_ours, |frame, how| self.tap.deliver(frame, how));
         self.forward_from_kernel();
         self.counters.received += self.device.batch.len() as u64;
         self.device.batch.len()
@@ -164,6 +188,13 @@ impl Port for DpdkPort {
     #[inline]
     fn commit(&mut self, len: usize) {
         self.counters.sent += u64::from(self.device.commit(len, true));
+    }
+
+    #[inline]
+    fn send_large(&mut self, frame: LargeFrame<'_>) -> bool {
+        let is_queued = self.device.send_large(frame);
+        self.counters.sent += u64::from(is_queued);
+        is_queued
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! The interface through which the kernel shares a DPDK port.
 #![allow(unsafe_code)]
 
+use std::io::IoSlice;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use std::{fs, io};
 
 use placewire_sys::background::Background;
 use placewire_sys::fork::Private;
+use placewire_sys::packet::VNET_HEADER_LEN;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::error::Cause;
+use super::shim::pw_delivery;
 use crate::Mac;
 use crate::host::{self, configure};
 
@@ -48,7 +51,8 @@ impl Tap {
             let mut frame = vec![0; 1 << 16];
             while stop.wait_for(source.as_fd(), None) {
                 match rustix::io::read(&**source, &mut frame[..]) {
-                    Ok(len) => drop(sender.try_send(frame[..len].into())),
+                    // The tap offers no offloads, so the header asks for none.
+                    Ok(len) => drop(sender.try_send(frame[VNET_HEADER_LEN..len].into())),
                     Err(Errno::AGAIN | Errno::INTR) => {}
                     // Somebody has deleted the interface.
                     Err(_) => return,
@@ -88,8 +92,13 @@ impl Tap {
     }
 
     /// Gives the kernel a frame, which it may drop as any interface would.
-    pub fn deliver(&self, frame: &[u8]) {
-        let _ = rustix::io::write(&**self.file, frame);
+    pub fn deliver(&self, frame: &[u8], how: &pw_delivery) {
+        let (before, checksum, after) = match usize::from(how.checksum_at) {
+            0 => (frame, &[][..], &[][..]),
+            at => (&frame[..at], &how.checksum[..], &frame[at + how.checksum.len()..]),
+        };
+        let parts = [&how.virtio_header, before, checksum, after].map(IoSlice::new);
+        let _ = rustix::io::writev(&**self.file, &parts);
     }
 
     /// The next frame that the kernel has sent. It makes no system call.
@@ -102,7 +111,7 @@ impl Tap {
 /// Makes the interface, and returns its name.
 fn attach(file: &OwnedFd) -> io::Result<String> {
     let mut request = host::ifreq(NAME_PATTERN);
-    request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI) as _;
+    request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as _;
     // SAFETY: this command reads and writes one `ifreq`.
     if unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &mut request) } != 0 {
         return Err(io::Error::last_os_error());

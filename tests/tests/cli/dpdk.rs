@@ -63,3 +63,17 @@ fn a_dpdk_end_takes_the_checksums_that_a_kernel_leaves_unfinished() {
     let client = perf(&net.a, "192.0.2.2 --op read");
     passes(on_port(client, "net_af_packet0,iface=eth0", "192.0.2.1/24"));
 }
+
+#[test]
+fn a_kernel_peer_takes_what_the_driver_cuts_up() {
+    let (near, far) = (Host::new(), Host::new());
+    let listener = program(&near, "perf --listen 192.0.2.1 --mtu 1480");
+    let listener = ready(on_port(listener, "net_tap0,iface=wire", "192.0.2.1/24"));
+    near.ip(&format!("link set wire netns {} name eth0", far.path()));
+    far.ip("link set eth0 address 02:00:00:00:00:02 up");
+    far.ip("address add 192.0.2.2/24 dev eth0");
+    for op in ["read", "write"] {
+        passes(perf(&far, &format!("192.0.2.1 --transport kernel --op {op}")));
+    }
+    listener.stop(Signal::INT).success();
+}

@@ -2,6 +2,9 @@
 //!
 //! DPDK starts once in a process, so each test runs its ends as copies of this program.
 
+mod offloads;
+mod vhost;
+
 use std::env;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -60,6 +63,9 @@ struct Memif {
 impl Memif {
     const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2)), PORT);
     const CLIENT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), PORT);
+    const MORE_ARGUMENTS: &str = "MEMIF_ARGUMENTS";
+    const COPIES: &str = "net_memif driver, software checksums";
+    const ZERO_COPY: &str = "net_memif driver, zero-copy, software checksums";
 
     fn start() -> Self {
         let (host, directory) = (Host::new(), tempfile::tempdir().unwrap());
@@ -69,14 +75,20 @@ impl Memif {
     }
 
     fn run_client(&self, role: &str) {
-        let client = play(&self.host, role).current_dir(&self.directory).succeed();
+        self.run_client_with(role, "");
+    }
+
+    fn run_client_with(&self, role: &str, arguments: &str) {
+        let client = play(&self.host, role).env(Self::MORE_ARGUMENTS, arguments);
+        let client = client.current_dir(&self.directory).succeed();
         assert!(client.stdout.contains("1 passed"), "{client}");
     }
 
     fn open(role: &str, number: u8, mtu: usize) -> DpdkPort {
         let socket = env::current_dir().unwrap().join("link").display().to_string();
+        let more = env::var(Self::MORE_ARGUMENTS).unwrap_or_default();
         let device =
-            format!("net_memif0,role={role},bsize=10240,socket={socket},socket-abstract=no");
+            format!("net_memif0,role={role},bsize=10240,socket={socket},socket-abstract=no{more}");
         start(&settings(&device, number, mtu))
     }
 
@@ -85,6 +97,7 @@ impl Memif {
     fn serve(mtu: usize) -> ! {
         let mut port = Self::open("server", 2, mtu);
         port.steer((Ipv4Addr::UNSPECIFIED, PORT).into(), None).unwrap();
+        assert_eq!(port.mode(), Self::COPIES);
         println!("serving");
         loop {
             for frame in drain(&mut port) {
@@ -131,16 +144,35 @@ impl Memif {
 fn echo_over_memif(server_mtu: usize, client_mtu: usize, count: usize) {
     match role().as_deref() {
         Some("server") => Memif::serve(server_mtu),
-        Some(_) => {
+        Some(mode) => {
             let (mut port, flow) = Memif::connect(client_mtu);
-            assert_eq!(port.mode(), "net_memif driver, software checksums");
+            assert_eq!(port.mode(), mode);
             Memif::echo(&mut port, &flow, count, server_mtu + 14);
             let counters = port.counters();
             assert_eq!((counters.sent, counters.received), (count as u64, count as u64));
         }
         None => {
             let link = Memif::start();
-            link.run_client("client");
+            link.run_client(Memif::ZERO_COPY);
+            link.run_client_with(Memif::COPIES, ",zero-copy=no");
+        }
+    }
+}
+
+#[test]
+fn zero_copy_suits_the_size_of_the_ring() {
+    match role().as_deref() {
+        Some("server") => Memif::serve(1500),
+        Some(mode) => {
+            let (mut port, flow) = Memif::connect(1500);
+            assert_eq!(port.mode(), mode);
+            (0..3).for_each(|_| Memif::echo(&mut port, &flow, 10, 1514));
+        }
+        None => {
+            let link = Memif::start();
+            link.run_client_with(Memif::COPIES, ",rsize=4");
+            link.run_client_with(Memif::ZERO_COPY, ",rsize=6");
+            link.run_client_with(Memif::ZERO_COPY, ",rsize=12,zero-copy=yes");
         }
     }
 }
@@ -199,6 +231,7 @@ fn a_memif_server_outlives_its_clients() {
         Some(_) => {
             for _ in 0..40 {
                 let (mut port, flow) = Memif::connect(1500);
+                assert_eq!(port.mode(), Memif::ZERO_COPY);
                 Memif::echo(&mut port, &flow, 10, 1514);
                 (0..1000).for_each(|number| send(&mut port, &flow.frame(number, 1514)));
             }
