@@ -14,7 +14,8 @@
 
 #include "ceiling.h"
 
-enum { PORT = 0, RING = 1024, BUFFERS = 2047, POOL_CACHE = 256, BUFFER_BYTES = 2048 };
+// In zero-copy mode the client's buffers fill both rings.
+enum { PORT = 0, RING = 1024, BUFFERS = 4095, POOL_CACHE = 256, BUFFER_BYTES = 2048 };
 
 static struct rte_mempool *pool;
 

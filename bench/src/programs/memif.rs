@@ -20,9 +20,12 @@ impl Memif {
     }
 
     /// DPDK's arguments for the end with this role: `server` or `client`.
+    ///
+    /// placewire would choose zero-copy by itself. It is named so that the raw link has it too.
     pub fn arguments(role: &str) -> String {
         format!(
-            "--no-huge -m 256 --no-pci --vdev=net_memif0,role={role},bsize=2048,\
+            "--no-huge -m 256 --no-pci --single-file-segments \
+             --vdev=net_memif0,role={role},zero-copy=yes,bsize=2048,\
              socket=/proc/self/cwd/link,socket-abstract=no"
         )
     }
