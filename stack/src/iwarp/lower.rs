@@ -4,6 +4,7 @@ use crate::ConnectionInfo;
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::{EnhancedWord, StartupError};
 use crate::memory::Loan;
+use crate::memory::sums::RunningCrc;
 use crate::stream::{StreamStatus, TcpTraits};
 
 /// What one end says to start a connection, or to answer.
@@ -64,11 +65,12 @@ pub(crate) trait LowerLayer {
     fn segment_limit(&self, wanted: usize) -> usize;
 
     /// Sends a segment of `len` bytes that `fill` writes. False if there is no room for it, and
-    /// then `fill` has not run. If `fill` fails nothing is sent.
+    /// then `fill` has not run. If `fill` fails nothing is sent. It may give the CRC the segment's
+    /// bytes as it writes them, from the first on.
     fn send<E>(
         &mut self,
         len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+        fill: impl FnOnce(&mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> Result<bool, E>;
 
     /// How many segments of `len` bytes it would borrow now.

@@ -7,6 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
+use super::sums::RunningCrc;
 use super::{Guard, Lender, Loan, Unmapped};
 
 /// A range of memory with one owner, which reads as a byte slice.
@@ -173,6 +174,23 @@ impl Buffer {
         self.access(offset, out.len(), || self.copy_out(offset, out))
     }
 
+    /// [`Buffer::load`] for a segment of a message that ends at `end`.
+    #[inline]
+    pub(crate) fn load_segment(
+        &self,
+        (offset, end): (usize, usize),
+        out: &mut [u8],
+        crc: &mut RunningCrc,
+    ) -> Result<(), Unmapped> {
+        if !crc.is_on() {
+            self.prefetch_after(offset, out.len(), end);
+            return self.load(offset, out);
+        }
+        let source = self.checked(offset, out.len());
+        // SAFETY: the range was checked, and `out` is borrowed exclusively, so they are apart.
+        self.access(offset, out.len(), || unsafe { crc.copy(source, out) })
+    }
+
     /// [`Buffer::copy_in`] for the engine. If it fails, some of the bytes may have been stored.
     #[inline]
     pub(crate) fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Unmapped> {
@@ -214,7 +232,7 @@ impl Buffer {
     /// Asks for a later segment than this one, of a message that ends at `end`, since the CPU's own
     /// prefetcher stops at each page.
     #[inline]
-    pub(crate) fn prefetch_after(&self, offset: usize, len: usize, end: usize) {
+    fn prefetch_after(&self, offset: usize, len: usize, end: usize) {
         const DISTANCE: usize = 4096;
         let ahead = offset + len.max(DISTANCE);
         for at in (ahead..end.min(ahead + len.min(DISTANCE))).step_by(64) {

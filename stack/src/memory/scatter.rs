@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::sums::RunningCrc;
 use super::{Access, Buffer, BufferStack, Denied, Loan, RegionTable, Scope, Span, Unmapped};
 use crate::limits::{MAX_MESSAGE, MAX_PIECES};
 use crate::{Error, ErrorKind, Result};
@@ -113,12 +114,14 @@ impl ScatterList {
         scope: Scope,
         offset: usize,
         out: &mut [u8],
+        crc: &mut RunningCrc,
     ) -> Result<()> {
         self.walk(offset, out.len(), |piece, within, range| {
             let size = piece.len() as usize;
             let (buffer, start) = piece.locate(regions, scope, Access::NONE)?;
-            buffer.prefetch_after(start + within, range.len(), start + size);
-            buffer.load(start + within, &mut out[range]).map_err(unmapped)
+            buffer
+                .load_segment((start + within, start + size), &mut out[range], crc)
+                .map_err(unmapped)
         })
     }
 

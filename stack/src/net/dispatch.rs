@@ -6,6 +6,7 @@ use crate::iwarp::mpa::MpaLayer;
 use crate::iwarp::sctp::SctpLayer;
 use crate::iwarp::wire::startup::StartupError;
 use crate::memory::Loan;
+use crate::memory::sums::RunningCrc;
 use crate::stream::{ByteStream, LentRecords, StreamStatus, TcpTraits};
 use crate::tcp;
 
@@ -52,7 +53,7 @@ impl LowerLayer for AnyLower<'_> {
         fn take_startup(self: &mut Self) -> Result<Option<StartupFrame>, StartupError>;
         fn framing(self: &Self) -> Framing;
         fn segment_limit(self: &Self, wanted: usize) -> usize;
-        fn send<E>(self: &mut Self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<(), E>) -> Result<bool, E>;
+        fn send<E>(self: &mut Self, len: usize, fill: impl FnOnce(&mut [u8], &mut RunningCrc) -> Result<(), E>) -> Result<bool, E>;
         fn receive(self: &mut Self, on_segment: impl FnMut(&[u8]) -> Verdict) -> Input;
         fn loan_room(self: &Self, len: usize) -> usize;
         fn borrow(self: &mut Self, header: &[u8], piece_len: usize, loan: Loan);

@@ -79,19 +79,20 @@ impl Scoreboard {
         self.lost > 0
     }
 
+    /// Notes new bytes, in segments of `len`.
     #[inline]
-    pub(super) fn sent(&mut self, now: Time, range: Range<u64>) {
-        self.transmissions += 1;
-        self.in_flight += range.end - range.start;
-        let (Range { start, end }, order) = (range, self.transmissions);
-        self.segments.push_back(Sent {
-            start,
-            end,
+    pub(super) fn sent(&mut self, now: Time, range: Range<u64>, len: u64) {
+        let (bytes, before) = (range.end - range.start, self.transmissions);
+        let count = if bytes <= len { 1 } else { bytes.div_ceil(len) };
+        (self.transmissions, self.in_flight) = (before + count, self.in_flight + bytes);
+        self.segments.extend((0..count).map(|index| Sent {
+            start: range.start + index * len,
+            end: range.end.min(range.start + (index + 1) * len),
             at: now,
-            order,
+            order: before + index + 1,
             state: State::InFlight,
             resent: false,
-        });
+        }));
     }
 
     /// What is left to resend of the first lost segment.
@@ -128,6 +129,18 @@ impl Scoreboard {
         delivery: &mut Delivery,
     ) {
         let mut count = 0;
+        // With nothing amiss they were sent in order, and the last tells all that the others could.
+        if self.sacked + self.lost == 0
+            && self.furthest_delivered <= self.segments.front().map_or(0, |it| it.start)
+        {
+            let plain =
+                self.segments.iter().take_while(|it| it.end <= position && !it.resent).count();
+            if plain > 1 {
+                count = plain - 1;
+                let bytes = self.segments[count].start - self.segments[0].start;
+                (delivery.bytes, self.in_flight) = (delivery.bytes + bytes, self.in_flight - bytes);
+            }
+        }
         while let Some(&segment) = self.segments.get(count).filter(|it| it.end <= position) {
             if segment.state != State::Sacked {
                 delivery.covers_resent |= segment.resent;

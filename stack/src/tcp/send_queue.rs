@@ -273,10 +273,17 @@ impl SendQueue {
             |index: usize| self.record_ends.get(index).is_some_and(|&end| end <= position);
         let count = match self.cut_records.get() {
             last if is_before(last) && !is_before(last + 1) => last + 1,
+            last if !is_before(last) && (last == 0 || is_before(last - 1)) => last,
             _ => self.record_ends.partition_point(|&end| end <= position),
         };
         self.cut_records.set(count);
         count
+    }
+
+    /// Where the record ends that the byte at `position` is of, or else the queue.
+    #[inline(always)]
+    pub(super) fn record_end_after(&self, position: u64) -> u64 {
+        self.record_ends.get(self.records_up_to(position)).copied().unwrap_or(self.end)
     }
 
     /// Where a segment from `start` of at most `limit` bytes ends: with a record if it can, and

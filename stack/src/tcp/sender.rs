@@ -203,6 +203,11 @@ impl Sender {
     #[inline]
     fn run_end(&self, mut end: u64, segment: u64, limit: u64) -> u64 {
         loop {
+            if segment == self.mss as u64 {
+                // Within a long record, no cut but the last two needs a look.
+                let within = self.queue.record_end_after(end).min(limit).saturating_sub(end);
+                end += if within > 2 * segment { (within / segment - 2) * segment } else { 0 };
+            }
             let next = self.queue.cut(end, self.mss);
             if next > limit || next - end > segment {
                 return end;
@@ -257,9 +262,7 @@ impl Sender {
         if plan.resend {
             return self.board.resent(now, end);
         }
-        for start in (start..end).step_by(plan.segment as usize) {
-            self.board.sent(now, start..end.min(start + plan.segment));
-        }
+        self.board.sent(now, start..end, plan.segment);
         self.next = end;
         self.pushed = if plan.push && end == plan.range.end { end } else { self.pushed };
     }

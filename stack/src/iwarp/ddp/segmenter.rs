@@ -3,6 +3,7 @@
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::wire::segment::{Header, Opcode, Queue, Target, UNTAGGED_LEN};
 use crate::memory::Loan;
+use crate::memory::sums::RunningCrc;
 
 /// What a segment costs of a connection's share beyond its bytes, so that empty ones count too.
 pub(crate) const SEGMENT_COST: usize = 64;
@@ -70,9 +71,15 @@ impl Segmenter {
         &mut self,
         lower: &mut impl LowerLayer,
         message: Message,
-        mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
+        mut fill: impl FnMut(usize, &mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> Result<bool, E> {
-        self.send_from(lower, message, &mut fill, |fill, at, out| fill(at, out), |_, _, _| None)
+        self.send_from(
+            lower,
+            message,
+            &mut fill,
+            |fill, at, out, crc| fill(at, out, crc),
+            |_, _, _| None,
+        )
     }
 
     /// As [`Segmenter::send`], but the middle of a long message is lent if both sides can. `lend`
@@ -83,7 +90,7 @@ impl Segmenter {
         lower: &mut impl LowerLayer,
         message: Message,
         source: &mut S,
-        fill: impl Fn(&mut S, usize, &mut [u8]) -> Result<(), E>,
+        fill: impl Fn(&mut S, usize, &mut [u8], &mut RunningCrc) -> Result<(), E>,
         lend: impl Fn(&mut S, usize, (usize, usize)) -> Option<Loan>,
     ) -> Result<bool, E> {
         while self.share > 0 {
@@ -107,7 +114,9 @@ impl Segmenter {
                 lower.borrow(&bytes[..target.header_len()], piece_len, loan);
                 continue;
             }
-            if !self.send_segment(lower, header, len, &mut |at, out| fill(source, at, out))? {
+            if !self
+                .send_segment(lower, header, len, &mut |at, out, crc| fill(source, at, out, crc))?
+            {
                 break;
             }
             if header.last {
@@ -123,7 +132,7 @@ impl Segmenter {
         &mut self,
         lower: &mut impl LowerLayer,
         message: Message,
-        mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
+        mut fill: impl FnMut(usize, &mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> bool {
         let header = Header { opcode: message.opcode, last: true, target: self.target(message) };
         let len = header.target.header_len() + message.len;
@@ -150,12 +159,13 @@ impl Segmenter {
         lower: &mut impl LowerLayer,
         header: Header,
         len: usize,
-        fill: &mut impl FnMut(usize, &mut [u8]) -> Result<(), E>,
+        fill: &mut impl FnMut(usize, &mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> Result<bool, E> {
         let header_len = header.target.header_len();
-        let went = lower.send(len, |segment| {
+        let went = lower.send(len, |segment, crc| {
             header.emit(segment);
-            fill(self.sent, &mut segment[header_len..])
+            crc.add(&segment[..header_len]);
+            fill(self.sent, &mut segment[header_len..], crc)
         })?;
         if went {
             self.share = self.share.saturating_sub(len + SEGMENT_COST);
@@ -175,7 +185,7 @@ impl Segmenter {
         opcode: Opcode,
         body: &[u8],
     ) -> bool {
-        let Ok(went) = self.send(lower, Message::untagged(opcode, 0, body.len()), |_, out| {
+        let Ok(went) = self.send(lower, Message::untagged(opcode, 0, body.len()), |_, out, _| {
             out.copy_from_slice(body);
             Ok::<_, std::convert::Infallible>(())
         });

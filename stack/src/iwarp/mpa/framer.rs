@@ -3,6 +3,7 @@
 use crate::iwarp::lower::Framing;
 use crate::iwarp::wire::fpdu::{self, CRC_LEN, LENGTH_LEN, MARKER_INTERVAL, MARKER_LEN, Markers};
 use crate::iwarp::wire::put;
+use crate::memory::sums::RunningCrc;
 
 #[derive(Default)]
 pub(super) struct Framer {
@@ -28,19 +29,22 @@ impl Framer {
         framing: Framing,
         out: &mut [u8],
         len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+        fill: impl FnOnce(&mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> Result<(), E> {
         let unmarked = fpdu::unmarked_len(len);
         // The pad lies within the word before the CRC.
         put(out, unmarked - CRC_LEN - 4, [0; 4]);
         put(out, 0, (len as u16).to_be_bytes());
-        fill(&mut out[LENGTH_LEN..LENGTH_LEN + len])?;
+        let mut crc = RunningCrc::new(if framing.crc && !framing.sends_markers { len } else { 0 });
+        crc.add(&out[..LENGTH_LEN]);
+        fill(&mut out[LENGTH_LEN..LENGTH_LEN + len], &mut crc)?;
         if framing.sends_markers {
             insert_markers(out, Markers::new(self.position, unmarked));
             self.position = (self.position + out.len()) % MARKER_INTERVAL;
         }
         let covered = out.len() - CRC_LEN;
-        let crc = if framing.crc { fpdu::crc(&out[..covered]) } else { [0; CRC_LEN] };
+        let crc =
+            if framing.crc { crc.finish(&out[..covered]).to_le_bytes() } else { [0; CRC_LEN] };
         put(out, covered, crc);
         Ok(())
     }

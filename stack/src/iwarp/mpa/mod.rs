@@ -12,6 +12,7 @@ use crate::iwarp::wire::fpdu::{CRC_LEN, LENGTH_LEN, MIN_MULPDU, longest_segment}
 use crate::iwarp::wire::startup::{EnhancedWord, HEADER_LEN, Side, StartupError, StartupHeader};
 use crate::memory::Loan;
 use crate::memory::pool::Pool;
+use crate::memory::sums::RunningCrc;
 use crate::stream::{ByteStream, LentRecords, StreamStatus, TcpTraits};
 
 /// How many bytes one connection may take in before the others get a turn.
@@ -211,7 +212,7 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
     fn send<E>(
         &mut self,
         len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+        fill: impl FnOnce(&mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> Result<bool, E> {
         let Mpa { framer, framing, .. } = self.mpa;
         let wire_len = framer.wire_len(*framing, len);

@@ -18,7 +18,7 @@ fn frame_all(framing: Framing, segments: &[Vec<u8>]) -> Vec<u8> {
     let (mut framer, mut stream) = (Framer::default(), Vec::new());
     for segment in segments {
         let mut fpdu = vec![0xa5; framer.wire_len(framing, segment.len())];
-        let Ok(()) = framer.frame(framing, &mut fpdu, segment.len(), |out| {
+        let Ok(()) = framer.frame(framing, &mut fpdu, segment.len(), |out, _| {
             out.copy_from_slice(segment);
             Ok::<_, Infallible>(())
         });

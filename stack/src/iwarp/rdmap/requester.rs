@@ -221,8 +221,9 @@ impl Requester {
             Action::Write { remote, immediate: None } => write_message(remote, len),
             _ => return false,
         };
-        let gather =
-            |at, out: &mut [u8]| work.local.gather(&mut resources.regions, self.scope, at, out);
+        let gather = |at, out: &mut [u8], crc: &mut _| {
+            work.local.gather(&mut resources.regions, self.scope, at, out, crc)
+        };
         let went = segmenter.send_whole(lower, message, gather);
         if went {
             self.progress += 1;
@@ -550,7 +551,7 @@ fn send_payload(
         lower,
         message,
         &mut source,
-        |(memory, regions, _), at, out| memory.gather(regions, scope, at, out),
+        |(memory, regions, _), at, out, crc| memory.gather(regions, scope, at, out, crc),
         |(memory, regions, has_lent), at, size| {
             memory.lend(regions, scope, at, size).inspect(|_| **has_lent = true)
         },

@@ -96,15 +96,14 @@ impl Responder {
                     read.sink_offset,
                     read.len as usize,
                 );
-                segmenter.send(lower, response, |at, out| {
+                segmenter.send(lower, response, |at, out, crc| {
                     let rest = read.after(at as u32);
                     if rest.len > 0 {
                         let located = source(regions, scope, rest);
                         let (buffer, start) =
                             located.map_err(|code| about(code).with_read(rest))?;
-                        buffer.prefetch_after(start, out.len(), start + rest.len as usize);
                         buffer
-                            .load(start, out)
+                            .load_segment((start, start + rest.len as usize), out, crc)
                             .map_err(|Unmapped| about(Code::SOURCE_STAG).with_read(rest))?;
                     }
                     Ok::<_, Terminate>(())

@@ -148,7 +148,7 @@ impl End {
                 (owner.name, owner.is_running) = (name, is_answered && !reject);
             }
             ..=10 => {
-                let Ok(went) = layer.send(8, |out| {
+                let Ok(went) = layer.send(8, |out, _| {
                     out.copy_from_slice(&payload(owner.name, owner.sent));
                     Ok::<_, Infallible>(())
                 });

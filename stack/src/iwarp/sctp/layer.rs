@@ -5,6 +5,7 @@ use super::session::{Session, Stage};
 use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::StartupError;
+use crate::memory::sums::RunningCrc;
 use crate::stream::{StreamError, StreamStatus, TcpTraits};
 
 /// How many bytes one connection may take in before the others get a turn.
@@ -91,8 +92,9 @@ impl LowerLayer for SctpLayer<'_> {
     fn send<E>(
         &mut self,
         len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+        fill: impl FnOnce(&mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> Result<bool, E> {
+        let fill = |out: &mut [u8]| fill(out, &mut RunningCrc::default());
         if self.may_send(Stage::Started) && self.session().backlog < BACKLOG_LIMIT {
             let Association { sessions, outbox, .. } = self.association;
             return sessions[self.key].send_segment(outbox, len, fill).map(|()| true);

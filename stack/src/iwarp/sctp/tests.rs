@@ -68,7 +68,7 @@ fn initiate(association: &mut Association, is_enhanced: bool) -> usize {
 }
 
 fn send(association: &mut Association, key: usize, bytes: &[u8]) -> bool {
-    let Ok(went) = association.layer(key).send(bytes.len(), |out| {
+    let Ok(went) = association.layer(key).send(bytes.len(), |out, _| {
         out.copy_from_slice(bytes);
         Ok::<_, Infallible>(())
     });
@@ -384,7 +384,7 @@ fn a_session_with_much_to_send_leaves_room_for_the_others_and_is_woken() {
 fn a_failed_fill_sends_nothing_and_leaves_no_gap() {
     let mut passive = established(Side::Responder);
     let key = accept(&mut passive, 0);
-    assert_eq!(passive.layer(key).send(100, |_| Err(())), Err(()));
+    assert_eq!(passive.layer(key).send(100, |_, _| Err(())), Err(()));
     send(&mut passive, key, b"x");
     assert_eq!(sent(&mut passive), [(0, 16, segment(1, b"x"))]);
 }

@@ -23,7 +23,7 @@ fn factors(words: usize) -> [i64; 2] {
     [SKIPS[words], SKIPS[words - 1]].map(i64::from)
 }
 
-/// The CRC32c of `header` and then `len` bytes at `source`, and with `SUM` the sum of their 32-bit
+/// The CRC32c, carried on from `crc`, of `header` and then `len` bytes at `source`, and with `SUM` the sum of their 32-bit
 /// words. Its loops are plain ones: an iterator's code lacks the target features, so inlines no closure.
 ///
 /// With `COPY` each byte of the source is read once and written to `out`, so the sums are those of the
@@ -35,12 +35,13 @@ fn factors(words: usize) -> [i64; 2] {
 /// `source`, and with `COPY` writable at `out`.
 #[target_feature(enable = "avx512f,vpclmulqdq,sse4.2")]
 pub(super) unsafe fn pass<const COPY: bool, const SUM: bool>(
+    crc: u32,
     header: &[u8],
     source: *const u8,
     out: *mut u8,
     len: usize,
 ) -> (u32, u64) {
-    let (mut crc, mut sum) = (u32::MAX, 0);
+    let (mut crc, mut sum) = (!crc, 0);
     for word in header.as_chunks().0 {
         let word = u32::from_le_bytes(*word);
         (crc, sum) = (_mm_crc32_u32(crc, word), sum + u64::from(word));

@@ -52,7 +52,7 @@ pub(crate) fn crc32c(bytes: &[u8]) -> u32 {
     if bytes.len() <= x86::LONGEST && avx512::suits(bytes.len()) {
         // SAFETY: it suits, and reads only the slice.
         return unsafe {
-            avx512::pass::<false, false>(&[], bytes.as_ptr(), ptr::null_mut(), bytes.len())
+            avx512::pass::<false, false>(0, &[], bytes.as_ptr(), ptr::null_mut(), bytes.len())
         }
         .0;
     }
@@ -62,7 +62,7 @@ pub(crate) fn crc32c(bytes: &[u8]) -> u32 {
         && is_x86_feature_detected!("pclmulqdq")
     {
         // SAFETY: the CPU has both.
-        return unsafe { x86::crc32c(bytes) };
+        return unsafe { x86::crc32c(0, bytes) };
     }
     crc_fast::crc32_iscsi(bytes)
 }
@@ -75,7 +75,7 @@ pub(crate) fn crc_and_sum(bytes: &[u8]) -> Option<(u32, u64)> {
     if avx512::suits(bytes.len()) {
         // SAFETY: it suits, and reads only the slice.
         return Some(unsafe {
-            avx512::pass::<false, true>(&[], bytes.as_ptr(), ptr::null_mut(), bytes.len())
+            avx512::pass::<false, true>(0, &[], bytes.as_ptr(), ptr::null_mut(), bytes.len())
         });
     }
     None
@@ -99,13 +99,85 @@ pub(super) unsafe fn copy_with_sums(
     if header.len().is_multiple_of(4) && avx512::suits(rest.len()) {
         // SAFETY: it suits, and the caller vouches for the source.
         return unsafe {
-            avx512::pass::<true, true>(header, source, rest.as_mut_ptr(), rest.len())
+            avx512::pass::<true, true>(0, header, source, rest.as_mut_ptr(), rest.len())
         };
     }
     // SAFETY: the caller vouches for the source.
     unsafe { ptr::copy_nonoverlapping(source, rest.as_mut_ptr(), rest.len()) };
     let (sum, rest) = word_sum(out);
     (crc32c(out), sum + add_words(rest))
+}
+
+/// The CRC32c of the start of an FPDU, taken as its bytes are copied in where that saves a pass.
+#[derive(Default)]
+pub(crate) struct RunningCrc {
+    /// It is on only if the CPU has AVX-512 and all that goes with it.
+    is_on: bool,
+    crc: u32,
+    len: usize,
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+impl RunningCrc {
+    /// For an FPDU of about `len` bytes.
+    #[inline(always)]
+    pub(crate) fn new(len: usize) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        return Self { is_on: avx512::suits(len / 8 * 4), ..Self::default() };
+        #[cfg(not(target_arch = "x86_64"))]
+        Self::default()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// Takes in the next bytes.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, bytes: &[u8]) {
+        #[cfg(target_arch = "x86_64")]
+        if self.is_on {
+            for piece in bytes.chunks(x86::LONGEST) {
+                // SAFETY: it is on.
+                self.crc = unsafe { x86::crc32c(self.crc, piece) };
+            }
+            self.len += bytes.len();
+        }
+    }
+
+    /// Fills `out` from `source`, and takes that in.
+    ///
+    /// # Safety
+    ///
+    /// `source` must be readable for the length of `out`, and lie apart from it.
+    #[inline]
+    pub(super) unsafe fn copy(&mut self, source: *const u8, out: &mut [u8]) {
+        let before = self.len;
+        #[cfg(target_arch = "x86_64")]
+        if self.is_on && avx512::suits(out.len() & !3) {
+            // SAFETY: it suits, and the caller vouches for the source.
+            self.crc = unsafe {
+                avx512::pass::<true, false>(self.crc, &[], source, out.as_mut_ptr(), out.len() & !3)
+            }
+            .0;
+            self.len += out.len() & !3;
+        }
+        let (done, rest) = (self.len - before, &mut out[self.len - before..]);
+        // SAFETY: the caller vouches for the source.
+        unsafe { ptr::copy_nonoverlapping(source.add(done), rest.as_mut_ptr(), rest.len()) };
+        self.add(rest);
+    }
+
+    /// The CRC32c of `bytes`, which start with those that it has taken in.
+    #[inline(always)]
+    pub(crate) fn finish(mut self, bytes: &[u8]) -> u32 {
+        if !self.is_on {
+            return crc32c(bytes);
+        }
+        self.add(&bytes[self.len..]);
+        self.crc
+    }
 }
 
 #[cfg(test)]
@@ -125,7 +197,7 @@ mod tests {
             #[cfg(target_arch = "x86_64")]
             if len <= x86::LONGEST && is_x86_feature_detected!("pclmulqdq") {
                 // SAFETY: the CPU has it, and so SSE 4.2.
-                assert_eq!(unsafe { x86::crc32c(piece) }, crc_fast::crc32_iscsi(piece));
+                assert_eq!(unsafe { x86::crc32c(0, piece) }, crc_fast::crc32_iscsi(piece));
             }
             assert_eq!(crc32c(&bytes[..len]), crc_fast::crc32_iscsi(&bytes[..len]), "{len} bytes");
         }
@@ -141,6 +213,25 @@ mod tests {
             let sums = unsafe { copy_with_sums(&record[..20], record[20..].as_ptr(), &mut out) };
             assert_eq!(sums, expected);
             assert!(out == record && crc_and_sum(record).is_none_or(|sums| sums == expected));
+        }
+    }
+
+    #[test]
+    fn a_running_crc_is_that_of_the_whole_however_it_is_pieced() {
+        let bytes = bytes();
+        for (len, cut) in (20..bytes.len()).step_by(7).map(|len| (len, 16 + len * 31 % (len - 19)))
+        {
+            let (mut crc, mut out) = (RunningCrc::new(len), bytes[..len].to_vec());
+            out[16..len - 3].fill(0);
+            crc.add(&out[..16]);
+            for piece in [16..cut, cut..len - 3] {
+                // SAFETY: the source is as long.
+                unsafe { crc.copy(bytes[piece.clone()].as_ptr(), &mut out[piece]) };
+            }
+            assert!(
+                out == bytes[..len] && crc.finish(&out) == crc_fast::crc32_iscsi(&out),
+                "{len} bytes"
+            );
         }
     }
 

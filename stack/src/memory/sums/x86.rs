@@ -46,7 +46,7 @@ pub(super) fn add_blocks<const COPY: bool>(blocks: &[Block], out: &mut [Block]) 
 
 /// The instruction takes three cycles and can start on each, so three strands run side by side.
 #[target_feature(enable = "sse4.2,pclmulqdq")]
-pub(super) fn crc32c(bytes: &[u8]) -> u32 {
+pub(super) fn crc32c(before: u32, bytes: &[u8]) -> u32 {
     let step = |crc: u64, word: &[u8; 8]| _mm_crc32_u64(crc, u64::from_le_bytes(*word));
     let skip = |crc: u64, words: usize| {
         let (crc, factor) =
@@ -54,7 +54,7 @@ pub(super) fn crc32c(bytes: &[u8]) -> u32 {
         _mm_cvtsi128_si64(_mm_clmulepi64_si128(crc, factor, 0)) as u64
     };
     let (mut words, mut rest) = bytes.as_chunks::<8>();
-    let (mut crc, strand) = (u64::from(u32::MAX), words.len() / 3);
+    let (mut crc, strand) = (u64::from(!before), words.len() / 3);
     if strand >= SHORTEST_STRAND {
         let (first, second, third) = (&words[..strand], &words[strand..], &words[2 * strand..]);
         let (mut a, mut b, mut c) = (crc, 0, 0);
