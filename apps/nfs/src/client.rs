@@ -162,7 +162,7 @@ impl Client {
         }
         if upstream.writable && !relay.to_server.is_empty() {
             for buffer in upstream.write(&mut relay.to_server).map_err(Failure::Server)? {
-                relay.note_written(buffer.len()).map_err(Failure::Protocol)?;
+                relay.note_written(buffer).map_err(Failure::Protocol)?;
             }
         }
         let more = upstream.readable && relay.wants_record()

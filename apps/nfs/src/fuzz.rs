@@ -104,7 +104,7 @@ impl Rig {
             let record = reader.step(&mut stream).ok().flatten().expect("a whole record");
             assert!(rpc::identify(&record.bytes).is_ok());
         }
-        buffers.iter().try_for_each(|buffer| self.relay.note_written(buffer.len()))
+        buffers.into_iter().try_for_each(|buffer| self.relay.note_written(buffer))
     }
 
     fn check_new_work(&mut self) {

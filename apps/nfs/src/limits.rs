@@ -40,3 +40,5 @@ pub(crate) const MAX_BACKLOG: usize = BACKLOG + 2 * MAX_MESSAGE;
 
 /// What a buffer counts for in a backlog beyond its bytes, so that small ones are bounded too.
 pub(crate) const BUFFER_OVERHEAD: usize = 256;
+/// How many buffers a busy client keeps for its next calls.
+pub(crate) const MOST_SPARE: usize = 2;

@@ -7,7 +7,9 @@ use placewire::{Buffer, Span};
 use crate::backchannel::Backchannel;
 use crate::call::{self, Piece};
 use crate::header::{Header, Message, Refusal};
-use crate::limits::{BACKLOG, BUFFER_OVERHEAD, MAX_BACKLOG, MAX_CALLS, MAX_SHARED_CALL};
+use crate::limits::{
+    BACKLOG, BUFFER_OVERHEAD, INLINE, MAX_BACKLOG, MAX_CALLS, MAX_SHARED_CALL, MOST_SPARE,
+};
 use crate::private_data::PeerSettings;
 use crate::record::{self, Record};
 use crate::reply;
@@ -50,6 +52,8 @@ pub(crate) struct Relay {
     client_backlog: usize,
     /// The cost of what is being fetched or has not been written.
     server_backlog: usize,
+    /// Long buffers that the server has had, for the calls that wait. Reads fill them whole.
+    spare: Vec<Buffer>,
     pub(crate) first_refusal: Option<Refusal>,
 }
 
@@ -70,6 +74,7 @@ impl Relay {
             to_shared: Vec::new(),
             client_backlog: 0,
             server_backlog: 0,
+            spare: Vec::new(),
             first_refusal: None,
         }
     }
@@ -141,9 +146,14 @@ impl Relay {
         self.client_backlog -= cost(len);
     }
 
-    /// A buffer of `len` bytes from [`Relay::to_server`] has been written.
-    pub(crate) fn note_written(&mut self, len: usize) -> Parsed<()> {
-        self.server_backlog -= cost(len);
+    /// A buffer from [`Relay::to_server`] has been written.
+    pub(crate) fn note_written(&mut self, buffer: Buffer) -> Parsed<()> {
+        self.server_backlog -= cost(buffer.len());
+        if self.server_backlog == 0 && self.waiting.is_empty() {
+            self.spare.clear();
+        } else if buffer.len() > INLINE && self.spare.len() < MOST_SPARE {
+            self.spare.push(buffer);
+        }
         self.advance()
     }
 
@@ -169,8 +179,12 @@ impl Relay {
             match piece {
                 Piece::Here(bytes) => Some(bytes.into()),
                 Piece::Remote(span) => {
-                    self.to_client
-                        .push_back(Transfer::Read(Buffer::zeroed(span.len as usize), span));
+                    let len = span.len as usize;
+                    let spare = self.spare.pop_if(|buffer| buffer.len() == len);
+                    self.to_client.push_back(Transfer::Read(
+                        spare.unwrap_or_else(|| Buffer::zeroed(len)),
+                        span,
+                    ));
                     None
                 }
             }

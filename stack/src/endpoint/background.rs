@@ -4,13 +4,12 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use crossbeam::utils::Backoff;
-
 use super::shared::Shared;
-use crate::engine::timing::LEASE;
+use crate::engine::timing::{LEASE, LOCK_RETRY, TIME_SLICE};
 
 pub(super) fn run(shared: &Shared) {
-    let (this, backoff) = (&shared.background, Backoff::new());
+    let this = &shared.background;
+    placewire_sys::thread::wake_promptly(TIME_SLICE);
     let mut woken = true;
     while !this.is_stopped.load(SeqCst) {
         if this.is_off_duty.load(SeqCst) {
@@ -24,14 +23,12 @@ pub(super) fn run(shared: &Shared) {
             if this.is_off_duty.load(SeqCst) {
                 // The program is in a call, after which it may or may not poll again.
                 this.timer.set(LEASE[0]);
-            } else if backoff.is_completed() {
-                this.wakeup.wait(None, LEASE[0]);
             } else {
-                backoff.snooze();
+                // A yield would leave a program that goes on to spin the core for its whole slice.
+                this.wakeup.wait(None, LOCK_RETRY);
             }
             continue;
         };
-        backoff.reset();
         let Some(busy) = engine.progress_unless_leased(woken) else { continue };
         woken = !busy;
         if woken {

@@ -109,6 +109,6 @@ mod tests {
             lapses += (0..50).filter(|_| lease.note_poll(at(now), false)).count();
             lease.end(at(now + 100), true);
         }
-        assert!((1..20).contains(&lapses), "{lapses}");
+        assert!((1..70).contains(&lapses), "{lapses}");
     }
 }

@@ -158,7 +158,9 @@ impl Engine {
     /// Stops at the first refusal, which stays in `batch` with all after it.
     pub(crate) fn post_all(&mut self, pair: usize, batch: &mut VecDeque<Work>) -> Result<()> {
         let (mut admitted, mut is_queueing, mut share) = (Ok(()), false, SEND_SHARE);
-        while let Some(work) = batch.front_mut() {
+        // What has gone at once is dropped where it lies, which spares moving it.
+        let mut gone = 0;
+        while let Some(work) = batch.get_mut(gone) {
             if let Err(error) = self.pairs[pair].connection.admit(&mut self.resources, work) {
                 admitted = Err(error);
                 break;
@@ -166,13 +168,16 @@ impl Engine {
             // A kernel socket can take any amount, and the other connections wait for this lock.
             share = share.saturating_sub(work.local.len() + SEGMENT_COST);
             is_queueing = is_queueing || share == 0 || !self.send_at_once(pair, work);
-            match batch.pop_front() {
-                Some(work) if is_queueing => {
-                    self.pairs[pair].connection.post(&mut self.resources, work)
-                }
-                _ => {}
+            if !is_queueing {
+                gone += 1;
+                continue;
+            }
+            batch.drain(..std::mem::take(&mut gone));
+            if let Some(work) = batch.pop_front() {
+                self.pairs[pair].connection.post(&mut self.resources, work);
             }
         }
+        batch.drain(..gone);
         if is_queueing {
             self.frame_posted(pair);
         }

@@ -17,8 +17,12 @@ pub(crate) const LEASE: [Duration; 2] = [BURST_WAIT.saturating_mul(2), Duration:
 /// A program that polls for less than the first of these and then stops gets no lease for a while,
 /// which doubles between the two.
 pub(crate) const LEASE_BACKOFF: [Duration; 2] =
-    [Duration::from_millis(1), Duration::from_millis(128)];
+    [Duration::from_millis(1), Duration::from_millis(16)];
 
+/// How soon the background thread tries again if it finds the engine locked. Most calls are shorter.
+pub(crate) const LOCK_RETRY: Duration = Duration::from_micros(20);
+/// Its time slice, which is the least that Linux allows.
+pub(crate) const TIME_SLICE: Duration = Duration::from_micros(100);
 /// How often a wait for the peer's last acknowledgement looks for it.
 pub(super) const DRAIN_CHECK: Duration = Duration::from_millis(1);
 /// How often a closed link does, while nobody waits.

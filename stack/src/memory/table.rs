@@ -39,6 +39,7 @@ struct Region {
 }
 
 /// What an STag opens: a region, or a window into one.
+#[derive(Clone, Copy)]
 struct Tag {
     /// `None` once invalidated. The STag stays taken until its handle lets go.
     region: Option<usize>,
@@ -70,7 +71,10 @@ pub(crate) struct Binding {
 
 pub(crate) struct RegionTable {
     regions: Slab<Region>,
+    /// Call [`RegionTable::tags_mut`] before any change.
     tags: FxHashMap<u32, Tag>,
+    /// A copy of the one that was last located.
+    recent: Option<(u32, Tag)>,
     /// How many live queue pairs each protection domain has.
     streams: FxHashMap<u64, usize>,
     /// The queue pairs whose peers have only these rights, whatever an STag grants.
@@ -86,12 +90,18 @@ impl RegionTable {
         Self {
             regions: Slab::new(),
             tags: FxHashMap::default(),
+            recent: None,
             streams: FxHashMap::default(),
             restricted: FxHashMap::default(),
             windows: FxHashMap::default(),
             random: ChaCha12Rng::from_seed(seed),
             max_tags,
         }
+    }
+
+    fn tags_mut(&mut self) -> &mut FxHashMap<u32, Tag> {
+        self.recent = None;
+        &mut self.tags
     }
 
     /// The buffer behind `span` and the span's place in it, if `scope` has the `rights`.
@@ -102,7 +112,13 @@ impl RegionTable {
         span: Span,
         rights: Access,
     ) -> Result<(&mut Buffer, usize), Denied> {
-        let tag = self.tags.get(&span.stag).ok_or(Denied::Unknown)?;
+        let (_, tag) = match &self.recent {
+            Some(recent) if recent.0 == span.stag => recent,
+            _ => &*self
+                .recent
+                .insert((span.stag, *self.tags.get(&span.stag).ok_or(Denied::Unknown)?)),
+        };
+        let tag = *tag;
         let region = tag.region_for(scope)?;
         if !tag.grant.access.contains(rights) || self.withholds(scope, rights) {
             return Err(Denied::Rights);
@@ -277,7 +293,7 @@ impl RegionTable {
 
     pub(crate) fn unbind(&mut self, stag: u32) {
         self.invalidate(stag);
-        self.tags.remove(&stag);
+        self.tags_mut().remove(&stag);
     }
 
     pub(crate) fn is_valid(&self, stag: u32) -> bool {
@@ -304,7 +320,9 @@ impl RegionTable {
 
     /// A region takes its windows with it.
     pub(crate) fn invalidate(&mut self, stag: u32) {
-        let Some(key) = self.tags.get_mut(&stag).and_then(|tag| tag.region.take()) else { return };
+        let Some(key) = self.tags_mut().get_mut(&stag).and_then(|tag| tag.region.take()) else {
+            return;
+        };
         let region = &mut self.regions[key];
         if !region.windows.remove(&stag) {
             for window in region.windows.drain() {
@@ -331,7 +349,7 @@ impl RegionTable {
     fn add_tag(&mut self, key: usize, start: usize, len: u64, grant: Grant) -> Span {
         let stag = grant.stag.unwrap_or_else(|| self.unused_stag());
         let domain = self.regions[key].domain;
-        self.tags.insert(stag, Tag { region: Some(key), start, len, domain, grant });
+        self.tags_mut().insert(stag, Tag { region: Some(key), start, len, domain, grant });
         Span { stag, offset: grant.base, len }
     }
 

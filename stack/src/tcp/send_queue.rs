@@ -212,6 +212,12 @@ impl SendQueue {
         len
     }
 
+    /// Whether the owner is about to add bytes at `position`, once the flow has had its turn.
+    #[inline]
+    pub(super) fn goes_on_from(&self, position: u64) -> bool {
+        self.paused && position == self.end
+    }
+
     /// Whether the owner has more to send than the queue took.
     pub(super) fn is_backlogged(&self) -> bool {
         self.wanted > 0 || self.paused

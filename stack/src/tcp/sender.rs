@@ -186,8 +186,6 @@ impl Sender {
         if !resend && range.end < self.queue.end() && segment <= self.mss as u64 {
             let room = room.min(most as u64).min(self.board.room() as u64 * segment);
             let limit = (range.start + room).min(self.edge).min(self.queue.run_limit(range.start));
-            // A large frame that ends with a record is read where it lies.
-            let limit = self.queue.cut(range.start, (limit - range.start) as usize);
             range.end = self.run_end(range.end, segment, limit);
         }
         let in_flight = self.in_flight() + (range.end - range.start);

@@ -17,8 +17,9 @@ use crate::memory::records::Records;
 use crate::queues::{Resources, Work};
 use crate::{ReadyToReceive, Terminate};
 
-/// How many bytes one connection may send before the others get a turn.
-pub(crate) const SEND_SHARE: usize = 256 * 1024;
+/// How many bytes one connection may send before the others get a turn. It leaves no short frame
+/// after four large ones.
+pub(crate) const SEND_SHARE: usize = 224 * 1024;
 
 /// How much may be set aside to get at a response. Beyond it, the peer is held back.
 const MOST_SET_ASIDE: usize = 16 << 20;

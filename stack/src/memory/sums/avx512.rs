@@ -46,6 +46,13 @@ pub(super) unsafe fn pass<const COPY: bool, const SUM: bool>(
         let word = u32::from_le_bytes(*word);
         (crc, sum) = (_mm_crc32_u32(crc, word), sum + u64::from(word));
     }
+    // Another core may have read a frame's buffer last, and unaligned stores would wait for each line in turn.
+    for line in 0..if COPY { len.min(PREFETCH_DISTANCE) / BLOCK + 1 } else { 0 } {
+        // SAFETY: every CPU with AVX-512 has it, and it neither faults nor changes memory.
+        unsafe {
+            asm!("prefetchw [{}]", in(reg) out.wrapping_add(line * BLOCK), options(nostack, preserves_flags, readonly))
+        };
+    }
     let (mut pairs, mut highs) = (_mm512_setzero_si512(), _mm512_setzero_si512());
     let mut block = |index: usize| {
         // SAFETY: the block lies within the source.

@@ -80,6 +80,11 @@ impl Flow {
                 progress = Progress::More;
                 break;
             }
+            let has_room =
+                plan.range.end - plan.range.start + plan.segment <= context.large_payload as u64;
+            if has_room && !plan.resend && self.sender.queue.goes_on_from(plan.range.end) {
+                break;
+            }
             let Ok(end) = self.send_run(now, &plan, &addresses, port, context) else {
                 self.reset(StreamError::MemoryLost, context);
                 return Progress::Done;
