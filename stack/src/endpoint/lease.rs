@@ -62,6 +62,12 @@ impl Lease {
         })
     }
 
+    /// The next poll takes it, whatever became of the last.
+    #[inline]
+    pub(super) fn allow(&mut self) {
+        (self.polls, self.not_before) = (POLLS, Time::default());
+    }
+
     /// How long it has left.
     pub(super) fn left(&self, now: Time) -> Duration {
         self.held_since.map_or(Duration::ZERO, |_| self.expires - now)

@@ -9,6 +9,7 @@ mod handshake;
 mod lease;
 mod listener;
 mod owner;
+mod ping_pong;
 mod plain;
 mod queue_pair;
 mod queues;

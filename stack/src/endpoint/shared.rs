@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use placewire_sys::wake::{EventFd, TimerFd};
 
 use super::lease::Lease;
+use super::ping_pong::PingPong;
 use crate::engine::Engine;
+use crate::engine::timing::TURN;
 use crate::{Error, Result};
 
 struct Locked {
@@ -18,6 +20,7 @@ struct Locked {
     has_leader: bool,
     followers: usize,
     lease: Lease,
+    ping_pong: PingPong,
 }
 
 /// How the other threads reach the background thread.
@@ -67,6 +70,7 @@ impl Shared {
                 has_leader: false,
                 followers: 0,
                 lease: Lease::default(),
+                ping_pong: PingPong::default(),
             }),
             contenders: AtomicU32::new(0),
             changed: Condvar::new(),
@@ -109,11 +113,14 @@ impl Shared {
         if let Some(found) = take(&mut engine) {
             engine.keep_up();
             self.note_poll(&mut engine.locked, false);
+            engine.follow_ping_pong();
             return Some(found);
         }
         engine.poll_engine();
         let found = take(&mut engine);
-        if found.is_none() && engine.should_yield() {
+        if found.is_some() {
+            engine.follow_ping_pong();
+        } else if engine.should_yield() {
             drop(engine);
             std::thread::yield_now();
         }
@@ -256,6 +263,24 @@ impl Guard<'_> {
         busy
     }
 
+    /// Ends a poll that has found something.
+    #[inline]
+    fn follow_ping_pong(&mut self) {
+        let (tally, now) = (self.tally(), self.last_round());
+        self.locked.ping_pong.note(tally, now, false);
+        if self.locked.ping_pong.take_wait(tally) {
+            self.locked.lease.allow();
+            while self.tally().writes == tally.writes {
+                if self.last_round() >= tally.posted_at + TURN || self.shared.is_contended() {
+                    return self.locked.ping_pong.waited_in_vain();
+                }
+                self.poll_engine();
+            }
+            let (tally, now) = (self.tally(), self.last_round());
+            self.locked.ping_pong.note(tally, now, false);
+        }
+    }
+
     /// Has the background thread drive the engine, since the program is about to sleep.
     pub(super) fn hand_over(&mut self) {
         let now = self.last_round();
@@ -268,7 +293,7 @@ impl Guard<'_> {
     /// A round for the background thread. `None` if the program has the lease. A thread that sleeps
     /// on the descriptor keeps it, and renews it when it wakes.
     pub(super) fn progress_unless_leased(&mut self, woken: bool) -> Option<bool> {
-        let (background, Locked { engine, lease, has_leader, .. }) =
+        let (background, Locked { engine, lease, has_leader, ping_pong, .. }) =
             (&self.shared.background, &mut *self.locked);
         let left = lease.left(engine.now());
         if !left.is_zero() {
@@ -280,6 +305,7 @@ impl Guard<'_> {
         background.is_off_duty.store(false, Ordering::SeqCst);
         let busy = engine.progress(woken);
         lease.end(engine.last_round(), busy);
+        ping_pong.note(engine.tally(), engine.last_round(), true);
         Some(busy)
     }
 }

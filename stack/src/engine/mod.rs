@@ -52,6 +52,14 @@ pub(crate) enum Clock {
     Virtual(Box<dyn Fn() -> Time + Send>),
 }
 
+/// How often the program has posted and when it last sent that, and how many Writes have been placed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) postings: u64,
+    pub(crate) posted_at: Time,
+    pub(crate) writes: u64,
+}
+
 pub(crate) struct Engine {
     pub(crate) settings: Settings,
     pub(crate) resources: Resources,
@@ -71,6 +79,7 @@ pub(crate) struct Engine {
     /// The queue pair that is likeliest to get the next message.
     last_driven: Option<usize>,
     burst: Burst,
+    tally: Tally,
     reclaim: Reclaim,
     /// When to run a round that no event will ask for: to send the end of a burst, or to see whether
     /// the peer has acknowledged everything.
@@ -105,6 +114,7 @@ impl Engine {
             starved: Vec::new(),
             last_driven: None,
             burst: Burst::default(),
+            tally: Tally::default(),
             reclaim: Reclaim::new(),
             due_at: Time::NEVER,
             spin: Spin::default(),
@@ -128,6 +138,11 @@ impl Engine {
     #[inline]
     pub(crate) fn last_round(&self) -> Time {
         self.spin.last_round
+    }
+
+    #[inline]
+    pub(crate) fn tally(&self) -> Tally {
+        Tally { writes: self.resources.writes_placed, ..self.tally }
     }
 
     pub(crate) fn is_real_time(&self) -> bool {
@@ -248,10 +263,12 @@ impl Engine {
     /// nothing would send a burst's end, so then every posting goes at once.
     #[inline(always)]
     fn transmit_posted(&mut self) {
+        self.tally.postings += 1;
         if !(self.settings.background && self.burst.holds_next()) {
             let now = self.now();
             self.network.transmit(now);
             self.burst.note_sent(now);
+            self.tally.posted_at = now;
             self.spin.note_work(now);
         } else if self.burst.is_long() {
             self.round(false, true);

@@ -19,6 +19,8 @@ pub(crate) const LEASE: [Duration; 2] = [BURST_WAIT.saturating_mul(2), Duration:
 pub(crate) const LEASE_BACKOFF: [Duration; 2] =
     [Duration::from_millis(1), Duration::from_millis(16)];
 
+/// In a ping-pong of Writes, how soon each end has to answer. It is the most that a poll waits.
+pub(crate) const TURN: Duration = Duration::from_micros(100);
 /// How soon the background thread tries again if it finds the engine locked. Most calls are shorter.
 pub(crate) const LOCK_RETRY: Duration = Duration::from_micros(20);
 /// Its time slice, which is the least that Linux allows.

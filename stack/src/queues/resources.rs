@@ -24,6 +24,7 @@ pub enum Event {
 
 pub(crate) struct Resources {
     pub(crate) regions: RegionTable,
+    pub(crate) writes_placed: u64,
     pub(crate) completions: Slab<NotifyQueue<Completion>>,
     pub(crate) shared_receives: Slab<ReceiveQueue>,
     /// `None` until the program asks for events, since nobody would take them.
@@ -35,6 +36,7 @@ impl Resources {
     pub(crate) fn new(regions: RegionTable) -> Self {
         Self {
             regions,
+            writes_placed: 0,
             completions: Slab::new(),
             shared_receives: Slab::new(),
             events: None,

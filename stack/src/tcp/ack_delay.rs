@@ -1,8 +1,7 @@
 //! When to acknowledge bytes whose sender may be waiting for that to complete its work.
 //!
-//! An ACK of its own costs a frame, and one that rides on a reply costs none. It also keeps a peer
-//! polling until the reply is there, where it might else spin on its memory and leave the reply to a
-//! background thread. So the ACK waits for a reply, but only while the program has been replying.
+//! An ACK of its own costs a frame, and one that rides on a reply costs none. So it waits for a
+//! reply only while the program has been replying at once.
 
 use placewire_sys::Time;
 
@@ -62,8 +61,8 @@ mod tests {
         let mut delay = AckDelay::default();
         assert_eq!(delay.on_input(at(100)), at(100));
         delay.on_output(at(102));
-        assert_eq!(delay.on_input(at(105)), at(145));
-        assert_eq!(delay.on_input(at(106)), at(145));
+        assert_eq!(delay.on_input(at(105)), at(115));
+        assert_eq!(delay.on_input(at(106)), at(115));
         assert_eq!(delay.on_input(at(150)), at(150));
         delay.on_output(at(200));
         assert_eq!(delay.on_input(at(210)), at(210));

@@ -13,8 +13,9 @@ pub(super) const LINUX_TIMEOUT: Duration = Duration::from_secs(924);
 /// Long enough to answer a repeated FIN. Timestamps and fresh sequence numbers guard a successor.
 pub(super) const TIME_WAIT: Duration = MAX_BACKOFF;
 
-/// How long an ACK waits for a reply to carry it. That leaves time to wake the program's thread.
-pub(super) const REPLY_DELAY: Duration = Duration::from_micros(40);
+/// How long an ACK waits for a reply to carry it. It is about a round trip on the fastest links,
+/// so a wrong guess costs the sender no more than that.
+pub(super) const REPLY_DELAY: Duration = Duration::from_micros(10);
 /// How long the ACK of two full segments or more waits for the next.
 pub(super) const BULK_DELAY: Duration = Duration::from_micros(25);
 /// How long the ACK of less waits, unless it was pushed.

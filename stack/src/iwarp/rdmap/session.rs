@@ -265,6 +265,7 @@ impl Session {
                     .map_err(found)?;
                 self.written = self.writing.unwrap_or(0).saturating_add(payload.len() as u32);
                 self.writing = (!last).then_some(self.written);
+                resources.writes_placed += u64::from(last);
             }
             (Target::Tagged { stag, offset }, _) => {
                 self.requester
