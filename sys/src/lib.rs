@@ -17,5 +17,5 @@ mod timing;
 pub mod wake;
 
 pub use fork::Private;
-pub use heap::trim_heap;
+pub use heap::{keep_freed_memory, trim_heap};
 pub use time::Time;

@@ -35,6 +35,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    // Each READ and WRITE has a buffer of its own, of up to 2 MiB.
+    placewire_sys::keep_freed_memory(4 << 20, 32 << 20);
     if arguments.endpoint.allow.is_empty() {
         return Err(Failure::usage("NFS has no passwords, so name the clients with --allow CIDR"));
     }

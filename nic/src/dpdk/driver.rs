@@ -111,6 +111,12 @@ impl Driver {
             && self.memif_ring() >= LEAST_ZERO_COPY_RING
     }
 
+    /// The client sizes a memif's rings. With 256 buffers they stay in both ends' caches, which about
+    /// doubles the rate.
+    pub fn ring_choice(&self) -> Option<&'static str> {
+        (self.is_memif_client() && self.argument("rsize").is_none()).then_some("rsize=8")
+    }
+
     /// Its arguments and one more, which overrides any before it.
     pub fn arguments_with(&self, more: &str) -> String {
         let comma = if self.arguments.is_empty() { "" } else { "," };

@@ -62,7 +62,7 @@ impl PortOwner {
             (found, _) => found,
         }?;
         eal.known = Some(info);
-        let info = choose_zero_copy(info, eal.memory.as_ref())?;
+        let info = choose_memif_settings(info, eal.memory.as_ref())?;
         eal.is_owned = true;
         Ok(Self { info })
     }
@@ -75,20 +75,24 @@ impl PortOwner {
     }
 }
 
-/// memif's mode is fixed when its device is made, so a change takes a new device.
-fn choose_zero_copy(
+/// memif's mode and rings are fixed when its device is made, so a change takes a new device.
+fn choose_memif_settings(
     info: pw_device_info,
     memory: Option<&MemoryFile>,
 ) -> Result<pw_device_info, Cause> {
     let driver = Driver::of(&info);
-    let choice = match memory {
-        Some(memory) if driver.is_zero_copy() && !memory.restore() => "zero-copy=no",
+    let mode = match memory {
+        Some(memory) if driver.is_zero_copy() && !memory.restore() => Some("zero-copy=no"),
         Some(memory) if driver.could_be_zero_copy() && memory.is_whole && memory.restore() => {
-            "zero-copy=yes"
+            Some("zero-copy=yes")
         }
-        _ => return Ok(info),
+        _ => None,
     };
-    let arguments = CString::new(driver.arguments_with(choice)).map_err(|_| Cause::Unreadable)?;
+    let choice = Vec::from_iter(mode.into_iter().chain(driver.ring_choice())).join(",");
+    if choice.is_empty() {
+        return Ok(info);
+    }
+    let arguments = CString::new(driver.arguments_with(&choice)).map_err(|_| Cause::Unreadable)?;
     // SAFETY: DPDK is running, nobody has the port open, and these are C strings.
     unsafe {
         shim::pw_remove();

@@ -157,32 +157,44 @@ impl Engine {
 
     /// Stops at the first refusal, which stays in `batch` with all after it.
     pub(crate) fn post_all(&mut self, pair: usize, batch: &mut VecDeque<Work>) -> Result<()> {
-        let (mut admitted, mut is_queueing, mut share) = (Ok(()), false, SEND_SHARE);
-        // What has gone at once is dropped where it lies, which spares moving it.
-        let mut gone = 0;
-        while let Some(work) = batch.get_mut(gone) {
-            if let Err(error) = self.pairs[pair].connection.admit(&mut self.resources, work) {
-                admitted = Err(error);
-                break;
-            }
-            // A kernel socket can take any amount, and the other connections wait for this lock.
-            share = share.saturating_sub(work.local.len() + SEGMENT_COST);
-            is_queueing = is_queueing || share == 0 || !self.send_at_once(pair, work);
-            if !is_queueing {
-                gone += 1;
-                continue;
-            }
-            batch.drain(..std::mem::take(&mut gone));
-            if let Some(work) = batch.pop_front() {
-                self.pairs[pair].connection.post(&mut self.resources, work);
-            }
-        }
+        let gone = self.send_first_at_once(pair, batch);
         batch.drain(..gone);
-        if is_queueing {
+        let (connection, mut admitted, before) =
+            (&mut self.pairs[pair].connection, Ok(()), batch.len());
+        while let Some(work) = batch.pop_front_if(|work| {
+            admitted = connection.admit(&mut self.resources, work);
+            admitted.is_ok()
+        }) {
+            connection.post(&mut self.resources, work);
+        }
+        if batch.len() < before {
             self.frame_posted(pair);
         }
         self.transmit_posted();
         admitted
+    }
+
+    /// Counts those at the front of `batch` that did not need the queue.
+    #[inline]
+    fn send_first_at_once(&mut self, pair: usize, batch: &mut VecDeque<Work>) -> usize {
+        self.has_changed = true;
+        let Pair { connection, link: Some(key), .. } = &mut self.pairs[pair] else { return 0 };
+        let (lower, resources) =
+            (&mut self.links[*key].split(&mut self.network).0, &mut self.resources);
+        // A kernel socket can take any amount, and the other connections wait for this lock.
+        let (mut share, mut gone) = (SEND_SHARE, 0);
+        for work in batch {
+            share = share.saturating_sub(work.local.len() + SEGMENT_COST);
+            if share == 0
+                || work.signalled
+                || connection.admit(resources, work).is_err()
+                || !connection.send_at_once(lower, resources, work)
+            {
+                break;
+            }
+            gone += 1;
+        }
+        gone
     }
 
     #[inline]

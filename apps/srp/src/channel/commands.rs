@@ -10,9 +10,13 @@ use crate::scsi::{Access, Action, Sense};
 use crate::task::{Abort, Stage};
 use crate::wire::{self, Data, Status};
 
+/// One core does one thing at a time, and more buffers would only leave its cache.
+const ONE_CORE_BUDGET: usize = 9 << 18;
+
 impl Channel {
     pub(super) fn start_waiting(&mut self, resources: &mut Resources) {
-        while let Some(&key) = self.waiting.front().filter(|&&key| self.may_start(key)) {
+        let budget = if resources.disk.shares_one_core { ONE_CORE_BUDGET } else { CHANNEL_BUDGET };
+        while let Some(&key) = self.waiting.front().filter(|&&key| self.may_start(key, budget)) {
             self.waiting.pop_front();
             let task = &mut self.tasks[key];
             task.charge = task.cost();
@@ -31,10 +35,10 @@ impl Channel {
         }
     }
 
-    fn may_start(&self, key: usize) -> bool {
+    fn may_start(&self, key: usize, budget: usize) -> bool {
         let task = &self.tasks[key];
         self.alone.is_none()
-            && self.charged + task.cost() <= CHANNEL_BUDGET
+            && (self.charged == 0 || self.charged + task.cost() <= budget)
             && (!task.ordered || self.charged == 0)
     }
 

@@ -46,6 +46,8 @@ pub(crate) struct Disk {
     /// this way a write from a lost connection cannot land on top of a later one.
     writes: Sender<Job>,
     changes: Changes,
+    /// Its threads can run only while the network's does not.
+    pub(crate) shares_one_core: bool,
     flushes: Sender<Job>,
     finished: Receiver<Job>,
     threads: Vec<JoinHandle<()>>,
@@ -73,17 +75,27 @@ impl Disk {
         let work = move || flusher.flush_for(&flushes.1);
         threads.push(thread::Builder::new().name("srp-flush".into()).spawn(work)?);
         let (reads, writes, flushes, finished) = (reads.0, writes.0, flushes.0, finished.1);
-        Ok(Self { shared, reads, writes, changes: Changes::default(), flushes, finished, threads })
+        let shares_one_core = thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+        Ok(Self {
+            shared,
+            shares_one_core,
+            reads,
+            writes,
+            changes: Changes::default(),
+            flushes,
+            finished,
+            threads,
+        })
     }
 
     pub(crate) fn unit(&self) -> &Unit {
         &self.shared.store.unit
     }
 
-    /// Does a read on this thread, if it is short and needs no wait.
+    /// Does a read on this thread, if it needs no wait and a hand-off would gain nothing.
     pub(crate) fn read_cached(&self, access: Access, out: &mut [u8]) -> bool {
         access.verb == Verb::Read
-            && access.len <= SHORT_READ
+            && (access.len <= SHORT_READ || self.shares_one_core)
             && !access.durable
             && !self.changes.overlap(access)
             && self.shared.store.read_cached(access.offset, out)
