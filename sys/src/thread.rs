@@ -25,8 +25,8 @@ pub fn spawn<T: Send + 'static>(
 }
 
 /// Makes the calling thread, which runs only briefly, take its core from one that spins as soon as it
-/// wakes. From Linux 6.12 on, a short time slice mostly does that. A higher priority, if the
-/// process may have one, does the rest.
+/// wakes. From Linux 6.12 on, a short time slice does that. A higher priority would too, but slows a
+/// busy server on the same core by a quarter.
 pub fn wake_promptly(slice: Duration) {
     let size = size_of::<libc::sched_attr>();
     let mut attributes = MaybeUninit::<libc::sched_attr>::zeroed();
@@ -34,8 +34,6 @@ pub fn wake_promptly(slice: Duration) {
     unsafe {
         if libc::syscall(libc::SYS_sched_getattr, 0, attributes.as_mut_ptr(), size, 0) == 0 {
             attributes.assume_init_mut().sched_runtime = slice.as_nanos() as u64;
-            libc::syscall(libc::SYS_sched_setattr, 0, attributes.as_ptr(), 0);
-            attributes.assume_init_mut().sched_nice -= 10;
             libc::syscall(libc::SYS_sched_setattr, 0, attributes.as_ptr(), 0);
         }
     }
