@@ -20,8 +20,6 @@ impl Memif {
     }
 
     /// DPDK's arguments for the end with this role: `server` or `client`.
-    ///
-    /// placewire would choose zero-copy by itself. It is named so that the raw link has it too.
     pub fn arguments(role: &str) -> String {
         format!(
             "--no-huge -m 256 --no-pci --single-file-segments \

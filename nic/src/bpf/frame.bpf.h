@@ -20,7 +20,7 @@ typedef unsigned long long u64;
 enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_XSK = 17, NO_PREALLOC = 1, MAPPABLE = 1024 };
 enum { TCX_NEXT = -1, TCX_DROP = 2, ONLY_IF_NEW = 1 };
 struct bpf_sock { u32 bound_dev_if, family; };
-struct __sk_buff { u32 len, pkt_type, unused[3], vlan_present, vlan_tci, unused_too[3], ifindex, unused_also[31]; struct bpf_sock *sk; };
+struct __sk_buff { u32 len, pkt_type, mark, unused[2], vlan_present, vlan_tci, vlan_proto, priority, ingress_ifindex, ifindex, unused_also[31]; struct bpf_sock *sk; };
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 
@@ -31,7 +31,7 @@ INLINE int has_vlan_tag(struct __sk_buff *frame) { return frame->vlan_present &&
 enum { MOST_STEERED = 1 << 17 };
 
 enum { ETHERNET_IPV4 = 0x0800, ETHERNET_IPV6 = 0x86dd };
-enum { ICMP = 1, TCP = 6, ICMPV6 = 58 };
+enum { HOP_BY_HOP = 0, ICMP = 1, TCP = 6, ICMPV6 = 58 };
 enum { MORE_FRAGMENTS = 0x2000, FRAGMENT_OFFSET = 0x1fff };
 enum { ICMP_UNREACHABLE = 3, ICMP_TIME_EXCEEDED = 11, ICMP_PARAMETER_PROBLEM = 12, ICMP_LEN = 8 };
 enum { ICMPV6_FIRST_ERROR = 1, ICMPV6_LAST_ERROR = 4 };
@@ -67,6 +67,8 @@ INLINE u32 read_ip(void *frame, u32 at, int is_outgoing, struct key *key, u8 *pr
         __builtin_memcpy(destination, header.destination, sizeof header.destination);
         *protocol = header.protocol;
         at += sizeof header;
+        // With BIG TCP, older kernels put a jumbo payload option before a segment above 64 KiB.
+        if (header.protocol == HOP_BY_HOP && !header.length && load(frame, at, protocol, 1)) at += 8;
     } else {
         struct ipv4 header;
         if (!load(frame, at, &header, sizeof header)) return 0;

@@ -112,6 +112,16 @@ pub(crate) fn attach(
     Ok(unsafe { OwnedFd::from_raw_fd(link) })
 }
 
+/// How many programs one of an interface's hooks has.
+pub(crate) fn count_programs(interface: u32, hook: bpf::bpf_attach_type) -> io::Result<u32> {
+    let (mut count, none) = (0, ptr::null_mut());
+    // SAFETY: with no room for them it writes no ids, and only the count.
+    check(unsafe {
+        bpf::bpf_prog_query(interface.cast_signed(), hook, 0, none, none, &raw mut count)
+    })?;
+    Ok(count)
+}
+
 /// libbpf's view of a compiled file. Never null.
 pub(crate) struct Object(*mut bpf::bpf_object);
 

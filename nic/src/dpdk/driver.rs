@@ -99,16 +99,14 @@ impl Driver {
         self.number("rsize").map_or(RING, |log| 1 << log.min(14))
     }
 
-    /// Whether its frames lie in memory that the peer maps. Only a memif client's can.
+    /// Whether its frames lie in memory that the peer maps. Only a memif client's can, and only
+    /// if it is asked to: that memory holds our pointers too.
     pub fn is_zero_copy(&self) -> bool {
         self.is_memif_client() && self.argument("zero-copy").is_some_and(|it| it.contains("yes"))
     }
 
-    /// Whether zero-copy would work as the driver is set up, and nobody has chosen for or against.
-    pub fn could_be_zero_copy(&self) -> bool {
-        self.is_memif_client()
-            && self.argument("zero-copy").is_none()
-            && self.memif_ring() >= LEAST_ZERO_COPY_RING
+    pub fn has_ring_for_zero_copy(&self) -> bool {
+        self.memif_ring() >= LEAST_ZERO_COPY_RING
     }
 
     /// The client sizes a memif's rings. With 256 buffers they stay in both ends' caches, which about

@@ -81,13 +81,8 @@ fn choose_memif_settings(
     memory: Option<&MemoryFile>,
 ) -> Result<pw_device_info, Cause> {
     let driver = Driver::of(&info);
-    let mode = match memory {
-        Some(memory) if driver.is_zero_copy() && !memory.restore() => Some("zero-copy=no"),
-        Some(memory) if driver.could_be_zero_copy() && memory.is_whole && memory.restore() => {
-            Some("zero-copy=yes")
-        }
-        _ => None,
-    };
+    let is_usable = || memory.is_none_or(MemoryFile::restore) && driver.has_ring_for_zero_copy();
+    let mode = (driver.is_zero_copy() && !is_usable()).then_some("zero-copy=no");
     let choice = Vec::from_iter(mode.into_iter().chain(driver.ring_choice())).join(",");
     if choice.is_empty() {
         return Ok(info);

@@ -16,20 +16,17 @@ pub(super) struct MemoryFile {
     /// The descriptor that the EAL lists.
     number: RawFd,
     spare: OwnedFd,
-    /// It holds all the memory for good, within reach of memif's offsets of 32 bits.
-    pub is_whole: bool,
 }
 
 impl MemoryFile {
     /// # Safety
     /// DPDK must be running, and have started no port yet.
     pub unsafe fn find() -> Option<Self> {
-        let mut is_whole = false;
-        // SAFETY: DPDK is running, and the pointer is to a live value.
-        let number = shim::check(unsafe { shim::pw_memory_file(&mut is_whole) }).ok()?;
+        // SAFETY: DPDK is running.
+        let number = shim::check(unsafe { shim::pw_memory_file() }).ok()?;
         // SAFETY: no driver has closed it yet.
         let spare = unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned().ok()?;
-        Some(Self { number, spare, is_whole })
+        Some(Self { number, spare })
     }
 
     /// Puts the file back at its number. False if another has taken that.

@@ -98,10 +98,9 @@ static int take_first(const struct rte_memseg_list *list, const struct rte_memse
 }
 
 // The descriptor behind the first of DPDK's memory. Huge pages come and go, in several files.
-int pw_memory_file(bool *is_whole) {
+int pw_memory_file(void) {
     const struct rte_memseg *page = NULL;
     if (!rte_mcfg_get_single_file_segments() || rte_memseg_walk(take_first, &page) != 1) return -ENOENT;
-    *is_whole = !rte_eal_has_hugepages() && rte_eal_get_physmem_size() <= UINT32_MAX;
     int file = rte_memseg_get_fd(page);
     return file < 0 ? -ENOENT : file;
 }

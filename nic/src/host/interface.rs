@@ -11,6 +11,8 @@ use super::netlink::{Netlink, Request, attribute, ip, number, text, u16_at, u32_
 const LINK_HEADER_LEN: usize = 16;
 const ADDRESS_HEADER_LEN: usize = 8;
 const IFLA_XDP_ATTACHED: u16 = 2;
+/// `IFLA_GSO_MAX_SIZE`, `IFLA_GRO_MAX_SIZE`, and their forms for IPv4.
+const IFLA_FRAME_SIZES: [u16; 4] = [41, 58, 63, 64];
 const IFLA_INET6_CONF: u16 = 2;
 const DEVCONF_MTU6: usize = 2;
 
@@ -51,6 +53,8 @@ pub struct Interface {
     pub master: Option<u32>,
     /// Whether an XDP program is attached.
     pub has_xdp_program: bool,
+    /// Whether it is set to make or to merge frames above 64 KiB.
+    pub has_big_tcp: bool,
 }
 
 impl Interface {
@@ -165,6 +169,9 @@ fn parse_link(body: &[u8]) -> Option<Interface> {
         receive_queues: number(attributes, &[libc::IFLA_NUM_RX_QUEUES]).unwrap_or(1),
         speed: None,
         master: number(attributes, &[libc::IFLA_MASTER]),
+        has_big_tcp: IFLA_FRAME_SIZES
+            .iter()
+            .any(|&kind| number(attributes, &[kind]) > Some(1 << 16)),
         has_xdp_program: find(&[libc::IFLA_XDP, IFLA_XDP_ATTACHED]).is_some_and(|how| how != [0]),
     })
 }

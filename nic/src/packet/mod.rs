@@ -72,10 +72,15 @@ fn check(interface: &Interface) -> Result<(), Cause> {
     socket.map(drop).map_err(|error| Cause::of("opening a socket", error))
 }
 
-/// Below a stacked device, a firewall or NAT may still act on what has passed our programs.
+/// Below a stacked device or a tunnel, rules and routes still act on what has passed our programs,
+/// and go by things that only a socket's packets carry.
 #[cfg(feature = "xdp")]
 fn check_for_takeover(interface: &Interface) -> Result<(), Cause> {
-    crate::port::error::check_unstacked(interface).and_then(|()| check(interface))
+    crate::port::error::check_unstacked(interface).and_then(|()| check(interface))?;
+    match interface.kind.clone() {
+        Some(kind) if !matches!(&*kind, "veth" | "macvlan" | "tun") => Err(Cause::Tunnel { kind }),
+        _ => Ok(()),
+    }
 }
 
 impl PacketPort {

@@ -13,7 +13,7 @@ static long (*const skb_load_bytes)(void *frame, u32 at, void *to, u32 len) = (v
 INLINE int load(void *frame, u32 at, void *to, u32 len) { return !skb_load_bytes(frame, at, to, len); }
 
 // `Syn` in takeover.rs. It has room for the longest headers.
-struct syn { u8 len, was_followed, frame[126]; };
+struct syn { u8 len, was_followed, is_marked, frame[125]; };
 
 // The latest SYN of each connection and direction. When it is full, the oldest make way.
 struct {
@@ -49,7 +49,7 @@ INLINE void note_syn(struct __sk_buff *frame, struct key *key) {
     // The verifier has to see the length bounded in the register that is passed.
     asm volatile("" : "+r"(len));
     if (len >= sizeof(((struct syn *)0)->frame)) return;
-    struct syn syn = {.len = len + 1};
+    struct syn syn = {.len = len + 1, .is_marked = frame->mark || frame->priority};
     if (load(frame, 0, syn.frame, len + 1)) map_update(&syns, key, &syn, 0);
 }
 

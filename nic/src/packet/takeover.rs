@@ -18,8 +18,11 @@ use crate::host::TrafficControl;
 use crate::port::error::Cause;
 use crate::takeover::{EgressFilter, Handshake, TcpMonitor};
 
-/// `struct syn`: the frame's length, whether another segment followed it, and the frame.
+/// `struct syn`: the frame's length, whether another segment followed it, whether it was marked, and the frame.
 type Syn = [u8; 128];
+
+/// A hook takes 63, and the host's other tools have to find room there.
+const MOST_PROGRAMS: u32 = 48;
 
 const RESETS_LEN: usize = MOST_STEERED * size_of::<AtomicU64>();
 
@@ -65,6 +68,14 @@ pub(super) fn attach(
     interface: u32,
 ) -> Result<(Steered, Box<dyn TcpMonitor>), Cause> {
     let object = load()?;
+    for hook in [libbpf_sys::BPF_TCX_INGRESS, libbpf_sys::BPF_TCX_EGRESS] {
+        if bpf::count_programs(interface, hook)
+            .map_err(|error| explain("counting its programs", error))?
+            >= MOST_PROGRAMS
+        {
+            return Err(Cause::ManyPrograms);
+        }
+    }
     let filter = object.program(c"placewire_take")?;
     set_option(socket, libc::SOL_SOCKET, libc::SO_ATTACH_BPF, &filter.as_raw_fd().to_ne_bytes())?;
     let monitor = Monitor::attach(&object, interface)
@@ -108,9 +119,14 @@ impl TcpMonitor for Monitor {
         let incoming = self.syns.take(&key);
         key.is_outgoing = true;
         let (outgoing, incoming) = self.syns.take(&key).zip(incoming)?;
-        let frame = |[len, _, frame @ ..]: Syn| frame.get(..len.into()).map(<[u8]>::to_vec);
+        let frame = |[len, _, _, frame @ ..]: Syn| frame.get(..len.into()).map(<[u8]>::to_vec);
         let (peer_syn, our_syn) = (frame(incoming)?, frame(outgoing)?);
-        Some(Handshake { peer_syn, our_syn, our_syn_was_followed: outgoing[1] != 0 })
+        Some(Handshake {
+            peer_syn,
+            our_syn,
+            our_syn_was_followed: outgoing[1] != 0,
+            our_syn_was_marked: outgoing[2] != 0,
+        })
     }
 
     fn traffic_control(&mut self) -> io::Result<Option<String>> {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 pub(crate) const ETHERNET_HEADER: usize = 14;
+const HOP_BY_HOP: u8 = 0;
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const ICMPV6: u8 = 58;
@@ -50,15 +51,24 @@ struct Packet<'a> {
 impl<'a> Packet<'a> {
     #[inline(always)]
     fn parse(bytes: &'a [u8], is_ipv6: bool) -> Option<Self> {
-        let payload = |start, end: usize| bytes.get(start..end.min(bytes.len()));
+        // With BIG TCP the length is 0.
+        let payload = |start, end: usize| {
+            bytes.get(start..if end <= start { bytes.len() } else { end.min(bytes.len()) })
+        };
         if is_ipv6 {
-            let addresses = bytes.get(8..40)?;
+            let (addresses, len) = (bytes.get(8..40)?, usize::from(u16_at(bytes, 4)?));
+            // Older kernels then add a jumbo payload option.
+            let (protocol, start) = if (bytes[6], len) == (HOP_BY_HOP, 0) {
+                (*bytes.get(40)?, 48)
+            } else {
+                (bytes[6], 40)
+            };
             return Some(Self {
                 source: IpAddr::from(*addresses.first_chunk::<16>()?),
                 destination: IpAddr::from(*addresses.last_chunk::<16>()?),
-                protocol: bytes[6],
+                protocol,
                 fragment: 0,
-                payload: payload(40, 40 + usize::from(u16_at(bytes, 4)?))?,
+                payload: payload(start, 40 + len)?,
             });
         }
         let addresses = bytes.get(12..20)?;
@@ -82,6 +92,21 @@ impl<'a> Packet<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_big_segment_has_its_ends_with_or_without_a_jumbo_option() {
+        for (next, option) in [(TCP, &[][..]), (HOP_BY_HOP, &[TCP, 0, 0xc2, 4, 0, 2, 0, 0])] {
+            let frame = [
+                &[0; 12][..],
+                &[0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, next, 64],
+                &[1; 32],
+                option,
+                &[0, 1, 0, 7],
+            ]
+            .concat();
+            assert_eq!(ends(&frame).map(|(local, _)| local.port()), Some(7));
+        }
+    }
 
     /// af_packet joins fragments itself, so no test on a link shows this.
     #[test]

@@ -44,6 +44,8 @@ pub(crate) enum Cause {
     Gone,
     Stacked { kind: String },
     Member,
+    Tunnel { kind: String },
+    ManyPrograms,
     ProgramAttached,
     QueueBusy { queue: u32 },
     LockedMemory { needed: usize },
@@ -149,6 +151,12 @@ impl Cause {
             Self::Member => format!(
                 "{name} is a member of a bond, a bridge or a like device, so frames might arrive \
                  another way: use a plain Ethernet interface, or {FALL_BACK}"
+            ),
+            Self::Tunnel { kind } => format!(
+                "{name} is a {kind} device, which may treat a socket's packets apart: {FALL_BACK}"
+            ),
+            Self::ManyPrograms => format!(
+                "{name} has 48 programs already, as of so many processes: ask for packet by name"
             ),
             Self::ProgramAttached => format!(
                 "{name} is busy with another XDP program, perhaps another placewire's: stop its \

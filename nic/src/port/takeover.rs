@@ -12,6 +12,8 @@ pub struct Handshake {
     pub our_syn: Vec<u8>,
     /// Whether another segment of the kernel's has left since.
     pub our_syn_was_followed: bool,
+    /// Whether the host gave it a mark or a priority, which no frame shows.
+    pub our_syn_was_marked: bool,
 }
 
 /// Watches the kernel's TCP on one port.

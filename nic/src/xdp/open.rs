@@ -88,10 +88,13 @@ pub(super) fn attach(interface: &Interface, config: Config) -> Result<(Object, A
 }
 
 /// Native mode makes a veth's peer cut its large frames up. But generic mode cannot be busy polled,
-/// and would take an open connection's segments from any VLAN.
+/// drops frames above 64 KiB, and would take an open connection's segments from any VLAN.
 fn prefers_generic(interface: &Interface, config: Config) -> Result<bool, Cause> {
     let is_vlan = |other: &Interface| other.kind.as_deref() == Some("vlan");
-    Ok(interface.is_veth() && !config.busy_poll && !host::interfaces()?.iter().any(is_vlan))
+    Ok(interface.is_veth()
+        && !interface.has_big_tcp
+        && !config.busy_poll
+        && !host::interfaces()?.iter().any(is_vlan))
 }
 
 fn bind_queues(

@@ -119,6 +119,11 @@ impl Network {
                  passing {name} both ways"
             ))
         })?;
+        if seen.our_syn_was_marked {
+            return Err(io::Error::other(
+                "this host gives the connection's packets a mark or a priority",
+            ));
+        }
         if let Some(kind) = monitor.traffic_control()? {
             let kind = kind.escape_debug();
             return Err(io::Error::other(format!("it would go round the {kind} qdisc of {name}")));

@@ -120,11 +120,18 @@ impl Ip {
             });
         }
         let ip = Ipv6Packet::new_unchecked(packet.first_chunk::<IPV6_HEADER_LEN>()?);
+        // With BIG TCP, older kernels put a jumbo payload option before the segment.
+        let (protocol, header_len) = match (ip.next_header(), ip.payload_len()) {
+            (IpProtocol::HopByHop, 0) => {
+                ((*packet.get(IPV6_HEADER_LEN)?).into(), IPV6_HEADER_LEN + 8)
+            }
+            (protocol, _) => (protocol, IPV6_HEADER_LEN),
+        };
         (ip.version() == 6).then(|| Self {
             source: ip.src_addr().into(),
             destination: ip.dst_addr().into(),
-            protocol: ip.next_header(),
-            header_len: IPV6_HEADER_LEN,
+            protocol,
+            header_len,
             total_len: ip.total_len(),
             ip_fields: IpFields { hop_limit: ip.hop_limit(), dscp: ip.traffic_class() >> 2 },
         })
@@ -223,4 +230,19 @@ fn parse_icmp(message: &[u8], pseudo: Sum, is_ipv4: bool) -> Option<Parsed<'_>> 
     let (local_port, remote_port) = (tcp.src_port(), tcp.dst_port());
     let ends = FourTuple { local: ip.source, remote: ip.destination, local_port, remote_port };
     Some(Parsed::Icmp { ends, seq: tcp.seq_number().0 as u32, error })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_big_segment_is_read_past_a_jumbo_option() {
+        let (ip, option) =
+            ([0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, 0, 64], [6, 0, 0xc2, 4, 0, 1, 0x11, 0x8c]);
+        let mut bytes = [&[0; 12][..], &ip, &[1; 32], &option, &[0; BASE_LEN + 70_000]].concat();
+        bytes[62 + 12] = 0x50;
+        let parsed = parse(Frame { bytes: &bytes, checksum: Checksum::Verified });
+        assert!(matches!(parsed, Some(Parsed::Segment(it)) if it.payload.len() == 70_000));
+    }
 }

@@ -94,14 +94,20 @@ fn a_peer_that_makes_no_offer_gets_an_fpdu_in_each_segment() {
 }
 
 #[test]
-fn big_tcp_frames_of_the_kernel_are_taken() {
-    let net = Pair::new(Link::default());
-    net.a.ip("link set eth0 gso_max_size 185000");
-    let capture = Capture::start(&net.b, "eth0");
-    let (a, b) = (Side::new(&net.a, Transport::Kernel), Side::new(&net.b, Transport::Auto));
-    let (client, _server) = a.connect(&b, net.b.v6);
-    let region = b.share(Buffer::zeroed(4 * MIB));
-    client.run(Work::write(patterned(0, 4 * MIB), region.span()));
-    check(0, &region.deregister());
-    assert!(capture.finish().count("frame.len > 70000") > 0);
+fn big_tcp_frames_of_the_kernel_are_taken_or_not_let_form() {
+    for transport in [Transport::Auto, Transport::Packet, Transport::Xdp] {
+        let net = Pair::new(Link::default());
+        [&net.a, &net.b].iter().for_each(|node| drop(node.ip("link set eth0 gso_max_size 185000")));
+        let capture = Capture::start(&net.a, "eth0");
+        let (a, b) = (Side::new(&net.a, Transport::Kernel), Side::new(&net.b, transport));
+        let (client, _server) = a.connect(&b, net.b.v6);
+        let region = b.share(Buffer::zeroed(4 * MIB));
+        client.run(Work::write(patterned(0, 4 * MIB), region.span()));
+        check(0, &region.deregister());
+        let pcap = capture.finish();
+        assert_eq!(pcap.count("frame.len > 70000") > 0, transport != Transport::Xdp, "{transport}");
+        // Or they were all lost, and sent again in pieces.
+        let frames = b.endpoint.counters().frames_received;
+        assert!(transport == Transport::Xdp || frames < 1000, "{transport}: {frames}");
+    }
 }

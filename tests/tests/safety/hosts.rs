@@ -383,7 +383,7 @@ fn vxlan() {
         ));
         near.ip(&format!("address add 203.0.113.{number}/24 dev overlay"));
     }
-    case.works("203.0.113.1", BOTH);
+    case.works("203.0.113.1", NEITHER);
 }
 
 #[test]
@@ -439,6 +439,19 @@ fn marks_that_the_network_demands() {
     chain(&case.net.router, "inet", "filter hook forward priority 0", demands);
     case.works("192.0.2.1", BOTH);
     case.at("2001:db8:1::2").works("2001:db8::1", BOTH);
+}
+
+#[test]
+fn a_packet_mark_that_the_interface_demands() {
+    let case = Case::new();
+    chain(&case.net.a, "inet", "filter hook output priority 0", "tcp dport 7174 meta mark set 1");
+    chain(
+        &case.net.a,
+        "netdev",
+        "filter hook egress device eth0 priority 0",
+        "meta l4proto tcp meta mark != 1 drop",
+    );
+    case.works("192.0.2.1", SERVER);
 }
 
 #[test]

@@ -24,6 +24,16 @@ fn a_stopped_process_cuts_nothing_off_and_a_killed_one_leaves_nothing_changed() 
     assert_eq!([&net.a, &net.b].map(|node| settings_of(node)), before);
 }
 
+#[test]
+fn many_endpoints_leave_room_on_the_interfaces_hooks() {
+    let net = Pair::new(Link::default());
+    let sides = Vec::from_iter((0..49).map(|_| Side::new(&net.a, Transport::Auto)));
+    let choices =
+        Vec::from_iter(sides.iter().map(|side| side.listen(net.a.v4).transport().clone()));
+    assert_eq!(choices[47].transport(), Transport::Packet);
+    assert!(choices[48].reason().contains("48 programs"), "{}", choices[48]);
+}
+
 /// A tap stands for any driver of which we do not know what attaching does.
 #[test]
 fn auto_leaves_an_unknown_driver_alone_and_xdp_says_first_what_it_may_do() {

@@ -82,7 +82,11 @@ impl Flow {
             }
             let has_room =
                 plan.range.end - plan.range.start + plan.segment <= context.large_payload as u64;
-            if has_room && !plan.resend && self.sender.queue.goes_on_from(plan.range.end) {
+            if has_room
+                && !plan.resend
+                && !self.sender.is_closing()
+                && self.sender.queue.goes_on_from(plan.range.end)
+            {
                 break;
             }
             let Ok(end) = self.send_run(now, &plan, &addresses, port, context) else {

@@ -153,8 +153,8 @@ fn echo_over_memif(server_mtu: usize, client_mtu: usize, count: usize) {
         }
         None => {
             let link = Memif::start();
-            link.run_client(Memif::ZERO_COPY);
-            link.run_client_with(Memif::COPIES, ",zero-copy=no");
+            link.run_client_with(Memif::ZERO_COPY, ",zero-copy=yes");
+            link.run_client(Memif::COPIES);
         }
     }
 }
@@ -170,8 +170,8 @@ fn zero_copy_suits_the_size_of_the_ring() {
         }
         None => {
             let link = Memif::start();
-            link.run_client_with(Memif::COPIES, ",rsize=4");
-            link.run_client_with(Memif::ZERO_COPY, ",rsize=6");
+            link.run_client_with(Memif::COPIES, ",rsize=4,zero-copy=yes");
+            link.run_client_with(Memif::ZERO_COPY, ",rsize=6,zero-copy=yes");
             link.run_client_with(Memif::ZERO_COPY, ",rsize=12,zero-copy=yes");
         }
     }
@@ -238,7 +238,7 @@ fn a_memif_server_outlives_its_clients() {
         }
         None => {
             let link = Memif::start();
-            link.run_client("client");
+            link.run_client_with("client", ",zero-copy=yes");
             assert!(link.server.is_running());
         }
     }
