@@ -253,6 +253,13 @@ fn a_full_ring_holds_the_sender_back_but_a_dead_peer_does_not() {
             let (mut port, flow) = Memif::connect(1500);
             let frame = flow.frame(0, 100);
             rustix::process::kill_process(server, Signal::STOP).unwrap();
+            let tasks = format!("/proc/{}/task", server.as_raw_pid());
+            let has_stopped = |task: std::fs::DirEntry| {
+                std::fs::read_to_string(task.path().join("stat")).unwrap().contains(") T ")
+            };
+            wait_until("the server to stop", || {
+                std::fs::read_dir(&tasks).unwrap().flatten().all(has_stopped)
+            });
             assert!((0..100_000).any(|_| !queue(&mut port, &frame)));
             wait_until("the port to give up on a frozen peer", || port.flush());
             rustix::process::kill_process(server, Signal::KILL).unwrap();
