@@ -22,6 +22,7 @@ pub struct Program {
     receives: VecDeque<Posted>,
     last_id: u64,
     has_failed: bool,
+    has_failed_receive: bool,
 }
 
 impl Program {
@@ -67,7 +68,10 @@ impl Program {
             let work = queue.pop_front().expect("work completed twice");
             assert_eq!(completion.id(), work.id, "work completed out of turn");
             let failed = completion.result().is_err();
-            assert!(failed || !self.has_failed, "work succeeded after a failure");
+            // Sends that came before the end are kept for receives that are posted after it.
+            let is_kept = received && !self.has_failed_receive;
+            self.has_failed_receive |= received && failed;
+            assert!(failed || is_kept || !self.has_failed, "work succeeded after a failure");
             assert!(failed || work.signalled, "unsignalled work gave a completion");
             self.has_failed |= failed;
             if completion.operation() == Operation::Receive {
