@@ -315,8 +315,12 @@ impl Device {
 
     #[cold]
     fn is_dead(&mut self) -> bool {
-        !self.link_is_up()
-            || self.stalled_since.get_or_insert_with(Instant::now).elapsed() > TX_TIMEOUT
+        if !self.link_is_up() {
+            // The next peer gets the whole time.
+            self.stalled_since = None;
+            return true;
+        }
+        self.stalled_since.get_or_insert_with(Instant::now).elapsed() > TX_TIMEOUT
     }
 }
 
