@@ -228,3 +228,21 @@ fn every_duration_may_be_the_longest() {
     client.disconnect();
     client.wait_closed(never).unwrap().unwrap();
 }
+
+/// The call that hands the engine over and the drop wake the background thread only once between them.
+#[test]
+fn an_endpoint_closes_right_after_a_hand_over() {
+    let (done, has_ended) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for _ in 0..200 {
+            let completions = Endpoint::new().unwrap().completion_queue(1).unwrap();
+            let start = std::time::Instant::now();
+            while start.elapsed() < std::time::Duration::from_millis(1) {
+                assert!(completions.poll().is_none());
+            }
+            assert!(completions.arm(placewire::Notify::Next));
+        }
+        done.send(())
+    });
+    has_ended.recv_timeout(std::time::Duration::from_secs(20)).expect("a drop hangs");
+}

@@ -15,7 +15,9 @@ pub(super) fn run(shared: &Shared) {
         if this.is_off_duty.load(SeqCst) {
             this.wakeup.wait(Some(this.timer.as_fd()), Duration::MAX);
             woken = true;
-            if this.is_off_duty.load(SeqCst) && !this.timer.clear() {
+            // That wait may have taken the signal to stop.
+            if this.is_stopped.load(SeqCst) || this.is_off_duty.load(SeqCst) && !this.timer.clear()
+            {
                 continue;
             }
         }
