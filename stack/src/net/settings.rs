@@ -13,6 +13,7 @@ pub(crate) struct NetworkSettings {
     pub(crate) interface: Option<Interface>,
     pub(crate) allow: Vec<Subnet>,
     pub(crate) sctp_addresses: Vec<Subnet>,
+    #[cfg_attr(not(feature = "xdp"), expect(dead_code))]
     pub(crate) busy_poll: bool,
     pub(crate) tcp: tcp::Settings,
     pub(crate) warnings: Warnings,
