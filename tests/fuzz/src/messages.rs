@@ -107,7 +107,9 @@ impl Messages {
             (Some(Outstanding::Read(ReadRequest { sink: (stag, to), size, .. })), false) => {
                 Segment::read_response(stag, to, &vec![0x22; size as usize])
             }
-            (Some(Outstanding::Read(ReadRequest { sink: (stag, to), .. })), true) if script.flag() => {
+            (Some(Outstanding::Read(ReadRequest { sink: (stag, to), .. })), true)
+                if script.flag() =>
+            {
                 Segment::read_response(stag, to, payload)
             }
             (Some(Outstanding::Atomic(atomic)), false) => {

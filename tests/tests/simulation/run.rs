@@ -162,7 +162,10 @@ impl<'a> Run<'a> {
                 .world
                 .machines
                 .iter()
-                .all(|machine| machine.endpoint.counters().connections == 0)
+                // A shared receive that was just posted may have taken a Send that a closed end kept.
+                .all(|machine| {
+                    machine.endpoint.counters().connections + queued(&machine.endpoint).1 == 0
+                })
     }
 
     fn times_seen(&self, end: &End, event: fn(u64) -> Event) -> usize {
