@@ -34,6 +34,7 @@ impl Node {
         self.fault.is_some() || now < self.cut_until
     }
 
+    #[inline(always)]
     fn takes(&self, (local, remote): (SocketAddr, SocketAddr)) -> bool {
         let any = if local.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() };
         let has = |local, remote| self.steered.contains(&(local, remote));
@@ -57,6 +58,12 @@ struct Arrival {
     frame: Vec<u8>,
 }
 
+impl Arrival {
+    fn order(&self) -> u128 {
+        u128::from(self.at.0) << 64 | u128::from(self.serial)
+    }
+}
+
 pub(super) struct State {
     pub now: Time,
     pub tap: Option<Tap>,
@@ -65,6 +72,8 @@ pub(super) struct State {
     pub spare: Vec<Vec<u8>>,
     /// One queue for ICMP errors, and then two for each host: a link keeps nearly all in order.
     arrivals: Vec<VecDeque<Arrival>>,
+    /// The order of the first in each.
+    firsts: Vec<u128>,
     serial: u64,
     random: ChaCha8Rng,
 }
@@ -73,13 +82,23 @@ impl State {
     pub(super) fn new(seed: u64) -> Self {
         let (nodes, spare, arrivals) = (Vec::new(), Vec::new(), vec![VecDeque::new()]);
         let random = ChaCha8Rng::seed_from_u64(seed);
-        Self { now: Time(0), tap: None, nodes, spare, arrivals, serial: 0, random }
+        Self {
+            now: Time(0),
+            tap: None,
+            nodes,
+            spare,
+            arrivals,
+            firsts: vec![u128::MAX],
+            serial: 0,
+            random,
+        }
     }
 
     pub(super) fn add_host(&mut self, interface: Interface) -> Host {
         assert!(self.nodes.len() < 254, "a simulated network has at most 254 hosts");
         self.nodes.push(Node { interface, ..Node::default() });
         self.arrivals.extend([VecDeque::new(), VecDeque::new()]);
+        self.firsts.extend([u128::MAX; 2]);
         Host(self.nodes.len() as u8 - 1)
     }
 
@@ -151,11 +170,13 @@ impl State {
     #[inline(always)]
     fn enqueue(&mut self, link: usize, at: Time, stop: Stop, frame: Vec<u8>) {
         self.serial += 1;
-        let (queue, serial) = (&mut self.arrivals[link], self.serial);
+        let (queue, arrival) =
+            (&mut self.arrivals[link], Arrival { at, serial: self.serial, stop, frame });
+        self.firsts[link] = self.firsts[link].min(arrival.order());
         if queue.back().is_none_or(|last| last.at <= at) {
-            return queue.push_back(Arrival { at, serial, stop, frame });
+            return queue.push_back(arrival);
         }
-        queue.insert(queue.partition_point(|it| it.at <= at), Arrival { at, serial, stop, frame });
+        queue.insert(queue.partition_point(|it| it.at <= at), arrival);
     }
 
     #[inline(always)]
@@ -213,15 +234,17 @@ impl State {
     }
 
     pub(super) fn advance_to(&mut self, time: Time) {
-        let first = |queue: &&mut VecDeque<Arrival>| {
-            queue.front().map_or((Time::NEVER, 0), |it| (it.at, it.serial))
-        };
-        while let Some(queue) =
-            self.arrivals.iter_mut().filter(|it| !it.is_empty()).min_by_key(first)
-            && let Some(Arrival { at, stop, frame, .. }) =
-                queue.pop_front_if(|next| next.at <= time)
-        {
-            self.now = at;
+        loop {
+            let (mut link, mut first) = (0, u128::MAX);
+            for (index, &order) in self.firsts.iter().enumerate() {
+                (link, first) = if order < first { (index, order) } else { (link, first) };
+            }
+            let queue = &mut self.arrivals[link];
+            let Some(Arrival { at, stop, frame, .. }) = queue.pop_front_if(|next| next.at <= time)
+            else {
+                break;
+            };
+            (self.now, self.firsts[link]) = (at, queue.front().map_or(u128::MAX, Arrival::order));
             match stop {
                 Stop::Switch { corrupt } => self.forward(frame, corrupt),
                 Stop::Host(host) => self.deliver(Host(host), frame),

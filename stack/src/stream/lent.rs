@@ -30,12 +30,18 @@ impl LentRecords {
     /// Makes a record in one pass, and returns the sum of its words.
     #[inline(always)]
     pub(crate) fn write(&self, index: usize, out: &mut [u8]) -> Result<u64, Unmapped> {
-        let (mut header, offset) = (self.header.clone(), index * self.piece_len);
+        let (offset, mut header) = (index * self.piece_len, [0; 20]);
+        // The two lengths of a DDP header get a copy each, which then needs no call.
+        match self.header.as_array::<16>() {
+            Some(tagged) => header[..16].copy_from_slice(tagged),
+            None => header.copy_from_slice(&self.header),
+        }
+        let header = &mut header[..self.header.len()];
         if let Some(field) = header.last_chunk_mut() {
             *field = u64::from_be_bytes(*field).wrapping_add(offset as u64).to_be_bytes();
         }
         let (covered, field) = out.split_at_mut(self.record_len() - CRC_LEN);
-        let (crc, sum) = self.loan.copy_out(&header, offset, covered)?;
+        let (crc, sum) = self.loan.copy_out(header, offset, covered)?;
         let crc = if self.has_crc { crc.to_le_bytes() } else { [0; CRC_LEN] };
         field.copy_from_slice(&crc);
         Ok(sum + u64::from(u32::from_ne_bytes(crc)))

@@ -15,6 +15,8 @@ use super::checksum::Sum;
 use super::header::Header;
 
 const MAX_TCP_HEADER: usize = 60;
+/// With IPv4 and timestamps. A copy of a fixed length needs no call.
+const USUAL_HEADERS: usize = 66;
 
 /// The Ethernet, IP and TCP headers for a payload of one length.
 pub(super) struct Headers {
@@ -141,7 +143,10 @@ impl Headers {
 
     #[inline(always)]
     fn write(&mut self, payload: Sum, out: &mut [u8]) {
-        out.copy_from_slice(&self.bytes[..self.len]);
+        match out.as_mut_array::<USUAL_HEADERS>() {
+            Some(out) => out.copy_from_slice(&self.bytes[..USUAL_HEADERS]),
+            None => out.copy_from_slice(&self.bytes[..self.len]),
+        }
         let mut tcp = TcpPacket::new_unchecked(&mut out[self.tcp_at..]);
         tcp.set_seq_number(TcpSeqNumber(self.seq as i32));
         tcp.set_checksum(!self.sum.plus(payload).bytes(&self.seq.to_be_bytes()).fold());

@@ -11,7 +11,7 @@ use smoltcp::wire::{
 
 use super::addresses::{FourTuple, IpFields};
 use super::checksum::Sum;
-use super::header::{BASE_LEN, Header};
+use super::header::{BASE_LEN, Header, TIMESTAMPS_LEN};
 use crate::memory::sums::crc_and_sum;
 
 /// An ICMP error's own header, and as much of a segment as it has to quote (RFC 792).
@@ -47,14 +47,19 @@ impl<'a> Segment<'a> {
     #[inline(always)]
     pub(super) fn move_on_to(&mut self, Frame { bytes, checksum }: Frame<'a>) -> Option<()> {
         let ([lower, tcp], len) = (self.headers, self.payload.len());
-        let (next, payload) = bytes.strip_prefix(lower)?.split_at_checked(tcp.len())?;
+        let (start, rest) = bytes.split_at_checked(lower.len())?;
+        let (next, payload) = rest.split_at_checked(tcp.len())?;
         let ((old, options), (new, next_options)) =
             (tcp.split_first_chunk::<BASE_LEN>()?, next.split_first_chunk::<BASE_LEN>()?);
         let (seq, mut predicted) =
             (self.header.seq.wrapping_add(len as u32), TcpPacket::new_unchecked(*old));
         predicted.set_seq_number(TcpSeqNumber(seq as i32));
         predicted.set_checksum(TcpPacket::new_unchecked(new).checksum());
-        if predicted.into_inner() != *new || options != next_options || payload.len() != len {
+        if predicted.into_inner() != *new
+            || !is_same::<TIMESTAMPS_LEN>(options, next_options)
+            || !is_same::<{ ETHERNET_HEADER_LEN + IPV4_HEADER_LEN }>(lower, start)
+            || payload.len() != len
+        {
             return None;
         }
         let (is_sound, has_sound_crc) = check(self.pseudo, next, payload, checksum);
@@ -62,6 +67,12 @@ impl<'a> Segment<'a> {
             (self.header.seq, self.payload, self.has_sound_crc) = (seq, payload, has_sound_crc)
         })
     }
+}
+
+/// It needs no call for slices of the usual length.
+#[inline(always)]
+fn is_same<const USUAL: usize>(a: &[u8], b: &[u8]) -> bool {
+    a.as_array::<USUAL>().zip(b.as_array::<USUAL>()).map_or_else(|| a == b, |(a, b)| a == b)
 }
 
 /// Whether the TCP checksum is right, and whether the payload was seen to end in its own CRC. That

@@ -60,6 +60,8 @@ pub(super) struct SendQueue {
     paused: bool,
     /// How many records end at or before the last cut, from where the next is sought.
     cut_records: Cell<usize>,
+    /// The block that was last looked for. The next look is mostly for it, or for the one after.
+    last_block: Cell<usize>,
 }
 
 impl SendQueue {
@@ -134,7 +136,15 @@ impl SendQueue {
 
     #[inline]
     fn index_of(&self, position: u64) -> usize {
-        self.blocks.partition_point(|block| block.end <= position)
+        let holds = |&index: &usize| {
+            self.blocks.get(index).is_some_and(|it| (it.start..it.end).contains(&position))
+        };
+        let last = self.last_block.get();
+        let near = [last, last + 1].into_iter().find(holds);
+        let index =
+            near.unwrap_or_else(|| self.blocks.partition_point(|block| block.end <= position));
+        self.last_block.set(index);
+        index
     }
 
     /// The records that are lent at `position`, and how far into them that is.

@@ -200,6 +200,12 @@ impl Sender {
     /// How far the segments from `end` on are of one length, bar the last, and lie before `limit`.
     #[inline]
     fn run_end(&self, mut end: u64, segment: u64, limit: u64) -> u64 {
+        if self.queue.lent_at(end - 1).is_some_and(|(records, at)| {
+            records.record_len() as u64 == segment && (at as u64 + 1).is_multiple_of(segment)
+        }) {
+            // Each fills a segment, and the limit lies within them.
+            return end + limit.saturating_sub(end) / segment * segment;
+        }
         loop {
             if segment == self.mss as u64 {
                 // Within a long record, no cut but the last two needs a look.

@@ -6,8 +6,9 @@ use std::arch::x86_64::*;
 use super::x86::SKIPS;
 
 const BLOCK: usize = 64;
+const LOW_WORD: u64 = u32::MAX as u64;
 /// The CPU's own prefetcher stops at each page.
-const PREFETCH_DISTANCE: usize = 2048;
+const PREFETCH_DISTANCE: usize = 4096;
 
 #[inline(always)]
 pub(super) fn suits(len: usize) -> bool {
@@ -42,16 +43,15 @@ pub(super) unsafe fn pass<const COPY: bool, const SUM: bool>(
     len: usize,
 ) -> (u32, u64) {
     let (mut crc, mut sum) = (!crc, 0);
-    for word in header.as_chunks().0 {
+    let (pairs, rest) = header.as_chunks();
+    for pair in pairs {
+        let pair = u64::from_le_bytes(*pair);
+        (crc, sum) =
+            (_mm_crc32_u64(crc.into(), pair) as u32, sum + (pair >> 32) + (pair & LOW_WORD));
+    }
+    for word in rest.as_chunks().0 {
         let word = u32::from_le_bytes(*word);
         (crc, sum) = (_mm_crc32_u32(crc, word), sum + u64::from(word));
-    }
-    // Another core may have read a frame's buffer last, and unaligned stores would wait for each line in turn.
-    for line in 0..if COPY { len.min(PREFETCH_DISTANCE) / BLOCK + 1 } else { 0 } {
-        // SAFETY: every CPU with AVX-512 has it, and it neither faults nor changes memory.
-        unsafe {
-            asm!("prefetchw [{}]", in(reg) out.wrapping_add(line * BLOCK), options(nostack, preserves_flags, readonly))
-        };
     }
     let (mut pairs, mut highs) = (_mm512_setzero_si512(), _mm512_setzero_si512());
     let mut block = |index: usize| {
@@ -111,7 +111,20 @@ pub(super) unsafe fn pass<const COPY: bool, const SUM: bool>(
         _mm_crc32_u64(0, _mm_cvtsi128_si64(last) as u64),
         _mm_extract_epi64(last, 1) as u64,
     ) as u32;
-    for index in blocks * BLOCK / 4..len / 4 {
+    for index in blocks * BLOCK / 8..len / 8 {
+        // SAFETY: as for a block.
+        let mut pair = unsafe { source.cast::<u64>().add(index).read_unaligned() };
+        if COPY {
+            // SAFETY: as for a block.
+            unsafe {
+                asm!("/* {0} */", inout(reg) pair, options(pure, nomem, nostack, preserves_flags));
+                out.cast::<u64>().add(index).write_unaligned(pair);
+            }
+        }
+        (crc, sum) =
+            (_mm_crc32_u64(crc.into(), pair) as u32, sum + (pair >> 32) + (pair & LOW_WORD));
+    }
+    if let (index, 4) = (len / 4 - 1, len % 8) {
         // SAFETY: as for a block.
         let mut word = unsafe { source.cast::<u32>().add(index).read_unaligned() };
         if COPY {
