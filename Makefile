@@ -30,7 +30,7 @@ test: lint
 	cargo build --locked --workspace --features placewire-cli/dpdk
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 
-# hpcc and OpenFOAM over Open MPI, with OpenFOAM's wall time beside that over TCP.
+# hpcc and OpenFOAM over Open MPI.
 test-applications: test-tools
 	scripts/install-packages tests/tests/applications/packages.txt
 	cargo build --locked --release --workspace

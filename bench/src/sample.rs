@@ -9,11 +9,20 @@ pub(crate) enum Metric {
     Latency,
     TailLatency,
     CpuPerByte,
+    WallTime,
+    Memory,
 }
 
 impl Metric {
-    pub const ALL: [Self; 5] =
-        [Self::Bandwidth, Self::MessageRate, Self::Latency, Self::TailLatency, Self::CpuPerByte];
+    pub const ALL: [Self; 7] = [
+        Self::Bandwidth,
+        Self::MessageRate,
+        Self::Latency,
+        Self::TailLatency,
+        Self::CpuPerByte,
+        Self::WallTime,
+        Self::Memory,
+    ];
 
     pub fn key(self) -> &'static str {
         match self {
@@ -22,6 +31,8 @@ impl Metric {
             Self::Latency => "latency_us",
             Self::TailLatency => "latency_p99_us",
             Self::CpuPerByte => "cpu_ns_per_byte",
+            Self::WallTime => "wall_seconds",
+            Self::Memory => "resident_mib",
         }
     }
 
@@ -31,6 +42,8 @@ impl Metric {
             Self::MessageRate => "million/s",
             Self::Latency | Self::TailLatency => "µs",
             Self::CpuPerByte => "ns/B",
+            Self::WallTime => "s",
+            Self::Memory => "MiB",
         }
     }
 }
@@ -52,6 +65,10 @@ impl Sample {
     pub fn latency(typical_us: f64, p99_us: Option<f64>) -> Result<Self> {
         let tail = p99_us.map(|p99| (Metric::TailLatency, p99));
         Self::checked([(Metric::Latency, typical_us)].into_iter().chain(tail).collect(), None)
+    }
+
+    pub fn job(seconds: f64, resident_mib: f64) -> Result<Self> {
+        Self::checked(vec![(Metric::WallTime, seconds), (Metric::Memory, resident_mib)], None)
     }
 
     fn checked(values: Vec<(Metric, f64)>, seconds: Option<f64>) -> Result<Self> {
@@ -82,7 +99,7 @@ impl Sample {
     /// Higher is better.
     pub fn score(&self) -> f64 {
         match self.headline() {
-            (Metric::Latency, latency) => -latency,
+            (Metric::Latency | Metric::WallTime, time) => -time,
             (_, rate) => rate,
         }
     }

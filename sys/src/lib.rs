@@ -8,12 +8,14 @@ mod heap;
 pub mod inspect;
 pub mod packet;
 pub mod sctp;
+pub mod shared_memory;
 pub mod socket;
 pub mod tcp_info;
 pub mod tcp_repair;
 pub mod thread;
 mod time;
 mod timing;
+pub mod unix;
 pub mod wake;
 
 pub use fork::Private;

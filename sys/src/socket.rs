@@ -2,13 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::LazyLock;
-
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 /// The length of `struct sockaddr_storage`.
 pub(crate) const ADDRESS_LEN: usize = 128;
@@ -38,15 +35,6 @@ pub static ASK_FOR_ACK_REPORT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let (level, kind) = (libc::SOL_SOCKET.to_ne_bytes(), libc::SO_TIMESTAMPING.to_ne_bytes());
     [&len[..], &level, &kind, &flags].concat()
 });
-
-/// Sends one byte on a Unix socket, with at most one descriptor.
-pub fn send_descriptors(socket: BorrowedFd<'_>, files: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(files));
-    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
-    Ok(())
-}
 
 /// The kernel may read `value` before it writes its answer there. Returns the answer's length.
 pub(crate) fn get_option(

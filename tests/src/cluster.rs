@@ -1,12 +1,15 @@
 //! Hosts for Open MPI: the launcher runs on the first, and reaches the others without ssh.
 
+use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use crate::{Command, Node};
 
 const REMOTE_SHELL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/remote-shell.sh");
+const MAKE_CAVITY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/make-cavity.sh");
 
 /// Nodes that share a working directory.
 pub struct Cluster {
@@ -24,6 +27,25 @@ impl Cluster {
     /// Where the ranks run.
     pub fn directory(&self) -> &Path {
         self.directory.path()
+    }
+
+    /// Makes a case for two ranks of OpenFOAM's `icoFoam`, with so many cells along a side.
+    pub fn make_cavity(&self, name: &str, cells: u32, steps: u32) {
+        let maker = self.nodes[0].command(MAKE_CAVITY).arg(self.directory().join(name));
+        maker.words(&format!("{cells} {steps}")).timeout(Duration::from_secs(600)).succeed();
+    }
+
+    /// The velocity and the pressure that the ranks have written for that case.
+    pub fn cavity_fields(&self, name: &str) -> Vec<u8> {
+        let of_part = |part: &str| {
+            let entries = fs::read_dir(self.directory().join(name).join(part)).expect("a part");
+            let mut steps = entries.flatten().map(|entry| entry.path());
+            let last = steps.find(|step| step.join("phi").exists()).expect("the last time step");
+            ["U", "p"].map(|field| fs::read(last.join(field)).expect("a field")).concat()
+        };
+        let fields = ["processor0", "processor1"].map(of_part).concat();
+        assert!(fields.len() > 20_000, "the fields are uniform");
+        fields
     }
 
     /// Adds `mpirun` to a command of the first node, such as `placewire run --` or `env`. The

@@ -23,6 +23,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }));
     }
     interfaces.iter().try_for_each(show)?;
+    print("shm needs no interface: auto takes it for a peer that is placewire on this host")?;
     print(if has_dpdk {
         "dpdk is built in: name a port with --dpdk 'EAL ARGS' and --address CIDR"
     } else {

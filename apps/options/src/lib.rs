@@ -21,7 +21,7 @@ use placewire::{Dpdk, Endpoint, EndpointBuilder, Subnet, Transport};
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Endpoint options")]
 pub struct EndpointOptions {
-    /// auto (a kernel socket, which packet takes over where that is safe), packet, xdp, dpdk, kernel, mptcp or sctp
+    /// auto (a kernel socket, which packet or shm takes over where that is safe), packet, xdp, dpdk, shm, kernel, mptcp or sctp
     #[arg(long, env = "PLACEWIRE_TRANSPORT", value_name = "NAME", default_value = "auto")]
     pub transport: Transport,
 

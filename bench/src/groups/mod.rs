@@ -3,7 +3,9 @@
 mod bulk;
 mod figures;
 mod loss;
+mod mpi;
 mod multipath;
+mod one_host;
 mod sizes;
 mod small;
 mod storage;
@@ -13,9 +15,17 @@ use crate::plan::Plan;
 
 pub(crate) fn everything() -> Plan {
     let mut plan = Plan::default();
-    for add in
-        [bulk::add, storage::add, small::add, verbs::add, loss::add, multipath::add, sizes::add]
-    {
+    for add in [
+        bulk::add,
+        storage::add,
+        small::add,
+        one_host::add,
+        verbs::add,
+        mpi::add,
+        loss::add,
+        multipath::add,
+        sizes::add,
+    ] {
         add(&mut plan);
     }
     plan

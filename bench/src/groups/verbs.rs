@@ -5,7 +5,7 @@ use placewire::Transport;
 use super::figures::write_latency;
 use crate::plan::Target::{AtMost, Below};
 use crate::plan::{Figure, Plan};
-use crate::programs::verbs::{self, mpi_latency};
+use crate::programs::verbs;
 use crate::rig::Cores;
 use crate::sample::Metric::{Latency, TailLatency};
 
@@ -19,8 +19,4 @@ pub(super) fn add(plan: &mut Plan) {
     let tail = Figure::new(label, verbs::write_latency(Cores::One), TailLatency);
     let limit = Figure::derived("a fixed limit", Vec::new(), TailLatency, |_| 100.0);
     plan.row("verbs-one-core", &tail, &limit, Below(1.0));
-
-    let ours = Figure::new("Open MPI over `xdp`: 64 B latency", mpi_latency(true), Latency);
-    let theirs = Figure::new("Open MPI over TCP", mpi_latency(false), Latency);
-    plan.other_row("verbs-mpi-latency", &ours, &theirs, AtMost(0.75));
 }

@@ -3,6 +3,7 @@
 pub(crate) mod iperf3;
 pub(crate) mod load;
 mod memif;
+pub(crate) mod mpi;
 pub(crate) mod nfs;
 pub(crate) mod placewire;
 pub(crate) mod raw;

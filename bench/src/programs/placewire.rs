@@ -12,8 +12,8 @@ use crate::plan::Measurement;
 use crate::rig::{self, CUBIC, Rig};
 use crate::sample::Sample;
 
-const METHOD: &str = "**placewire** is `placewire perf` with the CRC on. Its bandwidth counts only \
-    the payload that reached the other side. Its latency is half a round trip of Writes. The lossy \
+const METHOD: &str = "**placewire** is `placewire perf` with the CRC on, which `shm` has none of. Its bandwidth counts only \
+    the payload that reached the other side. Its latency is half a round trip. The lossy \
     link is a bridge that drops TCP frames at random in both directions, with offloads off. \
     A link with a stated rate is a veth pair shaped by `tc tbf`.";
 
@@ -35,12 +35,22 @@ pub(crate) struct Perf {
     pub loss: Option<f64>,
     /// The rate in Mb/s of each of two links between the ends. Only for the kernel's transports.
     pub two_links_at: Option<u32>,
+    /// Both ends are on one host, and meet at its own address.
+    pub is_local: bool,
 }
 
 impl Perf {
     /// Writes over one connection.
     pub fn writes(transport: Transport, size: usize) -> Self {
-        Self { transport, operation: "Write", size, connections: 1, loss: None, two_links_at: None }
+        Self {
+            transport,
+            operation: "Write",
+            size,
+            connections: 1,
+            loss: None,
+            two_links_at: None,
+            is_local: false,
+        }
     }
 
     pub fn latency(self) -> Measurement {
@@ -58,6 +68,7 @@ impl Perf {
         name.extend((connections > 1).then(|| format!(", {connections} connections")));
         name.extend(self.loss.map(|percent| format!(", {percent}% loss")));
         name.extend(self.two_links_at.map(|mbps| format!(", links of {mbps} Mb/s")));
+        name.extend(self.is_local.then_some(", one host"));
         name
     }
 
@@ -71,7 +82,8 @@ impl Perf {
             let client = join(rig.client(client, &rig.placewire).words(&perf), "client");
             let client = client.words(&self.test(seconds, latency)).args(&rig.perf_arguments);
             rig.measure(&server, client, |output| {
-                if !matches!(self.transport, Transport::Kernel | Transport::Mptcp) {
+                if !matches!(self.transport, Transport::Kernel | Transport::Mptcp) && !self.is_local
+                {
                     rig::check_bypassed(hosts)?;
                 }
                 self.parse(output, latency)
@@ -103,7 +115,7 @@ impl Perf {
             between(&net.a, &net.b, &|end, _| end)
         } else {
             let pair = rig::veth(CUBIC);
-            between(&pair.a, &pair.b, &|end, _| end)
+            between(if self.is_local { &pair.b } else { &pair.a }, &pair.b, &|end, _| end)
         }
     }
 
@@ -118,12 +130,13 @@ impl Perf {
 
     fn parse(self, output: &str, latency: bool) -> Result<Sample> {
         let report = json(output)?;
+        let is_shared = self.is_local && self.transport == Transport::Auto;
         for (key, wanted) in [
-            ("transport", json!(expected(self.transport))),
+            ("transport", json!(expected(if is_shared { Transport::Shm } else { self.transport }))),
             ("op", json!(self.operation.to_lowercase())),
             ("size", json!(self.size)),
             ("connections", json!(self.connections)),
-            ("crc", json!(true)),
+            ("crc", json!(!is_shared)),
             ("errors", json!(0)),
         ] {
             if report[key] != wanted {

@@ -1,8 +1,10 @@
 //! The links with no protocol on top: the C programs beside `ceiling.h`.
 
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use lab::{Command, Host, INTERFACE, Link, Pair};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::memif::Memif;
 use super::{json, number_at};
@@ -23,6 +25,9 @@ const MEMIF_METHOD: &str = "**Raw memif** is `bench/memif-ceiling.c`, with the s
     as placewire. It copies each byte in at one end and out at the other, as an RDMA stack must. Its \
     bandwidth counts whole frames, headers too, so a stack that cost nothing would reach 0.94 of it. \
     Its latency is half a round trip of a 150-byte frame.";
+
+const SHM_METHOD: &str = "**The bare ring** is `bench/shm-ceiling.c`: 16 slots of 16 KiB in shared \
+    memory, with one copy in and one out.";
 
 /// Ethernet, IPv4, and TCP with timestamps.
 const HEADERS: u32 = 14 + 20 + 32;
@@ -80,6 +85,17 @@ impl Raw {
     }
 }
 
+pub(crate) fn ring_throughput() -> Measurement {
+    Measurement::new("bare ring, 16 KiB slots".into(), SHM_METHOD, |rig, seconds| {
+        let (program, host) = (compiled(rig, "shm-ceiling", None), Host::new());
+        let memory = memfd_create("ring", MemfdFlags::CLOEXEC).map_err(|it| it.to_string())?;
+        let file = format!("/proc/{}/fd/{}", std::process::id(), memory.as_raw_fd());
+        let server = format!("source 16384 {} {file}", rig.timeout.as_secs());
+        let client = rig.client(&host, &program).words(&format!("sink 16384 {seconds} {file}"));
+        run(rig, rig.server(&host, &program).words(&server), client)
+    })
+}
+
 /// In each pair the server comes first. With no sockets, the link is a memif.
 fn play(
     rig: &Rig,
@@ -98,8 +114,8 @@ fn play(
 
 fn on_veth(rig: &Rig, sockets: [Socket; 2], serve: &str, measure: &str) -> Result<Sample> {
     let [(server, server_mode), (client, client_mode)] = sockets.map(|socket| match socket {
-        Socket::Packet => (compiled(rig, "packet-ceiling", "libisal"), None),
-        Socket::Xdp(mode) => (compiled(rig, "xsk-ceiling", "libbpf"), Some(mode)),
+        Socket::Packet => (compiled(rig, "packet-ceiling", Some("libisal")), None),
+        Socket::Xdp(mode) => (compiled(rig, "xsk-ceiling", Some("libbpf")), Some(mode)),
     });
     let pair = Pair::new(Link::default());
     let server = rig.server(&pair.b, server).words(serve).arg(INTERFACE).args(server_mode);
@@ -107,7 +123,7 @@ fn on_veth(rig: &Rig, sockets: [Socket; 2], serve: &str, measure: &str) -> Resul
 }
 
 fn on_memif(rig: &Rig, serve: &str, measure: &str) -> Result<Sample> {
-    let (program, memif) = (compiled(rig, "memif-ceiling", "libdpdk"), Memif::new(rig)?);
+    let (program, memif) = (compiled(rig, "memif-ceiling", Some("libdpdk")), Memif::new(rig)?);
     let join = |end: Command, role, core: usize| {
         let own = format!("--lcores=0@{core} --no-shconf --no-telemetry --log-level=*:error");
         end.current_dir(&memif.directory).words(&own).words(&Memif::arguments(role))
@@ -124,14 +140,14 @@ fn run(rig: &Rig, server: Command, client: Command) -> Result<Sample> {
 }
 
 /// Built on first use, so that the workspace builds without these libraries.
-fn compiled(rig: &Rig, name: &str, library: &str) -> PathBuf {
+fn compiled(rig: &Rig, name: &str, library: Option<&str>) -> PathBuf {
     let program = rig.scratch().join(name);
     if !program.exists() {
         let host = Host::new();
-        let flags = host.command("pkg-config").args(["--cflags", "--libs", library]).succeed();
+        let flags = |name| host.command("pkg-config").args(["--cflags", "--libs", name]).succeed();
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(name).with_extension("c");
         let cc = host.command("cc").words("-O2 -Wall -o").arg(&program).arg(source);
-        cc.words(&flags.stdout).succeed();
+        cc.words(&library.map_or(String::new(), |name| flags(name).stdout)).succeed();
     }
     program
 }

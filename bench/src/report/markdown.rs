@@ -27,6 +27,7 @@ pub(super) fn document(setup: &Setup, plan: &Plan, results: &Results) -> String 
         ("By message size", Vec::from_iter(plan.charts.iter().map(picture)).join("\n")),
         ("Latency", latencies(results)),
         ("Throughput", throughputs(results)),
+        ("Whole jobs", jobs(results)),
         ("Settings tried", trials(results)),
         ("Failed measurements", failures(results)),
         ("Method", method(setup, results)),
@@ -112,6 +113,11 @@ fn latencies(results: &Results) -> String {
 fn throughputs(results: &Results) -> String {
     let headings = ["Measurement", "Gb/s", "Million messages a second", "CPU time, ns a byte"];
     measurements(results, &headings, &[Metric::Bandwidth, Metric::MessageRate, Metric::CpuPerByte])
+}
+
+fn jobs(results: &Results) -> String {
+    let headings = ["Measurement", "Wall time, s", "Resident memory, MiB"];
+    measurements(results, &headings, &[Metric::WallTime, Metric::Memory])
 }
 
 fn measurements(results: &Results, headings: &[&str], metrics: &[Metric]) -> String {

@@ -15,6 +15,7 @@ mod next_hop;
 #[cfg(feature = "xdp")]
 mod qdisc;
 mod route;
+mod sockets;
 mod watch;
 
 #[cfg(feature = "dpdk")]
@@ -26,4 +27,5 @@ pub use next_hop::{NextHop, Routes, Unreachable};
 #[cfg(feature = "xdp")]
 pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};
+pub use sockets::{TcpSocket, tcp_connection, tcp_listener};
 pub(crate) use watch::{CurrentMac, watch};

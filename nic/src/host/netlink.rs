@@ -136,6 +136,11 @@ impl Netlink {
         Self::join(Some(net::netlink::XFRM), groups)
     }
 
+    /// A socket for requests about other sockets.
+    pub fn open_sock_diag() -> io::Result<Self> {
+        Self::join(Some(net::netlink::SOCK_DIAG), &[])
+    }
+
     fn join(protocol: Option<net::Protocol>, groups: &[u32]) -> io::Result<Self> {
         let socket = net::socket_with(
             AddressFamily::NETLINK,

@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use memmap2::{MmapOptions, MmapRaw};
 use placewire_sys::fork::{self, Private};
-use placewire_sys::socket::{send_descriptors, set_option};
+use placewire_sys::socket::set_option;
+use placewire_sys::unix::send_descriptors;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use slab::Slab;
 

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{Endpoint, Handshake, QueuePair};
-use crate::engine::{LinkId, Service};
+use crate::engine::LinkId;
+use crate::net::Service;
 use crate::{ConnectionInfo, Error, Result, TransportChoice};
 
 /// A port that is listened on, for RDMA or for plain TCP.

@@ -29,7 +29,7 @@ pub use self::plain::{Stream, StreamListener};
 pub use self::queue_pair::{QueuePair, QueuePairOptions};
 pub use self::queues::{CompletionQueue, EventQueue};
 pub use self::region::{MemoryRegion, MemoryWindow, PostedWindow};
-use crate::engine::Service;
+use crate::net::Service;
 use crate::{Counters, Result};
 
 impl Endpoint {

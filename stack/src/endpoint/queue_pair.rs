@@ -132,6 +132,13 @@ impl QueuePair {
         self.endpoint.lock().resources.regions.restrict(self.id, Some(rights));
     }
 
+    /// Lets work complete before the peer has acknowledged it, so that it can be lost if this process
+    /// is killed. Call it before connecting. It is for `placewire-verbs`, and no part of the promised API.
+    #[doc(hidden)]
+    pub fn complete_once_sent(&self) {
+        self.endpoint.lock().connection(self.key).complete_once_sent();
+    }
+
     /// Whether a Send waits for a receive. It is for `placewire-verbs`, and no part of the promised
     /// API.
     #[doc(hidden)]

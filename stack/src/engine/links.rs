@@ -1,4 +1,4 @@
-//! Links: the engine's TCP connections and SCTP sessions, each with its framing, owner and timer.
+//! Links: the engine's connections of any transport, each with its framing, owner and timer.
 
 use placewire_sys::Time;
 
@@ -69,8 +69,11 @@ impl Engine {
     pub(super) fn drive(&mut self, now: Time, key: usize) {
         let Some(link) = self.links.get_mut(key) else { return };
         link.scheduled = false;
-        if link.channel.is_unsettled() {
-            self.network.settle(now, &mut link.channel);
+        if link.channel.is_unsettled()
+            && self.network.settle(now, &mut link.channel)
+            && let Role::Pair(pair) = link.role
+        {
+            self.pairs[pair].connection.repeat_request();
         }
         match link.role {
             Role::Pair(pair) => self.drive_pair(now, key, pair),

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 
 use placewire_sys::Time;
 
-use super::objects::{Listening, Role, Service};
+use super::objects::{Listening, Role};
 use super::{Engine, LinkId};
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::rdmap::{Linger, Offer, reject};
 use crate::iwarp::wire::startup::Side;
-use crate::net::Channel;
+use crate::net::{Channel, Service};
 use crate::queues::Topic;
 use crate::stream::StreamStatus;
 use crate::{ConnectionInfo, Error, ErrorKind, Event, Result};
@@ -22,10 +22,7 @@ const EXPIRED: Error = Error::fixed(
 impl Engine {
     /// Returns the listener's key and its id.
     pub(crate) fn listen(&mut self, local: SocketAddr, service: Service) -> Result<(usize, u64)> {
-        if service == Service::Plain {
-            self.network.require_streams()?;
-        }
-        let (key, id) = (self.network.listen(local)?, self.new_id());
+        let (key, id) = (self.network.listen(local, service)?, self.new_id());
         self.listeners.resize_with(self.listeners.len().max(key + 1), || None);
         let (silent, waiting) = Default::default();
         self.listeners[key] =
@@ -148,7 +145,7 @@ impl Engine {
         self.announce(listener);
     }
 
-    fn report(&mut self, listener: usize, failure: Error) {
+    pub(super) fn report(&mut self, listener: usize, failure: Error) {
         self.last_error = Some(failure.clone());
         if let Some(listening) = &mut self.listeners[listener] {
             listening.last_failure = Some(failure);

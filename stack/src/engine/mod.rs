@@ -20,8 +20,8 @@ use placewire_sys::inspect::Server;
 use slab::Slab;
 
 use self::burst::Burst;
+pub(crate) use self::objects::LinkId;
 use self::objects::{Link, Listening, Pair};
-pub(crate) use self::objects::{LinkId, Service};
 pub(crate) use self::pairs::PairPlan;
 use self::reclaim::Reclaim;
 use self::spin::Spin;
@@ -175,6 +175,7 @@ impl Engine {
                 Signal::Ready(token) => self.schedule(token as usize),
                 Signal::Stat => self.answer_stat(now),
                 Signal::Exhausted { listener, error } => self.relieve(listener, error),
+                Signal::Refused { listener, error } => self.report(listener, error),
                 Signal::Accepted { listener, channel } => self.admit(now, listener, channel),
             }
         }

@@ -8,7 +8,7 @@ use placewire_sys::Time;
 use crate::iwarp::lower::{LowerLayer, StartupFrame};
 use crate::iwarp::mpa::Mpa;
 use crate::iwarp::rdmap::{Connection, Linger};
-use crate::net::{Channel, Network};
+use crate::net::{Channel, Network, Service};
 use crate::{ConnectionInfo, Error};
 
 /// Names a link that may be gone, and its key reused, by the time the name is used.
@@ -69,13 +69,6 @@ pub(super) struct Pair {
     pub(super) last_info: Option<ConnectionInfo>,
     /// The local address that the program asked for.
     pub(super) source: Option<SocketAddr>,
-}
-
-/// What a listener's connections speak.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Service {
-    Rdma,
-    Plain,
 }
 
 pub(super) struct Listening {

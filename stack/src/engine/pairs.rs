@@ -12,6 +12,7 @@ use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::rdmap::{Connection, Offer, Requester, SEND_SHARE, Step};
 use crate::iwarp::wire::startup::Side;
 use crate::memory::Scope;
+use crate::net::Service;
 use crate::queues::{Receive, ReceiveQueue, ReceiveSource};
 use crate::{Buffer, ConnectionInfo, Error, ErrorKind, PostError, Result, State, Work};
 
@@ -108,7 +109,8 @@ impl Engine {
     fn dial(&mut self, pair: usize, remote: SocketAddr) -> Result<SocketAddr> {
         self.check_connection_limit()?;
         let (now, token) = (self.now(), self.next_token());
-        let channel = self.network.connect(now, remote, self.pairs[pair].source, token)?;
+        let ends = (remote, self.pairs[pair].source);
+        let channel = self.network.connect(now, ends, Service::Rdma, token)?;
         let remote = channel.remote;
         self.pairs[pair].link = Some(self.add_link(channel, Side::Initiator, Role::Pair(pair)).key);
         Ok(remote)

@@ -7,15 +7,15 @@ use super::objects::Role;
 use super::{Engine, LinkId};
 use crate::iwarp::rdmap::Linger;
 use crate::iwarp::wire::startup::Side;
+use crate::net::Service;
 use crate::stream::{ByteStream, StreamStatus};
 use crate::{ConnectionInfo, Result};
 
 impl Engine {
     pub(crate) fn connect_plain(&mut self, remote: SocketAddr) -> Result<(LinkId, ConnectionInfo)> {
-        self.network.require_streams()?;
         self.check_connection_limit()?;
         let (now, token) = (self.now(), self.next_token());
-        let channel = self.network.connect(now, remote, None, token)?;
+        let channel = self.network.connect(now, (remote, None), Service::Plain, token)?;
         let link = self.add_link(channel, Side::Initiator, Role::Plain);
         self.network.transmit(now);
         Ok((link, self.plain_info(link)))

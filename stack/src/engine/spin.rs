@@ -16,13 +16,19 @@ pub(super) struct Spin {
     streak: u32,
     skips_left: u32,
     yield_at: Time,
+    has_yielded: bool,
+    /// Another thread ran during the last yield.
+    is_crowded: bool,
 }
 
 impl Spin {
     #[inline]
     pub(super) fn note_round(&mut self, now: Time) {
-        self.streak =
-            if now < self.last_round + SPIN_GAP { STREAK.min(self.streak + 1) } else { 0 };
+        let is_close = now < self.last_round + SPIN_GAP;
+        if std::mem::take(&mut self.has_yielded) {
+            self.is_crowded = !is_close;
+        }
+        self.streak = if is_close { STREAK.min(self.streak + 1) } else { 0 };
         self.skips_left = if self.streak == STREAK { SKIPS } else { 0 };
         self.last_round = now;
     }
@@ -34,8 +40,10 @@ impl Spin {
 
     #[inline]
     pub(super) fn should_yield(&mut self) -> bool {
-        let should = self.streak == STREAK && self.last_round >= self.yield_at;
+        // Where threads outnumber cores, the one that is waited for may be among them.
+        let should = self.streak == STREAK && (self.is_crowded || self.last_round >= self.yield_at);
         if should {
+            (self.has_yielded, self.skips_left) = (true, 0);
             self.note_work(self.last_round);
         }
         should
@@ -69,6 +77,18 @@ mod tests {
             spin.should_yield()
         };
         assert_eq!(Vec::from_iter((0..50).chain([100, 200]).filter(&mut yields)), [20, 40]);
+    }
+
+    #[test]
+    fn it_yields_sooner_for_as_long_as_others_take_the_core() {
+        let mut spin = Spin::default();
+        spin.note_work(Time(0));
+        let mut yields = |microseconds: &u64| {
+            spin.note_round(Time(microseconds * 1000));
+            spin.should_yield()
+        };
+        let rounds = (0..=20).chain(50..=53).chain(80..110);
+        assert_eq!(Vec::from_iter(rounds.filter(&mut yields)), [20, 53, 83, 103]);
     }
 
     #[test]

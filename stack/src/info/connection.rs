@@ -55,7 +55,8 @@ pub struct ConnectionInfo {
     /// The revision of the peer's MPA start-up frame: 1 or 2. Over SCTP, 2 stands for an enhanced
     /// session.
     pub mpa_revision: u8,
-    /// Whether FPDUs carry a CRC, in both directions. True over SCTP, which has its own.
+    /// Whether FPDUs carry a CRC, in both directions. True over SCTP, which has its own, and
+    /// false over shared memory, which has no wire to damage a byte.
     pub crc: bool,
     /// Whether the peer asked for markers.
     pub sends_markers: bool,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{Error, Result};
 
-/// A way to the wire. All but SCTP speak iWARP over TCP, so the two ends need not agree.
+/// A way to the peer. All but SCTP and shared memory speak iWARP over TCP, so the two ends need not agree.
 ///
 /// It displays as its name in lower case. It parses from that in either case, and from anything
 /// else fails with [`InvalidInput`](crate::ErrorKind::InvalidInput).
@@ -15,7 +15,8 @@ use crate::{Error, Result};
 pub enum Transport {
     /// A kernel socket connects or accepts, so the host's firewall, NAT and IPsec decide as for any
     /// program. [`Transport::Packet`] then takes the connection over, if its packets passed unaltered
-    /// through an Ethernet interface. If not, it stays [`Transport::Kernel`].
+    /// through an Ethernet interface, and [`Transport::Shm`] if the peer is placewire on this host.
+    /// Otherwise it stays [`Transport::Kernel`].
     #[default]
     Auto,
     /// Our own TCP over AF_XDP. It needs privilege, takes all of an interface's queues, may reset
@@ -34,6 +35,9 @@ pub enum Transport {
     /// Our own TCP over a packet socket. It needs privilege, changes nothing on the interface,
     /// shares it with any other process, and goes round the host's firewall and IPsec.
     Packet,
+    /// Rings in memory that the two processes share. The peer has to be placewire in the same network
+    /// namespace, with this transport or [`Transport::Auto`]. It needs no privilege.
+    Shm,
     /// Our own TCP over a simulated link.
     #[cfg(feature = "internals")]
     #[doc(hidden)]
@@ -41,8 +45,16 @@ pub enum Transport {
 }
 
 impl Transport {
-    const NAMED: [Self; 7] =
-        [Self::Auto, Self::Packet, Self::Xdp, Self::Dpdk, Self::Kernel, Self::Mptcp, Self::Sctp];
+    const NAMED: [Self; 8] = [
+        Self::Auto,
+        Self::Packet,
+        Self::Xdp,
+        Self::Dpdk,
+        Self::Shm,
+        Self::Kernel,
+        Self::Mptcp,
+        Self::Sctp,
+    ];
 
     fn name(self) -> &'static str {
         match self {
@@ -50,6 +62,7 @@ impl Transport {
             Self::Packet => "packet",
             Self::Xdp => "xdp",
             Self::Dpdk => "dpdk",
+            Self::Shm => "shm",
             Self::Kernel => "kernel",
             Self::Mptcp => "mptcp",
             Self::Sctp => "sctp",

@@ -1,10 +1,12 @@
 //! The upper seam: a reliable, ordered carrier of DDP segments (RFC 5041 §3).
 
 use crate::ConnectionInfo;
+use crate::iwarp::wire::bodies::MAX_BODY;
 use crate::iwarp::wire::code::Code;
-use crate::iwarp::wire::startup::{EnhancedWord, StartupError};
-use crate::memory::Loan;
+use crate::iwarp::wire::segment::UNTAGGED_LEN;
+use crate::iwarp::wire::startup::{EnhancedWord, HEADER_LEN, Side, StartupError, StartupHeader};
 use crate::memory::sums::RunningCrc;
+use crate::memory::{CopyOnly, Loan};
 use crate::stream::{StreamStatus, TcpTraits};
 
 /// What one end says to start a connection, or to answer.
@@ -13,6 +15,71 @@ pub(crate) struct StartupFrame {
     pub(crate) enhanced: Option<EnhancedWord>,
     pub(crate) private_data: Vec<u8>,
     pub(crate) reject: bool,
+}
+
+impl StartupFrame {
+    /// From the header of an MPA frame, and the bytes after it.
+    pub(crate) fn parse(header: StartupHeader, body: &[u8]) -> Result<Self, StartupError> {
+        let (enhanced, private_data) = match body.split_first_chunk() {
+            Some((word, rest)) if header.enhanced => (Some(EnhancedWord::parse(word)), rest),
+            // Linux siw leaves the word out of some rejections, which must still read as such.
+            None if header.enhanced && !header.reject => return Err(StartupError::NoEnhancedWord),
+            _ => (None, body),
+        };
+        Ok(Self { enhanced, private_data: private_data.to_vec(), reject: header.reject })
+    }
+
+    /// As an MPA frame. An enhanced one raises the revision of `framing`.
+    pub(crate) fn to_bytes(
+        &self,
+        sender: Side,
+        framing: &mut Framing,
+        large_fpdus: bool,
+    ) -> Vec<u8> {
+        let mut frame = vec![0; HEADER_LEN];
+        if let Some(word) = self.enhanced {
+            framing.revision = 2;
+            frame.resize(HEADER_LEN + EnhancedWord::LEN, 0);
+            word.emit(&mut frame[HEADER_LEN..]);
+        }
+        frame.extend(&self.private_data);
+        let header = StartupHeader {
+            markers: framing.receives_markers,
+            crc: framing.crc,
+            reject: self.reject,
+            enhanced: self.enhanced.is_some(),
+            large_fpdus,
+            revision: framing.revision,
+            private_len: frame.len() - HEADER_LEN,
+        };
+        header.emit(sender, &mut frame);
+        frame
+    }
+}
+
+/// A segment that has arrived.
+#[derive(Clone, Copy)]
+pub(crate) struct Segment<'a> {
+    /// All of it, or at least [`Segment::SHORTEST_HEAD`] bytes, where no peer can change them.
+    pub(crate) head: &'a [u8],
+    pub(crate) bytes: CopyOnly<'a>,
+}
+
+impl Segment<'_> {
+    /// Enough to hold any message that RDMAP reads itself, or to show that it is too long.
+    pub(crate) const SHORTEST_HEAD: usize = UNTAGGED_LEN + MAX_BODY + 1;
+
+    #[inline]
+    pub(crate) fn len(self) -> usize {
+        self.bytes.len()
+    }
+}
+
+impl<'a> From<&'a [u8]> for Segment<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { head: bytes, bytes: bytes.into() }
+    }
 }
 
 /// How the lower layer carries segments.
@@ -88,7 +155,7 @@ pub(crate) trait LowerLayer {
     fn return_loans(&mut self) {}
 
     /// Offers the intact segments that have arrived, in order.
-    fn receive(&mut self, on_segment: impl FnMut(&[u8]) -> Verdict) -> Input;
+    fn receive(&mut self, on_segment: impl FnMut(Segment<'_>) -> Verdict) -> Input;
 
     /// Drops what has arrived, unread.
     fn discard(&mut self) -> Input;
@@ -101,6 +168,9 @@ pub(crate) trait LowerLayer {
 
     /// A mark after all that is queued, for [`LowerLayer::acknowledged`] to reach.
     fn request_ack(&mut self) -> u64;
+
+    /// From now on, asks for a prompt ACK only where [`LowerLayer::request_ack`] has.
+    fn hurry_only_requested_acks(&mut self) {}
 
     /// The mark before which no segment depends on this process any more.
     fn acknowledged(&mut self) -> u64;

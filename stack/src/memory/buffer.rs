@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use super::sums::RunningCrc;
-use super::{Guard, Lender, Loan, Unmapped};
+use super::{CopyOnly, Guard, Lender, Loan, Unmapped};
 
 /// A range of memory with one owner, which reads as a byte slice.
 ///
@@ -193,7 +193,7 @@ impl Buffer {
 
     /// [`Buffer::copy_in`] for the engine. If it fails, some of the bytes may have been stored.
     #[inline]
-    pub(crate) fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Unmapped> {
+    pub(crate) fn store(&mut self, offset: usize, bytes: CopyOnly<'_>) -> Result<(), Unmapped> {
         let target = self.checked(offset, bytes.len());
         // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
         self.access(offset, bytes.len(), || unsafe { copy_in_order(bytes, target) })
@@ -252,7 +252,7 @@ impl Buffer {
     pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
         let target = self.checked(offset, bytes.len());
         // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
-        unsafe { copy_in_order(bytes, target) }
+        unsafe { copy_in_order(bytes.into(), target) }
     }
 }
 
@@ -262,7 +262,7 @@ impl Buffer {
 ///
 /// `target` must have room for `bytes`, and lie apart from them.
 #[inline]
-unsafe fn copy_in_order(bytes: &[u8], target: *mut u8) {
+unsafe fn copy_in_order(bytes: CopyOnly<'_>, target: *mut u8) {
     // SAFETY: each word fits, and the caller vouches for the rest.
     unsafe {
         match bytes.len() {
@@ -281,7 +281,7 @@ unsafe fn copy_in_order(bytes: &[u8], target: *mut u8) {
 ///
 /// `Word` must be an integer no longer than `bytes`, and `target` must have room for them.
 #[inline(always)]
-unsafe fn copy_ending_in<Word: Copy>(bytes: &[u8], target: *mut u8) {
+unsafe fn copy_ending_in<Word: Copy>(bytes: CopyOnly<'_>, target: *mut u8) {
     #[repr(C, packed)]
     struct Unaligned<Word>(Word);
 

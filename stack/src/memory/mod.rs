@@ -2,10 +2,12 @@
 
 mod access;
 mod buffer;
+mod copy_only;
 mod guard;
 mod loan;
 pub(crate) mod pool;
 pub(crate) mod records;
+pub(crate) mod rings;
 mod scatter;
 mod span;
 pub(crate) mod sums;
@@ -14,6 +16,7 @@ mod table;
 pub use access::{Access, Grant};
 pub(crate) use buffer::BufferStack;
 pub use buffer::{Buffer, Buffers};
+pub(crate) use copy_only::CopyOnly;
 pub use guard::Guard;
 pub(crate) use guard::Unmapped;
 pub(crate) use loan::{Lender, Loan};

@@ -5,7 +5,9 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::sums::RunningCrc;
-use super::{Access, Buffer, BufferStack, Denied, Loan, RegionTable, Scope, Span, Unmapped};
+use super::{
+    Access, Buffer, BufferStack, CopyOnly, Denied, Loan, RegionTable, Scope, Span, Unmapped,
+};
 use crate::limits::{MAX_MESSAGE, MAX_PIECES};
 use crate::{Error, ErrorKind, Result};
 
@@ -159,11 +161,11 @@ impl ScatterList {
         regions: &mut RegionTable,
         scope: Scope,
         offset: usize,
-        bytes: &[u8],
+        bytes: CopyOnly<'_>,
     ) -> Result<()> {
         self.walk(offset, bytes.len(), |piece, within, range| {
             let (buffer, start) = piece.locate(regions, scope, Access::LOCAL_WRITE)?;
-            buffer.store(start + within, &bytes[range]).map_err(unmapped)
+            buffer.store(start + within, bytes.part(range)).map_err(unmapped)
         })
     }
 

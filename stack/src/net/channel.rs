@@ -18,17 +18,34 @@ pub(super) enum Backend {
     Kernel(usize),
     Bypass(usize, FlowId),
     Sctp(SessionId),
+    Shm(usize),
 }
 
-/// One TCP connection or SCTP session. Give it back with `Network::release` or
+/// Where a connection of the kernel's may yet move to.
+#[derive(Clone, Copy)]
+pub(super) enum Candidate {
+    /// The bypass with this index.
+    Takeover(usize),
+    /// The rings with this key, which have been offered to the listener.
+    Shm(usize),
+}
+
+/// What a connection speaks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    Rdma,
+    Plain,
+}
+
+/// One TCP connection, SCTP session or pair of rings. Give it back with `Network::release` or
 /// `Network::abort`.
 pub(crate) struct Channel {
     pub(super) backend: Backend,
     pub(crate) local: SocketAddr,
     pub(crate) remote: SocketAddr,
     pub(crate) choice: TransportChoice,
-    /// The bypass that may yet take it over, and who opened it.
-    pub(super) candidate: Option<(usize, Sender)>,
+    /// With the end that opened it.
+    pub(super) candidate: Option<(Candidate, Sender)>,
 }
 
 impl Channel {
@@ -54,6 +71,11 @@ pub(crate) enum Signal {
     Stat,
     /// A connection waits that the process has no descriptor or memory for.
     Exhausted {
+        listener: usize,
+        error: Error,
+    },
+    /// A connection came that the listener's transport cannot carry.
+    Refused {
         listener: usize,
         error: Error,
     },

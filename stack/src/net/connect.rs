@@ -9,7 +9,7 @@ use placewire_sys::Time;
 use super::kernel::{Socket, bound_address, drop_input, new_socket};
 use super::network::KernelPlan;
 use super::select::Selection;
-use super::{Channel, Network};
+use super::{Channel, Network, Service};
 use crate::net::address::canonical;
 use crate::tcp::capture::Sender;
 use crate::{Error, Result, Transport};
@@ -18,10 +18,11 @@ impl Network {
     pub(crate) fn connect(
         &mut self,
         now: Time,
-        remote: SocketAddr,
-        source: Option<SocketAddr>,
+        (remote, source): (SocketAddr, Option<SocketAddr>),
+        service: Service,
         token: u64,
     ) -> Result<Channel> {
+        self.require_service(service)?;
         let remote = self.complete(remote)?;
         if remote.ip().is_unspecified() || remote.ip().is_multicast() || remote.port() == 0 {
             return Err(Error::invalid(format!(
@@ -40,7 +41,7 @@ impl Network {
         if self.settings.transport == Transport::Sctp {
             return self.sctp.connect((&self.settings, &self.poller), remote, wanted, token);
         }
-        let (selection, source_ip) = self.select_outgoing(remote, wanted)?;
+        let (selection, source_ip) = self.select_outgoing(remote, wanted, service)?;
         let socket = new_socket(remote, self.settings.transport).map_err(failed)?;
         let port = source.map_or(0, |source| source.port());
         if let Some(ip) = source_ip.or(source.map(|source| source.ip()).filter(|_| port != 0)) {
@@ -57,6 +58,7 @@ impl Network {
             Selection::Kernel(plan) => {
                 self.connect_kernel(socket, remote, token, &plan).map_err(failed)
             }
+            Selection::Local => self.connect_local(socket, remote, token),
             Selection::Bypass(index) => {
                 // The socket keeps the port from anyone else. The kernel sees a packet port's frames
                 // too, and would reset the connection if nothing listened.
@@ -72,7 +74,7 @@ impl Network {
         }
     }
 
-    fn connect_kernel(
+    pub(super) fn connect_kernel(
         &mut self,
         socket: Socket,
         remote: SocketAddr,

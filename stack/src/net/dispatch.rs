@@ -1,7 +1,8 @@
 //! A byte stream or a lower layer of whichever transport, without a virtual call.
 
 use super::kernel::KernelIo;
-use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
+use super::shm::ShmLayer;
+use crate::iwarp::lower::{Framing, Input, LowerLayer, Segment, StartupFrame, Verdict};
 use crate::iwarp::mpa::MpaLayer;
 use crate::iwarp::sctp::SctpLayer;
 use crate::iwarp::wire::startup::StartupError;
@@ -17,20 +18,23 @@ pub(crate) enum AnyStream<'a> {
 
 pub(crate) enum AnyLower<'a> {
     Mpa(MpaLayer<'a, AnyStream<'a>>),
+    Shm(&'a mut ShmLayer),
     Sctp(SctpLayer<'a>),
 }
 
-/// Each function calls that of its variant, the second's through `$via`.
+/// Each function calls that of its variant, through the function that is named for it.
 macro_rules! forward {
-    ($first:ident, $second:ident via $via:ident; $(fn $name:ident $(<$generic:ident>)? ($this:ident: $receiver:ty $(, $argument:ident: $kind:ty)*) $(-> $result:ty)?;)*) => {$(
+    ($variants:tt $(fn $name:ident $(<$generic:ident>)? ($this:ident: $receiver:ty $(, $argument:ident: $kind:ty)*) $(-> $result:ty)?;)*) => {$(
         #[inline(always)]
         fn $name $(<$generic>)? ($this: $receiver $(, $argument: $kind)*) $(-> $result)? {
-            match $this {
-                Self::$first(inner) => inner.$name($($argument),*),
-                Self::$second(inner) => $via(move || inner.$name($($argument),*)),
-            }
+            forward!(@match $this, $variants, $name($($argument),*))
         }
     )*};
+    (@match $this:ident, [$($variant:ident via $via:ident),*], $name:ident $arguments:tt) => {
+        match $this {
+            $(Self::$variant(inner) => $via(move || inner.$name $arguments),)*
+        }
+    };
 }
 
 #[inline(always)]
@@ -47,14 +51,14 @@ fn aside<T>(call: impl FnOnce() -> T) -> T {
 
 impl LowerLayer for AnyLower<'_> {
     forward! {
-        Mpa, Sctp via aside;
+        [Mpa via inline, Shm via inline, Sctp via aside]
         fn status(self: &Self) -> StreamStatus;
         fn send_startup(self: &mut Self, startup: &StartupFrame) -> bool;
         fn take_startup(self: &mut Self) -> Result<Option<StartupFrame>, StartupError>;
         fn framing(self: &Self) -> Framing;
         fn segment_limit(self: &Self, wanted: usize) -> usize;
         fn send<E>(self: &mut Self, len: usize, fill: impl FnOnce(&mut [u8], &mut RunningCrc) -> Result<(), E>) -> Result<bool, E>;
-        fn receive(self: &mut Self, on_segment: impl FnMut(&[u8]) -> Verdict) -> Input;
+        fn receive(self: &mut Self, on_segment: impl FnMut(Segment<'_>) -> Verdict) -> Input;
         fn loan_room(self: &Self, len: usize) -> usize;
         fn borrow(self: &mut Self, header: &[u8], piece_len: usize, loan: Loan);
         fn return_loans(self: &mut Self);
@@ -62,6 +66,7 @@ impl LowerLayer for AnyLower<'_> {
         fn peer_closed(self: &Self) -> bool;
         fn shutdown(self: &mut Self);
         fn request_ack(self: &mut Self) -> u64;
+        fn hurry_only_requested_acks(self: &mut Self);
         fn acknowledged(self: &mut Self) -> u64;
         fn tcp_traits(self: &Self) -> TcpTraits;
         fn backlog(self: &Self) -> usize;
@@ -71,7 +76,7 @@ impl LowerLayer for AnyLower<'_> {
 
 impl ByteStream for AnyStream<'_> {
     forward! {
-        Kernel, Bypass via inline;
+        [Kernel via inline, Bypass via inline]
         fn status(self: &Self) -> StreamStatus;
         fn segment_size(self: &Self) -> usize;
         fn segment_room(self: &Self) -> usize;
@@ -87,6 +92,7 @@ impl ByteStream for AnyStream<'_> {
         fn peer_closed(self: &Self) -> bool;
         fn shutdown(self: &mut Self);
         fn request_ack(self: &mut Self) -> u64;
+        fn hurry_only_requested_acks(self: &mut Self);
         fn acknowledged(self: &mut Self) -> u64;
         fn tcp_traits(self: &Self) -> TcpTraits;
         fn backlog(self: &Self) -> usize;

@@ -1,5 +1,7 @@
 //! The host's interfaces.
 
+use std::net::SocketAddr;
+
 use placewire_nic::host::{self, Interface};
 
 use crate::{Error, ErrorKind, Result};
@@ -31,4 +33,24 @@ pub(crate) fn interface_named(name: &str) -> Result<Interface> {
     }
     let names = all.iter().map(|interface| interface.name.as_str()).collect::<Vec<_>>().join(", ");
     Err(Error::invalid(format!("no interface is named {name:?}; this host has {names}")))
+}
+
+/// The index of the interface that has this address.
+pub(super) fn owner_of(local: SocketAddr) -> Result<u32> {
+    if let SocketAddr::V6(scoped) = local
+        && scoped.scope_id() != 0
+    {
+        return Ok(scoped.scope_id());
+    }
+    let owns = |interface: &Interface| {
+        interface.addresses.contains(&local.ip())
+            || interface.is_loopback && local.ip().is_loopback()
+    };
+    let missing = || {
+        Error::new(
+            ErrorKind::AddressNotAvailable,
+            format!("no interface has the address {}", local.ip()),
+        )
+    };
+    Ok(interfaces()?.into_iter().find(owns).ok_or_else(missing)?.index)
 }

@@ -9,13 +9,15 @@ use std::time::Duration;
 use placewire_sys::Time;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::channel::Candidate;
 use super::kernel::mptcp::open_to_joins;
 use super::kernel::{Socket, bound_address, bound_socket, drop_input};
 use super::network::{Acceptor, KernelPlan};
 use super::poller::Source;
-use super::select::Selection;
+use super::select::{AS_ASKED, Selection};
+use super::shm::Offers;
 use super::timing::ACCEPT_RETRY;
-use super::{Channel, Network, Signal};
+use super::{Network, Service, Signal};
 use crate::net::address::canonical;
 use crate::tcp::FlowId;
 use crate::tcp::capture::Sender;
@@ -39,7 +41,8 @@ fn has_waiting(listening: &Socket) -> bool {
 
 impl Network {
     /// Returns the key that [`Signal::Accepted`] will carry.
-    pub(crate) fn listen(&mut self, local: SocketAddr) -> Result<usize> {
+    pub(crate) fn listen(&mut self, local: SocketAddr, service: Service) -> Result<usize> {
+        self.require_service(service)?;
         let mut local = self.complete(local)?;
         let key = self.acceptors.vacant_key();
         let mut socket = None;
@@ -75,13 +78,21 @@ impl Network {
         };
         let (bypass, plan) = match selection {
             Selection::Kernel(plan) => (None, plan),
+            Selection::Local => (None, TransportChoice::new(Transport::Shm, AS_ASKED).into()),
             Selection::Bypass(index) => {
                 let reason =
                     "the peer is on this host, or came by another interface than the listener's";
                 (Some(index), TransportChoice::new(Transport::Kernel, reason).into())
             }
         };
-        let acceptor = Acceptor { socket, local, bypass, plan };
+        let sharing = socket.as_ref().filter(|_| self.may_share_memory(service));
+        let offers = match sharing.map(|socket| Offers::open(socket.as_fd())).transpose() {
+            Err(error) if self.settings.transport == Transport::Shm => {
+                return Err(Error::system(format_args!("listen on {local}"), error));
+            }
+            offers => offers.unwrap_or_default(),
+        };
+        let acceptor = Acceptor { socket, local, bypass, plan, offers };
         if let Some(index) = bypass {
             let tcp = &mut self.bypasses[index].tcp;
             for address in acceptor.addresses() {
@@ -118,7 +129,17 @@ impl Network {
 
     pub(crate) fn listening_on(&self, key: usize) -> (SocketAddr, TransportChoice) {
         let acceptor = &self.acceptors[key];
-        let bypass = acceptor.bypass.or(acceptor.plan.takeover);
+        let bypass = match acceptor.plan.candidate {
+            Some(Candidate::Takeover(index)) => Some(index),
+            _ => acceptor.bypass,
+        };
+        if self.settings.transport == Transport::Auto
+            && acceptor.offers.is_some()
+            && acceptor.local.ip().is_loopback()
+        {
+            let reason = "for peers that are placewire, and kernel for any other";
+            return (acceptor.local, TransportChoice::new(Transport::Shm, reason));
+        }
         let choice = bypass.map_or(&acceptor.plan.choice, |index| &self.bypasses[index].choice);
         (acceptor.local, choice.clone())
     }
@@ -177,11 +198,9 @@ impl Network {
             });
             match accepted {
                 Ok(socket) => {
-                    if let Some(channel) =
-                        remote.and_then(|remote| self.admit(socket, (own, remote), &plan))
-                    {
-                        self.signals.push_back(Signal::Accepted { listener: key, channel });
-                    }
+                    let ends = remote.map(|remote| (own, remote));
+                    let signal = ends.and_then(|ends| self.admit(key, socket, ends, plan.clone()));
+                    self.signals.extend(signal);
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -199,10 +218,11 @@ impl Network {
 
     fn admit(
         &mut self,
+        listener: usize,
         socket: Socket,
         (own, remote): (IpAddr, SocketAddr),
-        plan: &KernelPlan,
-    ) -> Option<Channel> {
+        mut plan: KernelPlan,
+    ) -> Option<Signal> {
         let local = bound_address(&socket).ok()?;
         // A socket that is open to joins has more addresses than its listener.
         let is_stray = !own.is_unspecified() && own != local.ip()
@@ -211,6 +231,10 @@ impl Network {
             let _ = socket.set_linger(Some(Duration::ZERO));
             return None;
         }
-        self.add_stream(socket, ((local, remote), Sender::Peer), plan, 0).ok()
+        self.admit_local(listener, &socket, (local, remote), &mut plan).or_else(|| {
+            let channel =
+                self.add_stream(socket, ((local, remote), Sender::Peer), &plan, 0).ok()?;
+            Some(Signal::Accepted { listener, channel })
+        })
     }
 }

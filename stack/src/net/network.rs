@@ -18,13 +18,14 @@ use rustix::net::sockopt::socket_error;
 use slab::Slab;
 
 use super::bypass::{Attachment, Bypass};
-use super::channel::{Backend, Channel, Signal};
+use super::channel::{Backend, Candidate, Channel, Service, Signal};
 use super::dispatch::{AnyLower, AnyStream};
 use super::kernel::mptcp::Multipath;
 use super::kernel::{AckTimers, KernelIo, KernelStream, Socket, keep_alive};
 use super::poller::{Poller, Source};
 use super::sctp::Sctp;
 use super::settings::NetworkSettings;
+use super::shm::{Offers, Shm};
 use super::timing::KERNEL_CHECK;
 use crate::iwarp::mpa::Mpa;
 use crate::memory::Lender;
@@ -42,13 +43,12 @@ const POLLS_BEFORE_IGNORING_PORTS: u32 = 4096;
 #[derive(Clone)]
 pub(super) struct KernelPlan {
     pub(super) choice: TransportChoice,
-    /// The bypass that is to take it over, if it can.
-    pub(super) takeover: Option<usize>,
+    pub(super) candidate: Option<Candidate>,
 }
 
 impl From<TransportChoice> for KernelPlan {
     fn from(choice: TransportChoice) -> Self {
-        Self { choice, takeover: None }
+        Self { choice, candidate: None }
     }
 }
 
@@ -59,6 +59,8 @@ pub(super) struct Acceptor {
     pub(super) bypass: Option<usize>,
     /// For the connections that arrive on the socket.
     pub(super) plan: KernelPlan,
+    /// Of shared memory, if it takes any.
+    pub(super) offers: Option<Offers>,
 }
 
 pub(crate) struct Network {
@@ -78,6 +80,7 @@ pub(crate) struct Network {
     pub(super) simulated: Option<SocketAddr>,
     pub(super) multipath: Multipath,
     pub(super) sctp: Sctp,
+    pub(super) shm: Shm,
     pub(super) streams: Slab<KernelStream>,
     /// The kernel streams that may have bytes to flush.
     touched: Vec<usize>,
@@ -110,6 +113,7 @@ impl Network {
             signals: VecDeque::with_capacity(128),
             simulated: None,
             multipath: Multipath::default(),
+            shm: Shm::default(),
             streams: Slab::new(),
             touched: Vec::new(),
             stream_pool: Pool::default(),
@@ -176,8 +180,12 @@ impl Network {
         }
         let mut channel =
             Channel::new(Backend::Kernel(self.streams.insert(stream)), ends, plan.choice.clone());
-        match plan.takeover {
-            Some(bypass) => channel.candidate = Some((bypass, opener)),
+        channel.candidate = plan.candidate.map(|candidate| (candidate, opener));
+        match plan.candidate {
+            Some(Candidate::Takeover(_)) => {}
+            Some(Candidate::Shm(_)) => {
+                self.streams[key].capture = self.new_capture(&channel, opener)
+            }
             None => self.start_capture(key, &channel, opener),
         }
         Ok(channel)
@@ -185,12 +193,21 @@ impl Network {
 
     /// Records a connection that stays with the kernel, if the endpoint records.
     pub(super) fn start_capture(&mut self, key: usize, channel: &Channel, opener: Sender) {
-        let (stream, ends) = (&mut self.streams[key], (channel.local, channel.remote));
-        let start_capture = |recorder| Box::new(SyntheticCapture::new(recorder, ends, opener));
-        stream.capture = self.settings.recorder.clone().map(start_capture);
+        self.streams[key].capture = self.new_capture(channel, opener);
+        let stream = &mut self.streams[key];
+        stream.record(SyntheticCapture::release);
         if stream.was_reset() {
             stream.record(|capture| capture.reset(Sender::Peer));
         }
+    }
+
+    pub(super) fn new_capture(
+        &self,
+        channel: &Channel,
+        opener: Sender,
+    ) -> Option<Box<SyntheticCapture>> {
+        let ends = (channel.local, channel.remote);
+        Some(Box::new(SyntheticCapture::held(self.settings.recorder.clone()?, ends, opener)))
     }
 
     pub(super) fn bypass_channel(&self, index: usize, flow: FlowId) -> Channel {
@@ -214,6 +231,7 @@ impl Network {
             Backend::Kernel(key) => self.streams[key].token = token,
             Backend::Bypass(index, flow) => self.bypasses[index].tcp.set_token(flow, token),
             Backend::Sctp(session) => self.sctp.set_token(session, token),
+            Backend::Shm(key) => self.shm.set_token(key, token),
         }
     }
 
@@ -228,15 +246,18 @@ impl Network {
                 AnyStream::Bypass(self.bypasses[index].tcp.stream(flow))
             }
             Backend::Sctp(session) => return AnyLower::Sctp(self.sctp.layer(session)),
+            Backend::Shm(key) => return AnyLower::Shm(self.shm.layer(key)),
         };
         AnyLower::Mpa(mpa.over(stream, &mut self.mpa_pool))
     }
 
-    /// Call it before making a channel that is to be used as a [`Network::stream`].
-    pub(crate) fn require_streams(&self) -> Result<()> {
-        if self.settings.transport == Transport::Sctp {
-            let text = "a plain stream is TCP, which the sctp transport does not carry";
-            return Err(Error::fixed(crate::ErrorKind::Unsupported, text));
+    pub(super) fn require_service(&self, service: Service) -> Result<()> {
+        if let (Service::Plain, transport @ (Transport::Sctp | Transport::Shm)) =
+            (service, self.settings.transport)
+        {
+            let text =
+                format!("a plain stream is TCP, which the {transport} transport does not carry");
+            return Err(Error::new(crate::ErrorKind::Unsupported, text));
         }
         Ok(())
     }
@@ -250,7 +271,7 @@ impl Network {
             Backend::Bypass(index, flow) => {
                 AnyStream::Bypass(self.bypasses[index].tcp.stream(flow))
             }
-            Backend::Sctp(_) => unreachable!("an SCTP session is no byte stream"),
+            Backend::Sctp(_) | Backend::Shm(_) => unreachable!("only TCP is a byte stream"),
         }
     }
 
@@ -272,20 +293,24 @@ impl Network {
                 info.retransmissions = self.bypasses[index].tcp.retransmissions(flow);
             }
             Backend::Sctp(session) => self.sctp.describe(session, info),
+            Backend::Shm(_) => {}
         }
     }
 
     /// Closes in good order.
     pub(crate) fn release(&mut self, now: Time, channel: Channel) {
+        self.withdraw_offer(&channel);
         match channel.backend {
             Backend::Kernel(key) => self.remove_stream(key).shutdown(),
             Backend::Bypass(index, flow) => self.bypasses[index].tcp.release(now, flow),
             Backend::Sctp(session) => self.sctp.release(session),
+            Backend::Shm(key) => self.shm.remove(key, true, &self.poller),
         }
     }
 
     /// Closes with a reset.
     pub(crate) fn abort(&mut self, channel: Channel) {
+        self.withdraw_offer(&channel);
         match channel.backend {
             Backend::Kernel(key) => {
                 let mut stream = self.remove_stream(key);
@@ -296,6 +321,13 @@ impl Network {
             }
             Backend::Bypass(index, flow) => self.bypasses[index].tcp.abort(flow),
             Backend::Sctp(session) => self.sctp.abort(session),
+            Backend::Shm(key) => self.shm.remove(key, false, &self.poller),
+        }
+    }
+
+    fn withdraw_offer(&mut self, channel: &Channel) {
+        if let Some((Candidate::Shm(offer), _)) = channel.candidate {
+            self.shm.remove(offer, false, &self.poller);
         }
     }
 
@@ -326,6 +358,7 @@ impl Network {
             && (woken
                 || !self.streams.is_empty()
                 || self.sctp.is_in_use()
+                || self.shm.needs_doorbells()
                 || now
                     >= self
                         .kernel_check_at
@@ -335,15 +368,19 @@ impl Network {
             self.check_kernel(now);
             busy |= self.sctp.is_in_use() && self.sctp.receive(now, &mut self.signals);
         }
+        if self.shm.is_in_use() {
+            self.shm.receive(now, &mut self.signals);
+        }
         busy
     }
 
     /// Whether it shows, with no system call, that no connection has anything coming in.
     #[inline]
-    pub(crate) fn is_silent(&self) -> bool {
+    pub(crate) fn is_silent(&mut self) -> bool {
         self.streams.is_empty()
             && !self.sctp.is_in_use()
-            && !self.bypasses.is_empty()
+            && (!self.bypasses.is_empty() || self.shm.is_in_use())
+            && self.shm.is_silent()
             && self.bypasses.iter().all(|bypass| bypass.tcp.port().is_silent())
     }
 
@@ -363,6 +400,9 @@ impl Network {
                 Source::Routes(index) => self.bypasses[index].tcp.follow_routes(now),
                 Source::Ipsec => self.follow_ipsec(now),
                 Source::Stat => self.signals.push_back(Signal::Stat),
+                Source::Doorbell(key) => {
+                    self.shm.answer_doorbell(key, &self.poller, &mut self.signals)
+                }
                 Source::Sctp(key) => self.sctp.note_readable(key),
                 // A packet socket stays ready until it has told that its link went down.
                 Source::Port if flags.contains(EventFlags::ERR) => {
@@ -407,6 +447,7 @@ impl Network {
     /// Sends what the streams have queued.
     #[inline(always)]
     pub(crate) fn transmit(&mut self, now: Time) {
+        self.shm.transmit();
         for key in self.touched.drain(..) {
             let Some(stream) = self.streams.get_mut(key) else { continue };
             stream.listed = false;
@@ -430,7 +471,7 @@ impl Network {
     pub(crate) fn deadline(&self) -> Time {
         let own = if self.signals.is_empty() { self.accept_again_at } else { Time::default() };
         let own = own.min(self.multipath.deadline()).min(self.sctp.deadline());
-        let own = own.min(self.ack_timers.deadline());
+        let own = own.min(self.ack_timers.deadline()).min(self.shm.deadline());
         self.bypasses.iter().map(Bypass::deadline).fold(own, Time::min)
     }
 
@@ -459,6 +500,9 @@ impl Network {
             self.ignore_ports();
             deadline = deadline.min(now + KERNEL_CHECK);
         }
+        if !self.shm.prepare_to_sleep() {
+            deadline = now;
+        }
         self.poller.wake_by(now, deadline);
     }
 
@@ -484,6 +528,7 @@ impl Network {
         self.streams.shrink_to_fit();
         self.bypasses.iter_mut().for_each(|bypass| bypass.tcp.free_spare_memory());
         self.sctp.free_spare_memory();
+        self.shm.free_spare_memory();
     }
 
     /// Whether a released channel has bytes that would be lost with this process.

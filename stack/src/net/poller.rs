@@ -19,6 +19,7 @@ pub(super) enum Source {
     Acceptor(usize),
     Routes(usize),
     Sctp(usize),
+    Doorbell(usize),
     /// Only wakes a sleeper, since ports are polled anyway.
     Port,
     Alarm,
@@ -37,13 +38,14 @@ impl Source {
             Self::Sctp(key) => (5, key),
             Self::Ipsec => (6, 0),
             Self::Stat => (7, 0),
+            Self::Doorbell(key) => (8, key),
         };
-        (key as u64) << 3 | kind
+        (key as u64) << 4 | kind
     }
 
     fn unpack(packed: u64) -> Self {
-        let key = (packed >> 3) as usize;
-        match packed & 7 {
+        let key = (packed >> 4) as usize;
+        match packed & 15 {
             0 => Self::Stream(key),
             1 => Self::Acceptor(key),
             2 => Self::Routes(key),
@@ -51,6 +53,7 @@ impl Source {
             5 => Self::Sctp(key),
             6 => Self::Ipsec,
             7 => Self::Stat,
+            8 => Self::Doorbell(key),
             _ => Self::Alarm,
         }
     }

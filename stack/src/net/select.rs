@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 
-use placewire_nic::host::{self, Interface};
+use placewire_nic::host;
 
 use super::bypass::{Attachment, Dpdk, ports};
-use super::interfaces::{assess_ip, interface_at, interfaces};
+use super::channel::{Candidate, Service};
+use super::interfaces::{assess_ip, interface_at, interfaces, owner_of};
 use super::network::{KernelPlan, Network};
 use crate::{Error, ErrorKind, Result, Transport, TransportChoice};
 
@@ -14,6 +15,8 @@ pub(super) enum Selection {
     Kernel(KernelPlan),
     /// The bypass with this index, which makes its own handshakes.
     Bypass(usize),
+    /// The peer is on this host, and shared memory is worth a try.
+    Local,
 }
 
 impl Selection {
@@ -30,7 +33,7 @@ pub(super) fn passed_over(cause: impl Display) -> TransportChoice {
     TransportChoice::new(Transport::Kernel, format!("packet was passed over: {cause}"))
 }
 
-const AS_ASKED: &str = "as asked";
+pub(super) const AS_ASKED: &str = "as asked";
 
 impl Network {
     /// Opens the port, and makes its tap the interface of every connection and listener.
@@ -67,6 +70,7 @@ impl Network {
         &mut self,
         remote: SocketAddr,
         source: Option<IpAddr>,
+        service: Service,
     ) -> Result<(Selection, Option<IpAddr>)> {
         if self.settings.transport == Transport::Kernel {
             return Ok((Selection::kernel(AS_ASKED), source));
@@ -79,6 +83,13 @@ impl Network {
             return Ok((Selection::mptcp(), source.or(route.map(|route| route.source))));
         }
         let route = match find(None) {
+            Ok(route) if route.is_local && self.may_share_memory(service) => {
+                return Ok((Selection::Local, source));
+            }
+            _ if self.settings.transport == Transport::Shm => {
+                let text = format!("cannot connect to {remote}: shm reaches only this host");
+                return Err(Error::new(ErrorKind::Unsupported, text));
+            }
             Ok(route) if route.is_local => {
                 return Ok((
                     Selection::kernel(
@@ -108,6 +119,9 @@ impl Network {
         if self.settings.transport == Transport::Mptcp {
             return Ok(Selection::mptcp());
         }
+        if self.settings.transport == Transport::Shm {
+            return Ok(Selection::Local);
+        }
         if let Some(named) = &self.settings.interface {
             return self.bypass_on(named.index);
         }
@@ -117,6 +131,11 @@ impl Network {
             Ok(interface) => self.bypass_on(interface),
             Err(error) => self.pass_over(error),
         }
+    }
+
+    pub(super) fn may_share_memory(&self, service: Service) -> bool {
+        service == Service::Rdma
+            && matches!(self.settings.transport, Transport::Auto | Transport::Shm)
     }
 
     /// A port costs memory and may disturb its interface, so a listener on all addresses opens only one.
@@ -175,7 +194,7 @@ impl Network {
             return Selection::Bypass(index);
         }
         let choice = TransportChoice::new(Transport::Kernel, "until its handshake is over");
-        Selection::Kernel(KernelPlan { choice, takeover: Some(index) })
+        Selection::Kernel(KernelPlan { choice, candidate: Some(Candidate::Takeover(index)) })
     }
 
     /// A transport that was asked for by name works or fails.
@@ -185,23 +204,4 @@ impl Network {
         }
         Ok(Selection::Kernel(passed_over(error).into()))
     }
-}
-
-fn owner_of(local: SocketAddr) -> Result<u32> {
-    if let SocketAddr::V6(scoped) = local
-        && scoped.scope_id() != 0
-    {
-        return Ok(scoped.scope_id());
-    }
-    let owns = |interface: &Interface| {
-        interface.addresses.contains(&local.ip())
-            || interface.is_loopback && local.ip().is_loopback()
-    };
-    let missing = || {
-        Error::new(
-            ErrorKind::AddressNotAvailable,
-            format!("no interface has the address {}", local.ip()),
-        )
-    };
-    Ok(interfaces()?.into_iter().find(owns).ok_or_else(missing)?.index)
 }

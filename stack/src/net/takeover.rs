@@ -16,12 +16,13 @@ use placewire_sys::Time;
 use placewire_sys::tcp_repair::SocketState;
 
 use super::bypass::Bypass;
-use super::channel::Backend;
+use super::channel::{Backend, Candidate};
 use super::kernel::{Socket, drop_input};
 use super::poller::Source;
 use super::select::passed_over;
 use super::{Channel, Network};
 use crate::stream::{StreamError, StreamStatus};
+use crate::tcp::capture::Sender;
 use crate::tcp::{EarlyInput, FlowId, KernelSocket};
 
 /// The kernel's socket, filtered both ways. It holds the port, shows in `ss`, and resets the connection
@@ -47,13 +48,30 @@ impl Drop for TakenSocket {
 }
 
 impl Network {
-    /// Decides on a channel that is a candidate for takeover, once its handshake is over.
+    /// Decides on a channel that may move, if the time has come. True if it now has a carrier on which
+    /// its start-up has to begin again.
     #[cold]
-    pub(crate) fn settle(&mut self, now: Time, channel: &mut Channel) {
-        let (Some((index, opener)), Backend::Kernel(key)) = (channel.candidate, channel.backend)
-        else {
-            return;
-        };
+    pub(crate) fn settle(&mut self, now: Time, channel: &mut Channel) -> bool {
+        match (channel.candidate, channel.backend) {
+            (Some((Candidate::Shm(offer), _)), Backend::Kernel(key)) => {
+                return self.settle_offer(channel, key, offer);
+            }
+            (Some((Candidate::Takeover(index), opener)), Backend::Kernel(key)) => {
+                self.settle_takeover(now, channel, (key, index), opener);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    /// Waits for the handshake to be over.
+    fn settle_takeover(
+        &mut self,
+        now: Time,
+        channel: &mut Channel,
+        (key, index): (usize, usize),
+        opener: Sender,
+    ) {
         let status = self.streams[key].status();
         if status == StreamStatus::Connecting {
             return;

@@ -19,3 +19,7 @@ pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub(super) const RETRY: Duration = Duration::from_millis(2);
 /// How long a new MPTCP connection gets to make its other paths, which takes a few round trips.
 pub(super) const JOINING: Duration = Duration::from_secs(1);
+/// Among many rings, one that has been idle for this long, or up to twice that, is no longer polled.
+pub(super) const RING_IDLE: Duration = Duration::from_millis(1);
+/// One that has been idle for this long, or up to twice that, gives its pages back.
+pub(super) const RING_PAGES_IDLE: Duration = Duration::from_millis(500);

@@ -33,6 +33,10 @@ pub(crate) enum StreamError {
     MemoryLost,
     /// The peer did not keep to DDP over SCTP.
     Sctp(Violation),
+    /// The peer wrote nonsense to the rings that it shares with us.
+    Scribbled,
+    /// Shared memory was asked for by name, and the peer did not take it.
+    NotShared,
     /// Any other failure of the system.
     Other(io::ErrorKind),
 }
@@ -111,6 +115,9 @@ pub(crate) trait ByteStream {
     /// The position after all that is queued. An event follows each step by which
     /// [`ByteStream::acknowledged`] comes nearer to it.
     fn request_ack(&mut self) -> u64;
+
+    /// From now on, asks for a prompt ACK only where [`ByteStream::request_ack`] has.
+    fn hurry_only_requested_acks(&mut self) {}
 
     /// The position before which no byte depends on this process any more.
     fn acknowledged(&mut self) -> u64;

@@ -1,4 +1,4 @@
-//! Records a connection of the kernel's, whose frames we never see, as frames that Wireshark reads.
+//! Records a connection that has no frames, or none that we see, as frames that Wireshark reads.
 //!
 //! The bytes and their times are those of our system calls. The segments round them are made up.
 
@@ -28,6 +28,8 @@ pub(crate) struct SyntheticCapture {
     has_closed: [bool; 2],
     /// Who sent the SYN, until the handshake is finished.
     opener: Option<Sender>,
+    /// The frames so far, while the connection may yet move to a carrier that records it afresh.
+    held: Option<Vec<Vec<u8>>>,
 }
 
 impl Sender {
@@ -40,7 +42,8 @@ impl Sender {
 }
 
 impl SyntheticCapture {
-    pub(crate) fn new(
+    /// Nothing is written before [`SyntheticCapture::release`], or the drop.
+    pub(crate) fn held(
         recorder: Recorder,
         (local, remote): (SocketAddr, SocketAddr),
         opener: Sender,
@@ -53,9 +56,20 @@ impl SyntheticCapture {
             next_seq: [start; 2],
             has_closed: [false; 2],
             opener: Some(opener),
+            held: Some(Vec::new()),
         };
         capture.segment(opener, SYN, &[]);
         capture
+    }
+
+    pub(crate) fn release(&mut self) {
+        self.held.take().iter().flatten().for_each(|frame| self.recorder.record(frame));
+        self.recorder.flush();
+    }
+
+    /// Ends it with nothing written.
+    pub(crate) fn discard(mut self) {
+        self.held = None;
     }
 
     #[cold]
@@ -98,9 +112,20 @@ impl SyntheticCapture {
         };
         let ends = FourTuple::new(self.addresses[from], self.addresses[to]);
         let addresses = FrameAddresses { ends, source_mac: [0; 6], hop: [0; 6].into() };
-        self.recorder.record(&addresses.frame(&header, payload));
-        self.recorder.flush();
+        let frame = addresses.frame(&header, payload);
+        if let Some(held) = &mut self.held {
+            held.push(frame);
+        } else {
+            self.recorder.record(&frame);
+            self.recorder.flush();
+        }
         let len = payload.len() as u32 + u32::from(flags & (SYN | FIN) != 0);
         self.next_seq[from] = header.seq.wrapping_add(len);
+    }
+}
+
+impl Drop for SyntheticCapture {
+    fn drop(&mut self) {
+        self.release();
     }
 }

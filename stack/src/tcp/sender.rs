@@ -49,6 +49,8 @@ pub(super) struct Sender {
     limited_until: u64,
     /// The owner waits for the ACK of this position.
     awaited: u64,
+    /// The peer need not hurry with any other ACK.
+    pub pushes_only_awaited: bool,
 }
 
 impl Sender {
@@ -71,6 +73,7 @@ impl Sender {
             pushed: 0,
             limited_until: 0,
             awaited: 0,
+            pushes_only_awaited: false,
         }
     }
 
@@ -191,9 +194,10 @@ impl Sender {
         let in_flight = self.in_flight() + (range.end - range.start);
         // PSH asks for a prompt ACK. While more waits, a few in each window are enough.
         let emptied = range.end == self.queue.end();
-        let stalls = emptied || in_flight + self.mss as u64 > window;
+        let ends = emptied && (!self.pushes_only_awaited || self.awaited > range.start || resend);
+        let stalls = ends || in_flight + self.mss as u64 > window;
         let overdue = range.end.saturating_sub(self.pushed) >= in_flight / 4;
-        let push = (emptied && !self.queue.is_backlogged()) || (stalls && overdue);
+        let push = (ends && !self.queue.is_backlogged()) || (stalls && overdue);
         Some(Plan { fin: range.end > self.queue.end(), range, segment, resend, push })
     }
 

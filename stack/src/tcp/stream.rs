@@ -122,6 +122,10 @@ impl ByteStream for Stream<'_> {
         self.flow.sender.request_ack()
     }
 
+    fn hurry_only_requested_acks(&mut self) {
+        self.flow.sender.pushes_only_awaited = true;
+    }
+
     #[inline]
     fn acknowledged(&mut self) -> u64 {
         self.flow.sender.unacknowledged().start

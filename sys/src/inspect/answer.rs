@@ -1,6 +1,6 @@
 //! The side that is asked. It has no thread, and never waits.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -9,14 +9,11 @@ use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 use rustix::process::{Resource, geteuid, getrlimit};
 
-use super::{FLAGS, PREFIX, new_socket, peer_of};
+use super::PREFIX;
 use crate::Private;
-use crate::socket::send_descriptors;
+use crate::unix::{FLAGS, is_same_user, new_socket, peer_of, send_descriptors};
 
 const BACKLOG: i32 = 64;
-
-/// How a user namespace shows the users that it has no number for.
-const UNMAPPED: u32 = 65_534;
 
 /// The socket on which a process is asked. It is readable while a question waits.
 pub struct Server(Private<OwnedFd>);
@@ -61,11 +58,7 @@ impl AsFd for Server {
 }
 
 fn may_ask(user: u32) -> bool {
-    let maps_everyone = || {
-        let map = fs::read_to_string("/proc/self/uid_map");
-        map.is_ok_and(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
-    };
-    user == 0 || user == geteuid().as_raw() && (user != UNMAPPED || maps_everyone())
+    user == 0 || is_same_user(user, geteuid().as_raw())
 }
 
 fn memory_file(text: &str) -> io::Result<File> {

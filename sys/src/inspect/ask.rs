@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -11,13 +10,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, recvmsg,
-};
+use rustix::net::{self, SocketAddrUnix};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::{PREFIX, new_socket, peer_of};
+use super::PREFIX;
+use crate::unix::{new_socket, peer_of, receive_descriptor};
 
 /// Room for 200,000 connections.
 const MAX_DESCRIPTION: u64 = 128 << 20;
@@ -169,18 +166,11 @@ fn receive(socket: &OwnedFd, deadline: Instant) -> Result<String, AskError> {
     let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
     // Whatever ends the wait, the call after it tells how things stand.
     let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&left.unwrap_or_default()));
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut attached, mut byte) = (RecvAncillaryBuffer::new(&mut space), [0]);
-    let into = &mut [IoSliceMut::new(&mut byte)];
-    match recvmsg(socket, into, &mut attached, RecvFlags::CMSG_CLOEXEC).map(|got| got.bytes) {
-        Ok(0) | Err(Errno::CONNRESET) => return Err(AskError::HungUp),
-        Err(Errno::AGAIN) => return Err(AskError::Late),
-        got => got.map_err(io::Error::from)?,
-    };
-    let file = attached.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
-        _ => None,
-    });
+    let file = receive_descriptor(socket.as_fd()).map_err(|error| match error.kind() {
+        io::ErrorKind::ConnectionReset => AskError::HungUp,
+        io::ErrorKind::WouldBlock => AskError::Late,
+        _ => error.into(),
+    })?;
     read(&file.ok_or(AskError::Refused)?.into()).ok_or(AskError::Garbled)
 }
 

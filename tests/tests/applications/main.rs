@@ -1,7 +1,7 @@
 //! Whole MPI applications, which take minutes. `make test-applications` runs them.
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lab::{Bridge, Cluster, Command, Link, Output, placewire};
 
@@ -56,21 +56,12 @@ fn openfoam_gives_the_same_flow_as_over_tcp() {
     let net = Bridge::new(Link::default());
     let cluster = cluster(&net, 2);
     let solve = |name: &str, mpirun: Command| {
-        let case = cluster.directory().join(name);
-        let maker = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/applications/make-cavity.sh");
-        net.a.command(maker).arg(&case).timeout(Duration::from_secs(600)).succeed();
-        let start = Instant::now();
+        cluster.make_cavity(name, 48, 20);
         let solver = mpirun.words("-x WM_PROJECT_DIR=/usr/share/openfoam icoFoam -parallel -case");
-        let output = solver.arg(&case).succeed();
-        println!("OpenFOAM over {name}: {:.2} s", start.elapsed().as_secs_f64());
-        let read = |file| fs::read(case.join(file)).expect("the last time step");
-        let files =
-            ["processor0/0.1/U", "processor0/0.1/p", "processor1/0.1/U", "processor1/0.1/p"];
-        (output, files.map(read))
+        (solver.arg(name).succeed(), cluster.cavity_fields(name))
     };
     let (output, ours) = solve("xdp", over_xdp(&cluster));
     let (_, theirs) = solve("tcp", mpirun(&cluster, net.a.command("env")).words(OVER_TCP));
-    assert!(ours.iter().all(|field| field.len() > 10_000), "the fields are uniform");
     assert!(ours == theirs, "the fields differ");
     assert_all_ranks_moved(&output, &cluster);
 }

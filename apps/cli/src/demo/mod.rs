@@ -4,7 +4,7 @@ mod hosts;
 
 use std::thread;
 
-use placewire::{Endpoint, Listener, Transport};
+use placewire::{Endpoint, Listener};
 use serde_json::json;
 
 use self::hosts::Host;
@@ -29,17 +29,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let ([near, far], transport) = match Host::pair() {
+    let [near, far] = match Host::pair() {
         Ok(hosts) => {
             note("Two network namespaces on a veth pair, which vanish when this program ends.");
-            (hosts, Transport::Auto)
+            hosts
         }
         Err(cause) => {
             note(format_args!("Running over loopback, because {cause}."));
-            ([Host::LOOPBACK; 2], Transport::Kernel)
+            [Host::LOOPBACK; 2]
         }
     };
-    let open = || Endpoint::builder().transport(transport).background(false).open();
+    let open = || Endpoint::builder().background(false).open();
     let (server, listener) = far.run(|| {
         let server = open()?;
         let listener = server.listen((far.address, 0).into())?;

@@ -175,6 +175,8 @@ fn connect_streams(
         stream.read_exact(&mut [0]).map_err(|error| {
             Failure::new(format_args!("{address} did not take the stream: {error}"))
         })?;
+        // Where the control connection has shared memory, a stream has not.
+        control.info.transport = stream.transport().clone();
         traffic.add_lane(stream);
         let now = Instant::now();
         control.heard(now);

@@ -48,7 +48,7 @@ pub fn run(
     let stop = Stop::on_signals()?;
     let crc = if info.crc { "on" } else { "off" };
     let framing = match info.transport.transport() {
-        placewire::Transport::Sctp => String::new(),
+        placewire::Transport::Sctp | placewire::Transport::Shm => String::new(),
         _ => format!(", MPA revision {}, CRC {crc}", info.mpa_revision),
     };
     note(format_args!("connected to {peer} over {}{framing}", info.transport));

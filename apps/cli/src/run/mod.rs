@@ -2,6 +2,7 @@
 
 mod environment;
 mod library;
+mod mpi;
 
 use std::ffi::{OsString, c_int};
 use std::fs::{self, File};
@@ -61,8 +62,11 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<()> {
         environment::check_options(&arguments.options)?;
         let run = Arguments::augment_args(clap::Command::new("run"));
         environment::pass_options(&mut command, &run, matches);
-        environment::steer_mpi(&mut command, &this);
+        mpi::start_ranks_through(&mut command, &this);
     }
+    mpi::set_defaults(&mut command);
+    let names_a_transport = environment::names_a_transport(&command);
+    let needs_no_rdma = mpi::choose_pml(&mut command, names_a_transport);
 
     // Each process adds a word to this file when it first connects, and another if it then exits
     // with no byte moved. It has no name, so nothing is left of it however we end.
@@ -72,7 +76,8 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<()> {
     let words = io::read_to_string(record).unwrap_or_default();
     let count = |word| words.lines().filter(|line| *line == word).count();
     let never_ran = matches!(status.code(), Some(126 | 127));
-    if count("connected") == count("idle") && count("launcher") == 0 && !never_ran {
+    if count("connected") == count("idle") && count("launcher") == 0 && !never_ran && !needs_no_rdma
+    {
         let name = arguments.program[0].display();
         note(format_args!("placewire: warning: {name} moved nothing over RDMA"));
     }

@@ -21,8 +21,8 @@ use crate::objects::domain::Pd;
 use crate::objects::queue_pair::{Pair, Qp};
 use crate::objects::registry::Registry;
 use crate::objects::shared_receives::Srq;
-use crate::runtime;
 use crate::sys::*;
+use crate::{open_mpi, runtime};
 
 /// Whether rdma_cm will connect a queue pair, or `ibv_modify_qp` may have to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,8 +90,12 @@ impl Qp {
             qp_type: IBV_QPT_RC,
             ..Default::default()
         };
+        let queue_pair = pd.domain.queue_pair(options.clone())?;
+        if open_mpi::is_calling() {
+            queue_pair.complete_once_sent();
+        }
         let pair = Pair {
-            queue_pair: RwLock::new(pd.domain.queue_pair(options.clone())?),
+            queue_pair: RwLock::new(queue_pair),
             state: AtomicU32::new(IBV_QPS_RESET),
             capacity,
             signals_all: init.sq_sig_all != 0,

@@ -48,6 +48,7 @@ macro_rules! interpose {
 }
 
 mod descriptors;
+mod files;
 mod memory;
 mod signals;
 mod syscall;

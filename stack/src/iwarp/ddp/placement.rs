@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 use crate::iwarp::wire::bodies::MAX_BODY;
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::Opcode;
-use crate::memory::{Access, Denied, RegionTable, Scope, Span, Unmapped};
+use crate::memory::{Access, CopyOnly, Denied, RegionTable, Scope, Span, Unmapped};
 
 /// Places a Write's segment. An empty one is not checked (RFC 5041 §5.2).
 #[inline]
@@ -13,7 +13,7 @@ pub(crate) fn place_tagged(
     regions: &mut RegionTable,
     scope: Scope,
     (stag, offset): (u32, u64),
-    payload: &[u8],
+    payload: CopyOnly<'_>,
 ) -> Result<(), Code> {
     if payload.is_empty() {
         return Ok(());

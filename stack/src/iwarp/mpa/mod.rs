@@ -7,9 +7,9 @@ mod tests;
 
 use self::deframer::Deframer;
 use self::framer::Framer;
-use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
+use crate::iwarp::lower::{Framing, Input, LowerLayer, Segment, StartupFrame, Verdict};
 use crate::iwarp::wire::fpdu::{CRC_LEN, LENGTH_LEN, MIN_MULPDU, longest_segment};
-use crate::iwarp::wire::startup::{EnhancedWord, HEADER_LEN, Side, StartupError, StartupHeader};
+use crate::iwarp::wire::startup::{HEADER_LEN, Side, StartupError, StartupHeader};
 use crate::memory::Loan;
 use crate::memory::pool::Pool;
 use crate::memory::sums::RunningCrc;
@@ -71,15 +71,7 @@ impl Mpa {
         self.framing.sends_markers = header.markers;
         self.framing.revision = header.revision;
         self.peer_takes_large = header.large_fpdus && !header.markers;
-        let frame = std::mem::take(&mut self.startup);
-        let body = &frame[HEADER_LEN..];
-        let (enhanced, private_data) = match body.split_first_chunk() {
-            Some((word, rest)) if header.enhanced => (Some(EnhancedWord::parse(word)), rest),
-            // Linux siw leaves the word out of some rejections, which must still read as such.
-            None if header.enhanced && !header.reject => return Err(StartupError::NoEnhancedWord),
-            _ => (None, body),
-        };
-        Ok(StartupFrame { enhanced, private_data: private_data.to_vec(), reject: header.reject })
+        StartupFrame::parse(header, &std::mem::take(&mut self.startup)[HEADER_LEN..])
     }
 }
 
@@ -130,28 +122,11 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
             Side::Responder => self.mpa.peer_takes_large,
         };
         self.mpa.wants_large = sends_large_frames && peer_is_a_host && may_offer;
-        let framing = &mut self.mpa.framing;
-        if startup.enhanced.is_some() {
-            framing.revision = 2;
-        }
-        let word_len = startup.enhanced.map_or(0, |_| EnhancedWord::LEN);
-        let header = StartupHeader {
-            markers: framing.receives_markers,
-            crc: framing.crc,
-            reject: startup.reject,
-            enhanced: startup.enhanced.is_some(),
-            large_fpdus: self.mpa.wants_large && !framing.receives_markers,
-            revision: framing.revision,
-            private_len: word_len + startup.private_data.len(),
-        };
-        let len = HEADER_LEN + header.private_len;
-        let Some(frame) = self.stream.reserve(len) else { return false };
-        header.emit(self.mpa.side, frame);
-        if let Some(word) = startup.enhanced {
-            word.emit(&mut frame[HEADER_LEN..]);
-        }
-        frame[HEADER_LEN + word_len..len].copy_from_slice(&startup.private_data);
-        self.stream.commit(len);
+        let offers_large = self.mpa.wants_large && !self.mpa.framing.receives_markers;
+        let frame = startup.to_bytes(self.mpa.side, &mut self.mpa.framing, offers_large);
+        let Some(room) = self.stream.reserve(frame.len()) else { return false };
+        room[..frame.len()].copy_from_slice(&frame);
+        self.stream.commit(frame.len());
         true
     }
 
@@ -242,9 +217,9 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
     }
 
     #[inline]
-    fn receive(&mut self, mut on_segment: impl FnMut(&[u8]) -> Verdict) -> Input {
+    fn receive(&mut self, mut on_segment: impl FnMut(Segment<'_>) -> Verdict) -> Input {
         self.read(|mpa, bytes, pool| {
-            mpa.deframer.deframe(mpa.framing, bytes, pool, &mut on_segment)
+            mpa.deframer.deframe(mpa.framing, bytes, pool, &mut |it| on_segment(it.into()))
         })
     }
 
@@ -264,6 +239,10 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
     #[inline]
     fn request_ack(&mut self) -> u64 {
         self.stream.request_ack()
+    }
+
+    fn hurry_only_requested_acks(&mut self) {
+        self.stream.hurry_only_requested_acks();
     }
 
     #[inline]

@@ -63,6 +63,14 @@ impl StreamError {
                 (ErrorKind::LocalProtection, "posted memory was unmapped or protected".into())
             }
             Self::Sctp(violation) => (ErrorKind::Protocol, violation.to_string()),
+            Self::Scribbled => {
+                (ErrorKind::Protocol, "the peer has garbled the memory that it shares".into())
+            }
+            Self::NotShared => (
+                ErrorKind::Unsupported,
+                "the listener did not take shared memory; NAT may be in the way, or it is at a limit"
+                    .into(),
+            ),
             Self::Other(kind) => (ErrorKind::of(kind), kind.to_string()),
         };
         let what = if was_open { "lost the connection" } else { "cannot connect" };

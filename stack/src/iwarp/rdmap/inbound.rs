@@ -5,7 +5,7 @@ use crate::iwarp::ddp::coverage::Coverage;
 use crate::iwarp::ddp::placement::check_untagged;
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::Opcode;
-use crate::memory::{Denied, Scope};
+use crate::memory::{CopyOnly, Denied, Scope};
 use crate::queues::{Operation, Receive, ReceiveSource, Resources};
 use crate::{Error, PostError};
 
@@ -14,7 +14,7 @@ pub(super) struct SendSegment<'a> {
     pub(super) opcode: Opcode,
     pub(super) invalidate: u32,
     pub(super) offset: usize,
-    pub(super) payload: &'a [u8],
+    pub(super) payload: CopyOnly<'a>,
     pub(super) last: bool,
 }
 

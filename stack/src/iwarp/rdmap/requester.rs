@@ -9,7 +9,7 @@ use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Opcode, Queue, Target};
-use crate::memory::{BufferStack, RegionTable, ScatterList, Scope, Span};
+use crate::memory::{BufferStack, CopyOnly, RegionTable, ScatterList, Scope, Span};
 use crate::queues::{Action, Completion, Resources, Work, enqueue, queue_for};
 use crate::{Error, ErrorKind, ReadyToReceive, Terminate};
 
@@ -60,6 +60,8 @@ pub(crate) struct Requester {
     /// The lower layer's latest acknowledgement, and the furthest that an entry has needed.
     acknowledged: u64,
     last_mark: u64,
+    /// If not, work whose bytes were copied completes as soon as it has gone out.
+    pub(super) waits_for_acks: bool,
     /// How many at the back were posted after the connection began to close.
     too_late: Option<usize>,
     /// Reads and atomics that await a response, and how many may.
@@ -87,6 +89,7 @@ impl Requester {
             hidden: 0,
             acknowledged: 0,
             last_mark: 0,
+            waits_for_acks: true,
             too_late: None,
             outstanding: 0,
             ord: None,
@@ -247,7 +250,8 @@ impl Requester {
         if went {
             let Entry { work, hidden, mark, has_lent, .. } = &mut self.entries[self.issued];
             self.outstanding += u16::from(work.awaits_response());
-            if *has_lent || work.signalled && !*hidden && !work.awaits_response() {
+            let is_awaited = work.signalled && self.waits_for_acks && !*hidden;
+            if *has_lent || is_awaited && !work.awaits_response() {
                 *mark = lower.request_ack();
                 self.last_mark = *mark;
                 // With nothing new to acknowledge, no event would come.
@@ -341,7 +345,7 @@ impl Requester {
         &mut self,
         resources: &mut Resources,
         (stag, offset): (u32, u64),
-        payload: &[u8],
+        payload: CopyOnly<'_>,
         last: bool,
     ) -> Result<(), ResponseFault> {
         self.complete_before_response(resources)?;
@@ -396,7 +400,7 @@ impl Requester {
         };
         self.culprit = Some(0);
         local
-            .scatter(&mut resources.regions, self.scope, 0, &response.old.to_ne_bytes())
+            .scatter(&mut resources.regions, self.scope, 0, response.old.to_ne_bytes()[..].into())
             .map_err(ResponseFault::Local)?;
         self.culprit = None;
         self.complete_answered(resources, Some(response.old));

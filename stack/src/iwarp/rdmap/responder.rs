@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::Terminate;
 use crate::iwarp::ddp::segmenter::{Message, Segmenter};
-use crate::iwarp::lower::LowerLayer;
+use crate::iwarp::lower::{LowerLayer, Segment};
 use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Opcode, UNTAGGED_LEN};
@@ -51,9 +51,9 @@ impl Responder {
         scope: Scope,
         opcode: Opcode,
         body: &[u8],
-        segment: &[u8],
+        segment: Segment<'_>,
     ) -> Result<(), Terminate> {
-        let about = |code: Code| Terminate::about(code, segment, segment.len());
+        let about = |code: Code| Terminate::about(code, segment.head, segment.len());
         if self.owed.len() >= self.ird {
             return Err(about(Code::NO_BUFFER));
         }
@@ -71,7 +71,7 @@ impl Responder {
             Task::Atomic(atomic)
         };
         let mut header = [0; UNTAGGED_LEN];
-        header.copy_from_slice(&segment[..UNTAGGED_LEN]);
+        header.copy_from_slice(&segment.head[..UNTAGGED_LEN]);
         enqueue(&mut self.owed, Owed { task, header, segment_len: segment.len() });
         Ok(())
     }
@@ -119,7 +119,7 @@ impl Responder {
                 let new = request.atomic.apply(old);
                 if new != old {
                     buffer
-                        .store(start, &new.to_ne_bytes())
+                        .store(start, new.to_ne_bytes()[..].into())
                         .map_err(|Unmapped| refuse(Code::SOURCE_STAG))?;
                 }
                 segmenter.payload_bytes += bytes.len() as u64;

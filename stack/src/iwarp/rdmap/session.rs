@@ -1,5 +1,7 @@
 //! The flow of segments on a connection that has started: who gets each, and whose goes next.
 
+use std::convert::Infallible;
+
 use super::Requester;
 use super::fault::Fault;
 use super::inbound::{Inbound, SendSegment};
@@ -8,7 +10,7 @@ use super::requester::{NOWHERE, ResponseFault};
 use super::responder::Responder;
 use crate::iwarp::ddp::placement::{UntaggedQueue, place_tagged};
 use crate::iwarp::ddp::segmenter::Segmenter;
-use crate::iwarp::lower::{Input, LowerLayer, Verdict};
+use crate::iwarp::lower::{Input, LowerLayer, Segment, Verdict};
 use crate::iwarp::wire::bodies::{AtomicResponse, parse_immediate};
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Header, Opcode, Queue, Target};
@@ -199,13 +201,16 @@ impl Session {
     /// Leaves a segment with the lower layer, which slows the peer down, unless what is behind it
     /// is wanted.
     #[cold]
-    fn hold(&mut self, segment: &[u8], early: EarlySend) -> Verdict {
+    fn hold(&mut self, segment: Segment<'_>, early: EarlySend) -> Verdict {
         self.is_held = true;
         let has_room = self.set_aside.size() < MOST_SET_ASIDE;
         if early != EarlySend::Keep && !(self.requester.awaits_responses() && has_room) {
             return Verdict::Held;
         }
-        self.set_aside.push(segment);
+        let Ok(()) = self.set_aside.push_with(segment.len(), |copy| {
+            segment.bytes.copy_to(copy);
+            Ok::<_, Infallible>(())
+        });
         Verdict::Taken
     }
 
@@ -224,7 +229,7 @@ impl Session {
         let mut waiting = std::mem::take(&mut self.set_aside);
         self.is_held = false;
         while let Some(segment) = waiting.front() {
-            if self.take_segment(resources, segment, may_hold(self))? == Verdict::Held {
+            if self.take_segment(resources, segment.into(), may_hold(self))? == Verdict::Held {
                 (self.is_held, self.set_aside) = (true, waiting);
                 break;
             }
@@ -241,18 +246,19 @@ impl Session {
     fn take_segment(
         &mut self,
         resources: &mut Resources,
-        segment: &[u8],
+        segment: Segment<'_>,
         may_hold: bool,
     ) -> Result<Verdict, Fault> {
-        let found = |code: Code| Fault::Found(Terminate::about(code, segment, segment.len()));
+        let found = |code: Code| Fault::Found(Terminate::about(code, segment.head, segment.len()));
         let refused = |refusal: ResponseFault| match refusal {
             ResponseFault::Peer(code) => found(code),
             ResponseFault::Local(error) => Fault::Local(Code::PLACEMENT_FAULT, error),
         };
         self.may_send = true;
-        let (header, payload) = Header::parse(segment).map_err(found)?;
+        let (header, body) = Header::parse(segment.head).map_err(found)?;
         let Header { opcode, last, target } = header;
-        let is_rtr = self.segments_received == 0 && self.note_rtr(header, payload);
+        let payload = segment.bytes.part(target.header_len()..segment.len());
+        let is_rtr = self.segments_received == 0 && self.note_rtr(header, payload.is_empty());
         let scope = self.requester.scope();
         match (target, opcode.queue()) {
             // An empty Write for siw's sake may fall between a Write and its Immediate Data.
@@ -273,7 +279,7 @@ impl Session {
                     .map_err(refused)?;
             }
             (Target::Untagged { .. }, None | Some(Queue::Terminate)) => {
-                return Err(Fault::Reported(self.requester.blame(Terminate::parse(payload))));
+                return Err(Fault::Reported(self.requester.blame(Terminate::parse(body))));
             }
             (Target::Untagged { invalidate, msn, offset }, Some(number)) => {
                 let (queue, offset) = (&mut self.queues[number as usize], offset as usize);
@@ -282,7 +288,7 @@ impl Session {
                     return if may_hold { Ok(Verdict::Held) } else { Err(found(Code::NO_BUFFER)) };
                 }
                 if !opcode.carries_payload() {
-                    let body = queue.assemble(offset, payload, last).map_err(found)?;
+                    let body = queue.assemble(offset, body, last).map_err(found)?;
                     match (body, number) {
                         (None, _) => {}
                         (Some(body), Queue::Request) => {
@@ -326,8 +332,8 @@ impl Session {
     }
 
     /// Whether the first segment is a ready-to-receive of an agreed kind (RFC 6581 §9.2).
-    fn note_rtr(&mut self, header: Header, payload: &[u8]) -> bool {
-        let empty = header.last && payload.is_empty();
+    fn note_rtr(&mut self, header: Header, is_empty: bool) -> bool {
+        let empty = header.last && is_empty;
         let kind = match (header.opcode, header.target) {
             (Opcode::Send, Target::Untagged { offset: 0, .. })
                 if empty && self.expected_rtr.send =>
@@ -344,8 +350,8 @@ impl Session {
 }
 
 /// Responses belong to the other direction's work, and a Terminate to none (RFC 5040 §5.5).
-fn may_overtake(segment: &[u8]) -> bool {
-    Header::parse(segment).is_ok_and(|(Header { opcode, .. }, _)| {
+fn may_overtake(segment: Segment<'_>) -> bool {
+    Header::parse(segment.head).is_ok_and(|(Header { opcode, .. }, _)| {
         matches!(opcode, Opcode::ReadResponse | Opcode::AtomicResponse | Opcode::Terminate)
     })
 }

@@ -156,7 +156,7 @@ impl End {
             }
             _ => {
                 let input = layer.receive(|segment| {
-                    assert!(!is_honest || segment == payload(owner.name, owner.received));
+                    assert!(!is_honest || segment.head == payload(owner.name, owner.received));
                     if (owner.received as usize + at).is_multiple_of(5) {
                         return Verdict::Held;
                     }

@@ -2,7 +2,7 @@
 
 use super::association::{Association, BACKLOG_LIMIT, Phase};
 use super::session::{Session, Stage};
-use crate::iwarp::lower::{Framing, Input, LowerLayer, StartupFrame, Verdict};
+use crate::iwarp::lower::{Framing, Input, LowerLayer, Segment, StartupFrame, Verdict};
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::startup::StartupError;
 use crate::memory::sums::RunningCrc;
@@ -107,7 +107,7 @@ impl LowerLayer for SctpLayer<'_> {
         Ok(false)
     }
 
-    fn receive(&mut self, mut on_segment: impl FnMut(&[u8]) -> Verdict) -> Input {
+    fn receive(&mut self, mut on_segment: impl FnMut(Segment<'_>) -> Verdict) -> Input {
         let Session { inbox, heard, has_overflowed, .. } = self.session_mut();
         if *has_overflowed {
             return Input::Corrupt(Code::NO_BUFFER);
@@ -118,7 +118,7 @@ impl LowerLayer for SctpLayer<'_> {
                 None if *heard == Stage::Closed => break Input::Closed,
                 None => break Input::Drained,
                 Some(_) if before - inbox.segments.size() >= RECEIVE_SHARE => break Input::Paused,
-                Some(segment) if on_segment(segment) == Verdict::Held => break Input::Held,
+                Some(segment) if on_segment(segment.into()) == Verdict::Held => break Input::Held,
                 Some(_) => inbox.segments.pop(),
             }
         };

@@ -78,7 +78,7 @@ fn send(association: &mut Association, key: usize, bytes: &[u8]) -> bool {
 fn delivered(association: &mut Association, key: usize) -> (Vec<Vec<u8>>, Input) {
     let mut segments = Vec::new();
     let input = association.layer(key).receive(|segment| {
-        segments.push(segment.to_vec());
+        segments.push(segment.head.to_vec());
         Verdict::Taken
     });
     (segments, input)

@@ -47,6 +47,8 @@ pub(crate) enum StartupError {
     PrivateDataTooLong(usize),
     #[error("its enhanced start-up frame is too short to hold IRD and ORD")]
     NoEnhancedWord,
+    #[error("its start-up frame is not as long as it says")]
+    Length,
     #[error(transparent)]
     Sctp(Violation),
 }

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, Read};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use placewire_nic::Unreachable;
 use placewire_sys::socket::{ASK_FOR_ACK_REPORT, unacknowledged};
@@ -156,10 +157,7 @@ impl KernelStream {
     }
 
     pub(in crate::net) fn fail(&mut self, error: &io::Error) {
-        if matches!(self.status, StreamStatus::Failed(_)) {
-            return;
-        }
-        self.status = StreamStatus::Failed(match error.kind() {
+        self.fail_with(match error.kind() {
             io::ErrorKind::ConnectionRefused => StreamError::Refused,
             io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => StreamError::Reset,
             io::ErrorKind::TimedOut => StreamError::TimedOut,
@@ -167,6 +165,21 @@ impl KernelStream {
             io::ErrorKind::NetworkUnreachable => StreamError::Unreachable(Unreachable::NoRoute),
             other => StreamError::Other(other),
         });
+    }
+
+    /// Fails, whatever has happened before, and leaves nothing to be read.
+    pub(in crate::net) fn refuse_input(&mut self, error: StreamError) {
+        let _ = self.socket.set_linger(Some(Duration::ZERO));
+        let _ = rustix::net::connect_unspec(&*self.socket);
+        self.input.consume(self.input.len());
+        (self.status, self.got_fin) = (StreamStatus::Failed(error), false);
+    }
+
+    pub(in crate::net) fn fail_with(&mut self, error: StreamError) {
+        if matches!(self.status, StreamStatus::Failed(_)) {
+            return;
+        }
+        self.status = StreamStatus::Failed(error);
         if self.was_reset() {
             self.record(|capture| capture.reset(Sender::Peer));
         }

@@ -136,6 +136,11 @@ impl Connection {
         self.session.inbound.prefetch_next(resources);
     }
 
+    /// For a connection that has not started.
+    pub(crate) fn complete_once_sent(&mut self) {
+        self.session.requester.waits_for_acks = false;
+    }
+
     pub(crate) fn reclaim(&mut self) -> Buffers {
         self.session.requester.reclaim()
     }

@@ -46,6 +46,13 @@ impl Connection {
         }
     }
 
+    /// The initiator's lower layer has been replaced by one that has carried nothing yet.
+    pub(crate) fn repeat_request(&mut self) {
+        if let Some(dial) = &mut self.dial {
+            dial.sent = false;
+        }
+    }
+
     /// Starts as the responder. If it fails, nothing has changed.
     pub(crate) fn accept(
         &mut self,
@@ -61,7 +68,7 @@ impl Connection {
         }
         (self.peer, self.peer_startup) = (peer, Some(request.clone()));
         self.quirks = Quirks::of_peer(lower, negotiated.rtr.send);
-        self.start(resources, Side::Responder, negotiated);
+        self.start(lower, resources, Side::Responder, negotiated);
         Ok(())
     }
 
@@ -151,7 +158,7 @@ impl Connection {
             (None, Ok(negotiated)) => {
                 self.quirks = Quirks::of_peer(lower, negotiated.rtr.send);
                 self.quirks.watch_silence(now);
-                self.start(resources, Side::Initiator, negotiated);
+                self.start(lower, resources, Side::Initiator, negotiated);
                 None
             }
         }
@@ -165,7 +172,16 @@ impl Connection {
         Step::Redial
     }
 
-    fn start(&mut self, resources: &mut Resources, side: Side, negotiated: Negotiated) {
+    fn start(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        resources: &mut Resources,
+        side: Side,
+        negotiated: Negotiated,
+    ) {
+        if !self.session.requester.waits_for_acks {
+            lower.hurry_only_requested_acks();
+        }
         (self.state, self.dial, self.give_up_at) = (State::Connected, None, Time::NEVER);
         self.depths = Some(negotiated.depths);
         self.session.start(side, negotiated);

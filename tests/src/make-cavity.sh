@@ -1,5 +1,6 @@
 #!/bin/sh
 # Makes an OpenFOAM case in the directory $1, in two parts: a square box of fluid with a moving lid.
+# It has $2 cells along a side, and runs for $3 steps of a millisecond. Only the last is written.
 set -eu
 export WM_PROJECT_DIR=/usr/share/openfoam
 mkdir -p "$1/0" "$1/constant" "$1/system"
@@ -13,7 +14,7 @@ write() {
 write system/blockMeshDict dictionary <<END
 scale 0.25;
 vertices ((0 0 0) (1 0 0) (1 1 0) (0 1 0) (0 0 0.1) (1 0 0.1) (1 1 0.1) (0 1 0.1));
-blocks (hex (0 1 2 3 4 5 6 7) (48 48 1) simpleGrading (1 1 1));
+blocks (hex (0 1 2 3 4 5 6 7) ($2 $2 1) simpleGrading (1 1 1));
 edges ();
 boundary (
     lid { type wall; faces ((3 7 6 2)); }
@@ -22,8 +23,9 @@ boundary (
 );
 END
 write system/controlDict dictionary <<END
-startFrom startTime; startTime 0; stopAt endTime; endTime 0.1; deltaT 0.005;
-writeControl timeStep; writeInterval 20; writeFormat ascii; writePrecision 17; timePrecision 6;
+startFrom startTime; startTime 0; stopAt endTime; endTime ${3}e-3; deltaT 0.001;
+writeControl timeStep; writeInterval $3; writeFormat ascii; writePrecision 17; timePrecision 6;
+runTimeModifiable false;
 END
 write system/decomposeParDict dictionary <<END
 numberOfSubdomains 2; method simple; coeffs { n (2 1 1); }
@@ -49,7 +51,12 @@ END
 write 0/U volVectorField <<END
 dimensions [0 1 -1 0 0 0 0]; internalField uniform (0 0 0);
 boundaryField {
-    lid { type fixedValue; value uniform (1 0 0); } walls { type noSlip; } sides { type empty; }
+    // The lid swings, so that the flow never settles and each step takes the solver as long.
+    lid {
+        type uniformFixedValue; value uniform (1 0 0);
+        uniformValue { type sine; frequency 5; amplitude 1; scale (1 0 0); level (1 0 0); }
+    }
+    walls { type noSlip; } sides { type empty; }
 }
 END
 write 0/p volScalarField <<END

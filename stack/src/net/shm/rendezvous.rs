@@ -1,0 +1,143 @@
+//! How the two ends of a TCP connection within one network namespace find each other's process.
+//!
+//! Each names a Unix socket after its TCP socket, and the kernel tells which TCP socket is at the other
+//! end. Anyone can take such a name, so it counts only if its user is that of the TCP socket.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use placewire_nic::host::{self, TcpSocket};
+use placewire_sys::Private;
+use placewire_sys::unix::{self, is_same_user, peer_of};
+use rustix::net::sockopt::socket_cookie;
+use rustix::net::{self, SocketAddrUnix};
+
+use crate::memory::rings::Rings;
+use crate::net::interfaces::owner_of;
+
+/// The number is that of the rings' layout.
+const PREFIX: &str = "placewire/shm/1/";
+
+/// Offers come in nearly the order of their connections, so few have to be put aside.
+const MOST_EARLY_OFFERS: usize = 256;
+
+/// The socket that carried the offer. A byte on it wakes the peer, and its end tells of the peer's.
+pub(super) type Doorbell = Private<OwnedFd>;
+
+fn name_of(cookie: u64) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new_abstract_name(format!("{PREFIX}{cookie:x}").as_bytes())?)
+}
+
+fn socket_named_after(tcp: BorrowedFd<'_>) -> io::Result<Private<OwnedFd>> {
+    let socket = Private::open(unix::new_socket)?;
+    net::bind(&*socket, &name_of(socket_cookie(tcp)?)?)?;
+    Ok(socket)
+}
+
+/// Local packets count as arriving by the interface that has their address.
+fn find(
+    address: SocketAddr,
+    ask: impl Fn(u32) -> io::Result<Option<TcpSocket>>,
+) -> io::Result<Option<TcpSocket>> {
+    match ask(0)? {
+        None => owner_of(address).map_or(Ok(None), ask),
+        found => Ok(found),
+    }
+}
+
+/// Offers new rings to the listener at `remote`, which `tcp` is about to connect to. `None` if
+/// nothing listens there.
+pub(super) fn offer(
+    tcp: BorrowedFd<'_>,
+    remote: SocketAddr,
+) -> io::Result<Option<(Rings, Doorbell)>> {
+    let Some(listener) = find(remote, |interface| host::tcp_listener(remote, interface))? else {
+        return Ok(None);
+    };
+    let doorbell = socket_named_after(tcp)?;
+    net::connect(&*doorbell, &name_of(listener.cookie)?).map_err(|error| match error {
+        rustix::io::Errno::CONNREFUSED => {
+            io::Error::other("the listener is not placewire with the transport auto or shm")
+        }
+        error => error.into(),
+    })?;
+    if !is_same_user(peer_of(doorbell.as_fd())?.uid, listener.user) {
+        return Err(io::Error::other("the process that would share it may not be the listener's"));
+    }
+    let (rings, file) = Rings::create()?;
+    unix::send_descriptors(doorbell.as_fd(), &[file.as_fd()])?;
+    Ok(Some((rings, doorbell)))
+}
+
+/// Where a listener gets its offers.
+pub(in crate::net) struct Offers {
+    socket: Private<OwnedFd>,
+    /// Those that came before the one that was looked for, with their names. Oldest first.
+    early: VecDeque<(Option<SocketAddrUnix>, Doorbell)>,
+}
+
+impl Offers {
+    pub(in crate::net) fn open(listening: BorrowedFd<'_>) -> io::Result<Self> {
+        let socket = socket_named_after(listening)?;
+        net::listen(&*socket, i32::MAX)?;
+        Ok(Self { socket, early: VecDeque::new() })
+    }
+
+    /// The rings that the peer of a connection offered before it connected, if it did.
+    pub(super) fn take(
+        &mut self,
+        (local, remote): (SocketAddr, SocketAddr),
+    ) -> io::Result<Option<(Rings, Doorbell)>> {
+        if self.early.is_empty() && !self.accept()? {
+            return Ok(None);
+        }
+        let ask = |interface| host::tcp_connection((remote, local), interface);
+        let Some(peer) = find(remote, ask)? else { return Ok(None) };
+        let name = Some(name_of(peer.cookie)?);
+        // No more can wait than the kernel's default backlog, so only a flood uses up these turns.
+        for _ in 0..4096 {
+            let at = self.early.iter().rposition(|early| early.0 == name);
+            if let Some((_, doorbell)) = at.and_then(|at| self.early.remove(at)) {
+                if !is_same_user(peer_of(doorbell.as_fd())?.uid, peer.user) {
+                    return Err(io::Error::other(
+                        "the process that offered it may not be the peer",
+                    ));
+                }
+                let file = unix::receive_descriptor(doorbell.as_fd())?;
+                let file = file.ok_or_else(|| io::Error::other("no memory came with the offer"))?;
+                return Ok(Some((Rings::take(file.as_fd())?, doorbell)));
+            }
+            if !self.accept()? {
+                break;
+            }
+        }
+        // A connection that was refused or led elsewhere leaves its offer behind.
+        self.early.retain(|(_, doorbell)| !has_hung_up(doorbell));
+        Ok(None)
+    }
+
+    /// False if no offer waits.
+    fn accept(&mut self) -> io::Result<bool> {
+        let accepted = Private::open_with(|| {
+            net::acceptfrom_with(&*self.socket, unix::FLAGS).map_err(io::Error::from)
+        });
+        let (doorbell, name) = match accepted {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+            accepted => accepted?,
+        };
+        if self.early.len() == MOST_EARLY_OFFERS {
+            self.early.pop_front();
+        }
+        if !has_hung_up(&doorbell) {
+            self.early.push_back((name.and_then(|name| name.try_into().ok()), doorbell));
+        }
+        Ok(true)
+    }
+}
+
+fn has_hung_up(doorbell: &Doorbell) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    poll(&mut [PollFd::new(&**doorbell, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+}
