@@ -63,8 +63,8 @@ impl Default for EndpointBuilder {
 }
 
 impl EndpointBuilder {
-    /// The way to the wire. One that is named works or fails, except that a peer on the same host
-    /// is reached by kernel TCP in place of our own. Default: [`Transport::Auto`].
+    /// The way to the wire. One that is named works or fails, except that a bypass reaches a peer
+    /// on the same host by kernel TCP. Default: [`Transport::Auto`].
     ///
     /// [`Transport::Packet`] and [`Transport::Xdp`] are tried only when something connects or listens.
     /// That call then fails, mostly with [`PermissionDenied`](crate::ErrorKind::PermissionDenied),

@@ -1,4 +1,4 @@
-//! A scripted iWARP peer over an ordinary kernel socket, of TCP or of SCTP.
+//! A scripted iWARP peer over an ordinary kernel socket, of TCP or of SCTP, or over shared memory.
 //!
 //! It is written from the RFCs and shares no code with the product. It sends whatever it is told
 //! to, right or wrong, and panics on receiving an FPDU whose pad, CRC or markers are wrong.
@@ -18,6 +18,7 @@ mod carrier;
 mod framing;
 mod sctp;
 mod segment;
+mod shm;
 mod startup;
 mod tcp;
 
@@ -25,6 +26,7 @@ pub use carrier::Carrier;
 pub use framing::{Framing, crc32c};
 pub use sctp::{Association, AssociationListener, Chunk, DDP_ADAPTATION, Session};
 pub use segment::{Atomic, Buffer, ReadRequest, Segment, opcode};
+pub use shm::{RingPeer, memory_file, offer, offers_name};
 pub use startup::{Rtr, Startup};
 pub use tcp::{Peer, PeerListener};
 

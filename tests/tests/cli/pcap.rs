@@ -12,7 +12,7 @@ const PINGS: usize = 3;
 /// Enough for each Write and Read Response to take several segments and system calls.
 const SIZE: usize = 65_535;
 
-/// Every FPDU of the pings has to be there, with a good CRC.
+/// Every FPDU of the pings has to be there, with a good CRC unless the two ends have agreed on none.
 #[track_caller]
 fn assert_holds_the_pings(file: &Path) {
     let tree = Pcap::open(file).tshark(&["-V", "-o", "tcp.check_checksum:TRUE"]);
@@ -22,7 +22,9 @@ fn assert_holds_the_pings(file: &Path) {
     for once in ["Request frame header", "Reply frame header"] {
         assert_eq!(tree.matches(once).count(), 1, "{once} in {}", file.display());
     }
-    assert_eq!(tree.matches("Good CRC32").count(), tree.matches("= OpCode: ").count());
+    let has_crc = tree.contains("CRC flag: True");
+    let with_crc = if has_crc { tree.matches("= OpCode: ").count() } else { 0 };
+    assert_eq!(tree.matches("Good CRC32").count(), with_crc);
     let lengths = tree.lines().filter_map(|line| line.strip_prefix("Data (")?.split(' ').next());
     let payload: usize = lengths.map(|len| len.parse::<usize>().unwrap()).sum();
     assert_eq!(payload, PINGS * (2 * SIZE + 4 * 16), "in {}", file.display());
@@ -49,6 +51,17 @@ fn each_end_of_each_transport_records_iwarp() {
         [&near, &far].into_iter().for_each(|file| assert_holds_the_pings(file));
         assert_eq!(fs::metadata(near).unwrap().permissions().mode() & 0o777, 0o600);
     }
+}
+
+#[test]
+fn each_end_of_shared_memory_records_it_as_iwarp_over_tcp() {
+    let (host, directory) = (Host::new(), tempfile::tempdir().unwrap());
+    let ping = |words: &str| program(&host, &format!("ping {words}")).current_dir(&directory);
+    let server = ready(ping("--listen 127.0.0.1 --transport shm --pcap far"));
+    ping(&format!("127.0.0.1 --count {PINGS} --size {SIZE} --pcap near")).succeed();
+    server.wait_for_line(&format!("after {PINGS} pings"));
+    server.stop(Signal::KILL);
+    ["near", "far"].into_iter().for_each(|end| assert_holds_the_pings(&directory.path().join(end)));
 }
 
 #[test]

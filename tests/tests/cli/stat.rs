@@ -38,6 +38,16 @@ fn has_traffic(endpoint: &Value) -> bool {
 }
 
 #[test]
+fn it_names_shared_memory() {
+    let host = Host::new();
+    let server = listen(&host, "ping --listen 127.0.0.1");
+    let client = program(&host, "ping 127.0.0.1 --count 0").spawn();
+    for end in [&client, &server] {
+        assert_eq!(endpoint(&host, end, has_traffic)["connections"][0]["transport"], "shm");
+    }
+}
+
+#[test]
 fn it_shows_both_ends_from_another_namespace() {
     for transport in ["xdp", "kernel"] {
         let (net, outside) = (Pair::new(Link::default()), Host::new());

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use lab::peer::{Carrier, Peer, PeerListener, ReadRequest, Segment, Session, Startup};
+use lab::peer::{Carrier, Peer, PeerListener, ReadRequest, RingPeer, Segment, Session, Startup};
 use lab::{Link, Node, PATIENCE, Pair};
 use placewire::{
     Buffer, Completion, CompletionQueue, ConnectionRequest, Endpoint, EndpointBuilder, Error,
@@ -23,14 +23,14 @@ pub const THEIRS: Span = Span { stag: 0xabcd_ef01, offset: 0xffff_8000_1234_0000
 /// For tests that wait a timeout out. A busy machine still connects within it.
 pub const SHORT: Duration = Duration::from_secs(5);
 
-/// The variable that makes SCTP the lower layer.
-pub const OVER_SCTP: &str = "CONFORMANCE_OVER_SCTP";
+/// The variable that names another lower layer than MPA over AF_XDP.
+pub const LOWER_LAYER: &str = "CONFORMANCE_OVER";
 
 fn transport() -> Transport {
-    if std::env::var_os(OVER_SCTP).is_some() { Transport::Sctp } else { Transport::Xdp }
+    std::env::var(LOWER_LAYER).map_or(Transport::Xdp, |name| name.parse().unwrap())
 }
 
-/// AF_XDP or SCTP, with timeouts that a busy machine does not reach.
+/// That lower layer, with timeouts that a busy machine does not reach.
 pub fn settings() -> EndpointBuilder {
     Endpoint::builder().transport(transport()).timeout(PATIENCE * 2).receive_wait(PATIENCE * 2)
 }
@@ -104,8 +104,11 @@ impl Rig {
     pub fn with(settings: EndpointBuilder) -> Self {
         // SCTP runs in the emulated guest, where making hosts takes seconds.
         static SHARED: LazyLock<Pair> = LazyLock::new(|| Pair::new(Link::default()));
-        let is_sctp = transport() == Transport::Sctp;
-        let net = if is_sctp { SHARED.clone() } else { Pair::new(Link::default()) };
+        let net = match transport() {
+            Transport::Sctp => SHARED.clone(),
+            Transport::Shm => Pair { b: SHARED.a.clone(), ..SHARED.clone() },
+            _ => Pair::new(Link::default()),
+        };
         let rig = Self::on(net, settings);
         assert_eq!(rig.listener.transport().transport(), transport());
         rig
@@ -128,6 +131,7 @@ impl Rig {
         let request = Startup::request().crc().enhanced(0x3fff, 0x3fff);
         let peer: Box<dyn Carrier> = match transport() {
             Transport::Sctp => Box::new(self.join_sctp(ours, terms.into())),
+            Transport::Shm => Box::new(self.join_shm(ours, &request, terms.into())),
             _ => Box::new(self.join_mpa(ours, &request, terms.into())),
         };
         peer
@@ -138,6 +142,15 @@ impl Rig {
         self.next_request().accept(ours, terms).unwrap();
         let (protocol, accept) = peer.next_in_turn();
         assert_eq!((protocol, &accept[..2]), (17, &[0, 6][..]));
+        peer.send(Segment::write(1, 0, b""));
+        peer
+    }
+
+    fn join_shm(&self, ours: &QueuePair, request: &Startup, terms: Handshake) -> RingPeer {
+        let mut peer = RingPeer::connect(&self.net.b, self.address());
+        peer.send_startup(request);
+        self.next_request().accept(ours, terms).unwrap();
+        assert!(!peer.recv_startup().is_reject());
         peer.send(Segment::write(1, 0, b""));
         peer
     }

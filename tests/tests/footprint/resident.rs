@@ -48,6 +48,11 @@ fn idle_connections_are_small_over_mptcp() {
 }
 
 #[test]
+fn idle_connections_are_small_over_shm() {
+    alone(|| measure_both_ends(Transport::Shm, scaled(1000, 8000), usual_len()));
+}
+
+#[test]
 fn idle_connections_are_small_over_sctp() {
     assert_eq!(Guest::run_own_tests(&[], "--ignored --nocapture sctp_in_the_guest 2>&1"), 1);
 }
@@ -152,7 +157,8 @@ fn there_and_back(
 
 fn measure_both_ends(transport: Transport, count: usize, len: usize) {
     let count = most_connections(count, 2);
-    let net = Pair::new(Link::default().mtu(9000));
+    let mut net = Pair::new(Link::default().mtu(9000));
+    let _link = (transport == Transport::Shm).then(|| std::mem::replace(&mut net.b, net.a.clone()));
     let (a, b) = (Side::new(&net.a, transport), Side::new(&net.b, transport));
     let listener = b.listen(net.b.v4);
     let (source, sink) = (a.share(patterned(0, MIB)), a.share(patterned(1, MIB)));

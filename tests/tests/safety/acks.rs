@@ -33,6 +33,21 @@ fn work_completes_only_once_the_peer_has_it(transport: Transport) {
     drop([client.next(), client.next()]);
 }
 
+/// As Open MPI's Sends do.
+#[test]
+fn work_that_need_only_be_sent_completes_with_no_ack_and_still_arrives() {
+    let net = Bridge::new(Link::default());
+    let (a, b) = (Side::new(&net.a, Transport::Auto), Side::new(&net.b, Transport::Auto));
+    let (client, server) = (a.end(), b.end());
+    client.complete_once_sent();
+    a.join(&client, &b.listen(net.b.v4), &server);
+    server.post_receive(0, Buffer::zeroed(64)).unwrap();
+    net.cut();
+    client.run_for_buffer(Work::send(patterned(0, 64))).fill(0);
+    net.heal();
+    check(0, &server.next_buffer());
+}
+
 fn delayed_acks(host: &Host) -> u64 {
     let counts = host.sh("nstat -asz TcpExtDelayedACKs");
     counts.lines().last().unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()

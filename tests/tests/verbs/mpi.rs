@@ -44,9 +44,28 @@ fn three_ranks_pass_barriers_and_synchronous_sends_with_the_users_library_path()
 }
 
 #[test]
-fn every_rank_of_a_host_is_bypassed() {
+fn local_ranks_share_memory_and_every_rank_bypasses_the_kernel_to_the_other_host() {
     let (_turn, (cluster, _net)) = (alone(), cluster(2));
-    let output = mpirun(&cluster, "auto", 2).arg(compile("mpicc", "ranks", "")).succeed();
+    let output = mpirun(&cluster, "auto", 3).arg(compile("mpicc", "ranks", "")).succeed();
+    assert_eq!(output.stdout.matches("is done").count(), 6, "{output}");
+    let counts = ["packet", "shm", "kernel"].map(|transport| reports(&output, transport).len());
+    assert_eq!(counts, [6, 6, 0], "{output}");
+}
+
+#[test]
+fn a_job_on_one_host_keeps_its_own_shared_memory_unless_a_transport_is_named() {
+    let (_turn, net) = (alone(), pair());
+    let (cluster, ranks) = (Cluster::new([net.a.clone()]), compile("mpicc", "ranks", ""));
+    let output = mpirun(&cluster, "auto", 4).arg(&ranks).succeed();
     assert_eq!(output.stdout.matches("is done").count(), 4, "{output}");
-    assert_eq!(reports(&output, "packet").len(), 4, "{output}");
+    assert_eq!(output.stderr.matches("keep Open MPI's own shared memory").count(), 1, "{output}");
+    assert!(
+        !output.stderr.contains("transport=") && !output.stderr.contains("warning"),
+        "{output}"
+    );
+
+    let output = mpirun(&cluster, "shm", 4).arg(&ranks).succeed();
+    assert_eq!(output.stdout.matches("is done").count(), 4, "{output}");
+    assert_eq!(reports(&output, "shm").len(), 4, "{output}");
+    assert!(!output.stderr.contains("own shared memory"), "{output}");
 }

@@ -42,6 +42,19 @@ static void match_by_source(int rank, int size)
     }
 }
 
+static void all_to_all(int rank, int size)
+{
+    int out[size], in[size];
+    for (int peer = 0; peer < size; peer++)
+        out[peer] = rank * size + peer;
+    for (int step = 0; step < size; step++) {
+        int to = (rank + step) % size, from = (rank + size - step) % size;
+        MPI_Sendrecv(&out[to], 1, MPI_INT, to, 3, &in[from], 1, MPI_INT, from, 3, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+        expect(in[from] == from * size + rank, "a word from each rank");
+    }
+}
+
 int main(int argc, char **argv)
 {
     int rank, size, sum;
@@ -54,6 +67,7 @@ int main(int argc, char **argv)
         synchronous_send(rank, from, !from, WORDS);
     }
     match_by_source(rank, size);
+    all_to_all(rank, size);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     expect(sum == size * (size - 1) / 2, "the sum of the ranks");
     printf("rank %d is done, with %s\n", rank, getenv("LD_LIBRARY_PATH"));
