@@ -42,8 +42,8 @@ impl SharedMemory {
         Ok((Self::map(file.as_fd(), len)?, file))
     }
 
-    /// Fails unless `file` has `len` bytes that will never raise SIGBUS, as those beyond a new end
-    /// would, or huge pages that have run out.
+    /// Fails unless `file` has `len` bytes on which the peer cannot cause SIGBUS, by moving the
+    /// end or with huge pages that have run out.
     pub fn map(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
         // The seals come first: only a file in memory has any, and the other calls could block.
         if !fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))

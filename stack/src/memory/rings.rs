@@ -66,6 +66,8 @@ pub(crate) struct Rings {
     announced: (u64, u64),
     /// `written` when the pages were last freed.
     freed: u64,
+    /// No record starts here or later, since the peer has left.
+    input_ends_at: u64,
 }
 
 /// Where the record after one of `len` bytes at `position` starts.
@@ -90,7 +92,16 @@ impl Rings {
 
     fn new(memory: SharedMemory, outgoing: usize) -> Self {
         let (written, consumed, peer_consumed, announced, freed) = Default::default();
-        Self { memory, outgoing, written, consumed, peer_consumed, announced, freed }
+        Self {
+            memory,
+            outgoing,
+            written,
+            consumed,
+            peer_consumed,
+            announced,
+            freed,
+            input_ends_at: u64::MAX,
+        }
     }
 
     #[inline]
@@ -180,7 +191,7 @@ impl Rings {
     ) -> Result<Option<CopyOnly<'_>>, Scribbled> {
         let word = self.word(!self.outgoing, self.consumed).load(Acquire) as usize;
         let Some(len) = word.checked_sub(1) else { return Ok(None) };
-        if len > LONGEST_RECORD {
+        if len > LONGEST_RECORD || self.consumed >= self.input_ends_at {
             return Err(Scribbled);
         }
         let start = self.line(!self.outgoing, self.consumed).wrapping_add(WORD_LEN);
@@ -209,6 +220,12 @@ impl Rings {
     /// No record will follow.
     pub(crate) fn close(&mut self) {
         self.output().is_closed.0.store(1, Release);
+    }
+
+    /// The peer has left, so at most a lap remains. A ring with no 0 word would otherwise go round
+    /// for ever.
+    pub(crate) fn end_input(&mut self) {
+        self.input_ends_at = self.input_ends_at.min(self.consumed + LAP);
     }
 
     pub(crate) fn is_closed_by_peer(&self) -> bool {

@@ -112,6 +112,9 @@ impl Network {
                 drop_input(socket, Some(self.bypasses[index].interface))?;
             }
             socket.listen(i32::MAX)?;
+            if let Some(offers) = &acceptor.offers {
+                self.poller.add(offers.as_fd(), Source::Acceptor(key))?;
+            }
             self.poller.add(socket.as_fd(), Source::Acceptor(key))
         });
         self.acceptors.insert(acceptor);
@@ -150,6 +153,7 @@ impl Network {
         if let Some(index) = acceptor.bypass {
             acceptor.addresses().for_each(|address| self.bypasses[index].tcp.unlisten(address));
         }
+        acceptor.offers.iter().for_each(|offers| self.poller.remove(offers.as_fd()));
         if let Some(socket) = &acceptor.socket {
             self.poller.remove(socket.as_fd());
             if self.settings.transport == Transport::Packet {
@@ -184,7 +188,8 @@ impl Network {
     }
 
     pub(super) fn accept_from_kernel(&mut self, key: usize, now: Time) {
-        let Some(acceptor) = self.acceptors.get(key) else { return };
+        let Some(acceptor) = self.acceptors.get_mut(key) else { return };
+        acceptor.offers.iter_mut().for_each(Offers::drop_stale);
         let (Some(listening), plan) = (acceptor.socket.clone(), acceptor.plan.clone()) else {
             return;
         };
@@ -231,10 +236,13 @@ impl Network {
             let _ = socket.set_linger(Some(Duration::ZERO));
             return None;
         }
-        self.admit_local(listener, &socket, (local, remote), &mut plan).or_else(|| {
-            let channel =
-                self.add_stream(socket, ((local, remote), Sender::Peer), &plan, 0).ok()?;
-            Some(Signal::Accepted { listener, channel })
-        })
+        self.admit_local(listener, socket, (local, remote), &mut plan).map_or_else(
+            |socket| {
+                let channel =
+                    self.add_stream(socket, ((local, remote), Sender::Peer), &plan, 0).ok()?;
+                Some(Signal::Accepted { listener, channel })
+            },
+            Some,
+        )
     }
 }

@@ -1,8 +1,9 @@
 //! How a connection within one network namespace moves from the kernel's TCP to shared memory.
 //!
 //! The initiator offers rings, and then connects as any socket would, so the host's firewall still
-//! decides. The listener takes the rings as it accepts, and resets the TCP connection.
+//! decides. The listener takes the rings as it accepts, and the initiator resets the TCP connection.
 
+use super::shm::has_arrived;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -69,7 +70,7 @@ impl Network {
             return false;
         };
         channel.candidate = None;
-        if is_taken {
+        if is_taken && has_arrived((channel.local, channel.remote)) {
             let mut stream = self.remove_stream(key);
             let _ = stream.socket.set_linger(Some(Duration::ZERO));
             stream.capture.take().into_iter().for_each(|capture| capture.discard());
@@ -88,40 +89,39 @@ impl Network {
         false
     }
 
-    /// What becomes of a connection that a listener has accepted.
+    /// What becomes of a connection that a listener has accepted. The socket comes back if it is to
+    /// stay on TCP.
     pub(super) fn admit_local(
         &mut self,
         listener: usize,
-        socket: &Socket,
+        socket: Socket,
         ends: (SocketAddr, SocketAddr),
         plan: &mut KernelPlan,
-    ) -> Option<Signal> {
-        let offers = self.acceptors[listener].offers.as_mut()?;
-        let signal = match self.shm.take_offer(offers, ends, &self.poller) {
-            Ok(Some(key)) => {
-                let mut channel = Channel::new(Backend::Shm(key), ends, shared());
-                self.move_to_rings(&mut channel, key, Sender::Peer);
-                Signal::Accepted { listener, channel }
+    ) -> Result<Signal, Socket> {
+        let Some(offers) = &mut self.acceptors[listener].offers else { return Err(socket) };
+        let outcome = self.shm.take_offer(offers, ends, &self.poller);
+        if !matches!(outcome, Ok(Some(_))) && self.settings.transport != Transport::Shm {
+            if let Err(error) = outcome
+                && (ends.0.ip() == ends.1.ip() || ends.1.ip().is_loopback())
+            {
+                *plan = passed_over(error).into();
             }
-            outcome if self.settings.transport == Transport::Shm => {
-                let cause = outcome.err().map_or_else(
-                    || "it is not placewire on this host with the transport auto or shm".into(),
-                    |error| error.to_string(),
-                );
-                let text = format!("refused a connection from {}: {cause}", ends.1);
-                Signal::Refused { listener, error: Error::new(ErrorKind::Unsupported, text) }
-            }
-            Ok(None) => return None,
-            Err(error) => {
-                if ends.0.ip() == ends.1.ip() || ends.1.ip().is_loopback() {
-                    *plan = passed_over(error).into();
-                }
-                return None;
-            }
-        };
+            return Err(socket);
+        }
         // A reset leaves no socket in TIME-WAIT.
         let _ = socket.set_linger(Some(Duration::ZERO));
-        Some(signal)
+        let cause = match outcome {
+            Ok(Some(key)) => {
+                let mut channel = Channel::new(Backend::Shm(key), ends, shared());
+                self.shm.hold_tcp(key, socket);
+                self.move_to_rings(&mut channel, key, Sender::Peer);
+                return Ok(Signal::Accepted { listener, channel });
+            }
+            Ok(None) => "it is not placewire on this host with the transport auto or shm".into(),
+            Err(error) => error.to_string(),
+        };
+        let text = format!("refused a connection from {}: {cause}", ends.1);
+        Ok(Signal::Refused { listener, error: Error::new(ErrorKind::Unsupported, text) })
     }
 
     fn move_to_rings(&mut self, channel: &mut Channel, key: usize, opener: Sender) {

@@ -54,7 +54,7 @@ pub fn offer(listener: &str, tcp: Socket, to: SocketAddr, file: &File) -> (UnixS
     control.push(SendAncillaryMessage::ScmRights(&files));
     rustix::net::sendmsg(&doorbell, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())
         .expect("the offer");
-    // A listener that takes the offer may have reset the connection by the time this looks.
+    // A listener that refuses the offer may have reset the connection by the time this looks.
     let _ = tcp.connect(&to.into());
     (doorbell.into(), tcp)
 }
@@ -151,13 +151,24 @@ impl RingPeer {
             assert!(poll_for(PATIENCE, has_room), "the ring stays full");
         }
         self.store(RINGS[0] + next % LAP, 0);
-        for (chunk, offset) in record.chunks(4).zip((self.next_record() + 4..).step_by(4)) {
+        self.put(self.next_record(), record);
+        self.written = next;
+    }
+
+    fn put(&self, start: usize, record: &[u8]) {
+        for (chunk, offset) in record.chunks(4).zip((start + 4..).step_by(4)) {
             let mut word = [0; 4];
             word[..chunk.len()].copy_from_slice(chunk);
             self.store(offset, u32::from_ne_bytes(word));
         }
-        self.store(self.next_record(), record.len() as u32 + 1);
-        self.written = next;
+        self.store(start, record.len() as u32 + 1);
+    }
+
+    /// Puts a short record on every line of the ring, the next one to be read last.
+    pub fn fill_lap(&mut self, record: &[u8]) {
+        for ahead in (0..LAP).step_by(64).rev() {
+            self.put(RINGS[0] + (self.written + ahead) % LAP, record);
+        }
     }
 
     fn has_input(&self) -> bool {

@@ -39,7 +39,7 @@ fn completed_sends_outlast_a_killed_sender_and_then_its_death_is_told() {
         check(number, &end.next_buffer());
     }
     let error = end.wait_closed(PATIENCE).expect("the news").unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Reset, "{error}");
+    assert_eq!(error.kind(), ErrorKind::ConnectionLost, "{error}");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_writer_that_waits_for_room_learns_of_its_readers_death() {
     assert!(end.completions.wait(PATIENCE / 100).is_none());
     reader.stop(Signal::KILL);
     end.completions.wait(PATIENCE).expect("the news").result().unwrap_err();
-    assert_eq!(end.error().unwrap().kind(), ErrorKind::Reset);
+    assert_eq!(end.error().unwrap().kind(), ErrorKind::ConnectionLost);
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! A peer or a bystander that does not keep to the rules harms only its own connection.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::{self, UnixListener};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,6 +13,7 @@ use std::time::Duration;
 use lab::peer::{Carrier, RingPeer, Segment, Startup, memory_file, offer, offers_name};
 use lab::{Host, PATIENCE, wait_for, wait_until};
 use placewire::{Access, Buffer, ErrorKind, Grant, Listener, Transport, Work};
+use placewire_sys::unix::receive_descriptor;
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 use rustix::fs::SealFlags;
@@ -90,6 +95,61 @@ fn a_claim_to_have_read_what_was_not_written_ends_its_connection() {
     end.post(Work::send(Buffer::zeroed(MIB))).unwrap();
     assert_garbled(&end, &peer);
     rig.assert_serves();
+}
+
+/// With no word of 0, the ring would go round for ever.
+#[test]
+fn a_peer_that_leaves_a_full_lap_behind_is_not_read_for_ever() {
+    let rig = Rig::new();
+    for segment in [Segment::write(1, 0, b""), Segment::send(1, b"")] {
+        let (end, mut peer) = rig.open();
+        peer.fill_lap(&segment.bytes());
+        peer.abort();
+        let error = end.wait_closed(PATIENCE).expect("the end").unwrap_err();
+        assert!(error.to_string().contains("garbled"), "{error}");
+    }
+}
+
+/// It says that it has taken the rings, though the firewall keeps every socket from it.
+#[test]
+fn a_listener_that_tcp_does_not_reach_is_not_believed() {
+    for rule in ["drop", "redirect to :7002"] {
+        let side = Side::new(&Host::new(), Transport::Auto);
+        side.host.enter();
+        let _listeners = [7001, 7002].map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
+        let name = net::SocketAddr::from_abstract_name(offers_name(&side.host, 7001)).unwrap();
+        let offers = UnixListener::bind_addr(&name).unwrap();
+        side.host.nft(&format!(
+            "table ip lab {{ chain output {{ type nat hook output priority 0; \
+             tcp dport 7001 {rule}; }}; }}\n"
+        ));
+        let end = side.end();
+        end.start_connect((Ipv4Addr::LOCALHOST, 7001).into(), ()).unwrap();
+        let mut doorbell = offers.accept().unwrap().0;
+        let file = File::from(receive_descriptor(doorbell.as_fd()).unwrap().unwrap());
+        file.write_all_at(&[1], 0).and_then(|()| doorbell.write_all(&[0])).unwrap();
+        doorbell.set_read_timeout(Some(PATIENCE)).unwrap();
+        assert_eq!(doorbell.read(&mut [0]).unwrap(), 0);
+        let mut first_record = [0; 4];
+        file.read_exact_at(&mut first_record, 64 << 10).unwrap();
+        assert_eq!((first_record, end.transport()), ([0; 4], Transport::Kernel));
+    }
+}
+
+#[test]
+fn the_offers_of_refused_connections_do_not_pile_up() {
+    let rig = Rig::new();
+    let (host, port) = (&rig.side.host, rig.listener.address().port());
+    host.nft(&format!(
+        "table inet lab {{ chain input {{ type filter hook input priority 0; \
+         tcp dport {port} reject with tcp reset; }}; }}\n"
+    ));
+    for _ in 0..50 {
+        host.run(|| rig.side.end().connect(rig.listener.address(), ())).unwrap_err();
+    }
+    wait_until("the offers to be let go", || {
+        host.sh("cat /proc/net/unix").matches("@placewire/shm/").count() < 5
+    });
 }
 
 /// The offset flips between one that is allowed and one that is not, while the library reads it.
@@ -202,7 +262,7 @@ fn another_user_who_takes_a_listeners_name_gets_no_memory() {
     let (near, far) = (client.end(), server.end());
     client.join(&near, &listener, &far);
     assert_eq!(near.transport(), Transport::Kernel);
-    assert_eq!(std::io::Read::read(&mut squatter.accept().unwrap().0, &mut [0]).unwrap(), 0);
+    assert_eq!(squatter.accept().unwrap().0.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]

@@ -121,3 +121,9 @@ fn a_program_writes_to_no_other_file_in_the_place_of_its_record() {
     shell(script).arg(file.path()).arg(program).succeed();
     assert_eq!(fs::read_to_string(&file).expect("reading the file"), "");
 }
+
+/// libfabric rejects a peer whose buffers have another size.
+#[test]
+fn a_program_that_is_no_rank_keeps_libfabrics_buffer_size() {
+    assert!(!run(&Host::new(), "kernel").arg("env").succeed().stdout.contains("FI_OFI_RXM"));
+}

@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<()> {
         environment::pass_options(&mut command, &run, matches);
         mpi::start_ranks_through(&mut command, &this);
     }
-    mpi::set_defaults(&mut command);
+    mpi::set_defaults(&mut command, arguments.rank);
     let names_a_transport = environment::names_a_transport(&command);
     let needs_no_rdma = mpi::choose_pml(&mut command, names_a_transport);
 

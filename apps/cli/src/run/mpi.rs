@@ -12,7 +12,7 @@ const PML: &str = "OMPI_MCA_pml";
 const OUR_PML: &str = "cm,cm";
 
 /// Each holds only where the user has set nothing else.
-const DEFAULTS: [(&str, &str); 9] = [
+const DEFAULTS: [(&str, &str); 7] = [
     // With the provider named, a job that cannot use RDMA fails, and does not fall back to TCP.
     (PML, OUR_PML),
     ("OMPI_MCA_mtl", "ofi"),
@@ -22,14 +22,17 @@ const DEFAULTS: [(&str, &str); 9] = [
     ("OMPI_MCA_osc", "^ucx"),
     // Registering pins nothing and costs little, and the cache would hook our calls to `munmap`.
     ("FI_MR_CACHE_MAX_COUNT", "0"),
-    // libfabric makes 2,048 buffers of this size resident, and 16 KiB for each expected peer. More
-    // peers than this only share the room for work in flight.
-    ("FI_OFI_RXM_BUFFER_SIZE", "8192"),
-    ("FI_UNIVERSE_SIZE", "64"),
 ];
 
-pub fn set_defaults(command: &mut Command) {
-    command.envs(DEFAULTS.into_iter().filter(|default| env::var_os(default.0).is_none()));
+/// libfabric makes 2,048 buffers of this size resident, and 16 KiB for each expected peer. More peers
+/// than this only share the room for work in flight. It rejects a peer whose buffers differ, so these
+/// are only for the ranks of a job, which all get them.
+const RANK_DEFAULTS: [(&str, &str); 2] =
+    [("FI_OFI_RXM_BUFFER_SIZE", "8192"), ("FI_UNIVERSE_SIZE", "64")];
+
+pub fn set_defaults(command: &mut Command, is_rank: bool) {
+    let defaults = DEFAULTS.into_iter().chain(RANK_DEFAULTS.into_iter().filter(|_| is_rank));
+    command.envs(defaults.filter(|default| env::var_os(default.0).is_none()));
 }
 
 /// Has Open MPI start each rank under `placewire run --rank`, which it expects at the same path

@@ -1,5 +1,6 @@
 //! All of an engine's connections over shared memory: which to poll, and when to wake a peer.
 
+use crate::net::kernel::Socket;
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
@@ -27,6 +28,8 @@ const ALWAYS_POLLED: usize = 32;
 struct Connection {
     layer: ShmLayer,
     doorbell: Doorbell,
+    /// A responder's TCP connection, which stays until the initiator has seen where it led.
+    tcp: Option<Socket>,
     token: u64,
     /// The lists that it is on.
     is_polled: bool,
@@ -71,8 +74,16 @@ impl Shm {
         poller.add(doorbell.as_fd(), Source::Doorbell(self.connections.vacant_key()))?;
         let (layer, [is_polled, is_touched, is_using_pages, is_active]) =
             (ShmLayer::new(rings, side), [false; 4]);
-        let connection =
-            Connection { layer, doorbell, token, is_polled, is_touched, is_using_pages, is_active };
+        let connection = Connection {
+            layer,
+            doorbell,
+            tcp: None,
+            token,
+            is_polled,
+            is_touched,
+            is_using_pages,
+            is_active,
+        };
         let key = self.connections.insert(connection);
         self.layer(key);
         Ok(key)
@@ -201,6 +212,7 @@ impl Shm {
                 // It fails for a peer that has gone, or that has bytes to wake it already.
                 let _ = net::send(&*connection.doorbell, &[0], SendFlags::NOSIGNAL);
             }
+            connection.tcp.take_if(|_| connection.layer.rings.consumed() > 0);
             if !connection.is_using_pages && connection.layer.rings.has_used_pages() {
                 connection.is_using_pages = true;
                 self.using_pages.push((key, 0));
@@ -247,6 +259,10 @@ impl Shm {
         poller: &Poller,
     ) -> io::Result<Option<usize>> {
         offers.take(ends)?.map(|parts| self.add(parts, Side::Responder, 0, poller)).transpose()
+    }
+
+    pub(in crate::net) fn hold_tcp(&mut self, key: usize, socket: Socket) {
+        self.connections[key].tcp = Some(socket);
     }
 
     /// Whether the listener has taken an offer, once that is known.

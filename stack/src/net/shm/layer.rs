@@ -84,6 +84,9 @@ impl ShmLayer {
         if !self.is_closed_by_peer && self.rings.is_closed_by_peer() {
             self.is_closed_by_peer = true;
         }
+        if has_hung_up || self.is_closed_by_peer {
+            self.rings.end_input();
+        }
         if has_hung_up {
             self.fail(StreamError::Reset);
         }

@@ -23,6 +23,9 @@ const PREFIX: &str = "placewire/shm/1/";
 /// Offers come in nearly the order of their connections, so few have to be put aside.
 const MOST_EARLY_OFFERS: usize = 256;
 
+/// The kernel's default. Only a flood brings more offers at once.
+const LONGEST_BACKLOG: usize = 4096;
+
 /// The socket that carried the offer. A byte on it wakes the peer, and its end tells of the peer's.
 pub(super) type Doorbell = Private<OwnedFd>;
 
@@ -71,6 +74,16 @@ pub(super) fn offer(
     Ok(Some((rings, doorbell)))
 }
 
+/// Whether a TCP connection has reached the address that it was made to, past the firewall and with no
+/// NAT. Only then may its initiator believe the listener at that address.
+pub(in crate::net) fn has_arrived((local, remote): (SocketAddr, SocketAddr)) -> bool {
+    matches!(other_end((local, remote)), Ok(Some(_)))
+}
+
+fn other_end((local, remote): (SocketAddr, SocketAddr)) -> io::Result<Option<TcpSocket>> {
+    find(remote, |interface| host::tcp_connection((remote, local), interface))
+}
+
 /// Where a listener gets its offers.
 pub(in crate::net) struct Offers {
     socket: Private<OwnedFd>,
@@ -93,11 +106,9 @@ impl Offers {
         if self.early.is_empty() && !self.accept()? {
             return Ok(None);
         }
-        let ask = |interface| host::tcp_connection((remote, local), interface);
-        let Some(peer) = find(remote, ask)? else { return Ok(None) };
+        let Some(peer) = other_end((local, remote))? else { return Ok(None) };
         let name = Some(name_of(peer.cookie)?);
-        // No more can wait than the kernel's default backlog, so only a flood uses up these turns.
-        for _ in 0..4096 {
+        for _ in 0..LONGEST_BACKLOG {
             let at = self.early.iter().rposition(|early| early.0 == name);
             if let Some((_, doorbell)) = at.and_then(|at| self.early.remove(at)) {
                 if !is_same_user(peer_of(doorbell.as_fd())?.uid, peer.user) {
@@ -113,9 +124,18 @@ impl Offers {
                 break;
             }
         }
-        // A connection that was refused or led elsewhere leaves its offer behind.
-        self.early.retain(|(_, doorbell)| !has_hung_up(doorbell));
         Ok(None)
+    }
+
+    /// Drops the offers of connections that were refused or led elsewhere. Each holds a file, which
+    /// counts against its user's limit of descriptors in flight.
+    pub(in crate::net) fn drop_stale(&mut self) {
+        self.early.retain(|(_, doorbell)| !has_hung_up(doorbell));
+        for _ in 0..LONGEST_BACKLOG {
+            if self.early.len() == MOST_EARLY_OFFERS || !self.accept().unwrap_or(false) {
+                break;
+            }
+        }
     }
 
     /// False if no offer waits.
@@ -134,6 +154,12 @@ impl Offers {
             self.early.push_back((name.and_then(|name| name.try_into().ok()), doorbell));
         }
         Ok(true)
+    }
+}
+
+impl AsFd for Offers {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 
