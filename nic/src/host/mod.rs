@@ -27,5 +27,5 @@ pub use next_hop::{NextHop, Routes, Unreachable};
 #[cfg(feature = "xdp")]
 pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};
-pub use sockets::{TcpSocket, tcp_connection, tcp_listener};
+pub use sockets::{TcpSocket, TcpSockets};
 pub(crate) use watch::{CurrentMac, watch};

@@ -22,46 +22,63 @@ pub struct TcpSocket {
     pub user: u32,
 }
 
-/// The listener that a connection to `address` would reach, if it came by that interface.
-pub fn tcp_listener(address: SocketAddr, interface: u32) -> io::Result<Option<TcpSocket>> {
-    find(address, None, interface, LISTEN)
-}
+/// The TCP sockets of the network namespace that it was opened in, whichever thread then asks.
+pub struct TcpSockets(Netlink);
 
-/// The open connection with these ends. `interface` matters if its socket is bound to one.
-pub fn tcp_connection(
-    (local, remote): (SocketAddr, SocketAddr),
-    interface: u32,
-) -> io::Result<Option<TcpSocket>> {
-    find(local, Some(remote), interface, ESTABLISHED)
-}
-
-fn find(
-    local: SocketAddr,
-    remote: Option<SocketAddr>,
-    interface: u32,
-    state: u8,
-) -> io::Result<Option<TcpSocket>> {
-    let mut fixed = [0; REQUEST_LEN];
-    fixed[..2].copy_from_slice(&[family(local.ip()), libc::IPPROTO_TCP as u8]);
-    for (index, end) in std::iter::once(local).chain(remote).enumerate() {
-        fixed[8 + 2 * index..][..2].copy_from_slice(&end.port().to_be_bytes());
-        match (end.ip(), &mut fixed[12 + 16 * index..]) {
-            (IpAddr::V4(ip), field) => field[..4].copy_from_slice(&ip.octets()),
-            (IpAddr::V6(ip), field) => field[..16].copy_from_slice(&ip.octets()),
-        }
+impl TcpSockets {
+    /// Opens it in the calling thread's namespace.
+    pub fn open() -> io::Result<Self> {
+        Netlink::open_sock_diag().map(Self)
     }
-    fixed[44..48].copy_from_slice(&interface.to_ne_bytes());
-    // Any cookie.
-    fixed[48..].fill(0xff);
-    // The kernel ignores the states that are asked for, and answers with a listener if no
-    // connection fits.
-    let parse = |body: &[u8]| {
-        let [low, high] = [u32_at(body, COOKIE_AT)?, u32_at(body, COOKIE_AT + 4)?].map(u64::from);
-        let user = u32_at(body, USER_AT)?;
-        (body[1] == state).then_some(TcpSocket { cookie: high << 32 | low, user })
-    };
-    match Netlink::open_sock_diag()?.query(&Request::new(SOCK_DIAG_BY_FAMILY, 0, &fixed), parse) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        found => Ok(found?.pop()),
+
+    /// The listener that a connection to `address` would reach, if it came by that interface.
+    pub fn listener(
+        &mut self,
+        address: SocketAddr,
+        interface: u32,
+    ) -> io::Result<Option<TcpSocket>> {
+        self.find(address, None, interface, LISTEN)
+    }
+
+    /// The open connection with these ends. `interface` matters if its socket is bound to one.
+    pub fn connection(
+        &mut self,
+        (local, remote): (SocketAddr, SocketAddr),
+        interface: u32,
+    ) -> io::Result<Option<TcpSocket>> {
+        self.find(local, Some(remote), interface, ESTABLISHED)
+    }
+
+    fn find(
+        &mut self,
+        local: SocketAddr,
+        remote: Option<SocketAddr>,
+        interface: u32,
+        state: u8,
+    ) -> io::Result<Option<TcpSocket>> {
+        let mut fixed = [0; REQUEST_LEN];
+        fixed[..2].copy_from_slice(&[family(local.ip()), libc::IPPROTO_TCP as u8]);
+        for (index, end) in std::iter::once(local).chain(remote).enumerate() {
+            fixed[8 + 2 * index..][..2].copy_from_slice(&end.port().to_be_bytes());
+            match (end.ip(), &mut fixed[12 + 16 * index..]) {
+                (IpAddr::V4(ip), field) => field[..4].copy_from_slice(&ip.octets()),
+                (IpAddr::V6(ip), field) => field[..16].copy_from_slice(&ip.octets()),
+            }
+        }
+        fixed[44..48].copy_from_slice(&interface.to_ne_bytes());
+        // Any cookie.
+        fixed[48..].fill(0xff);
+        // The kernel ignores the states that are asked for, and answers with a listener if no
+        // connection fits.
+        let parse = |body: &[u8]| {
+            let [low, high] =
+                [u32_at(body, COOKIE_AT)?, u32_at(body, COOKIE_AT + 4)?].map(u64::from);
+            let user = u32_at(body, USER_AT)?;
+            (body[1] == state).then_some(TcpSocket { cookie: high << 32 | low, user })
+        };
+        match self.0.query(&Request::new(SOCK_DIAG_BY_FAMILY, 0, &fixed), parse) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            found => Ok(found?.pop()),
+        }
     }
 }

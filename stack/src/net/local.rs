@@ -3,7 +3,6 @@
 //! The initiator offers rings, and then connects as any socket would, so the host's firewall still
 //! decides. The listener takes the rings as it accepts, and the initiator resets the TCP connection.
 
-use super::shm::has_arrived;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -70,7 +69,7 @@ impl Network {
             return false;
         };
         channel.candidate = None;
-        if is_taken && has_arrived((channel.local, channel.remote)) {
+        if is_taken && self.shm.has_arrived(offer, (channel.local, channel.remote)) {
             let mut stream = self.remove_stream(key);
             let _ = stream.socket.set_linger(Some(Duration::ZERO));
             stream.capture.take().into_iter().for_each(|capture| capture.discard());

@@ -27,10 +27,10 @@ fn the_demo_runs_over_packet_and_leaves_its_host_alone() {
 }
 
 #[test]
-fn without_privilege_the_demo_says_so_and_runs_over_loopback() {
+fn without_privilege_the_demo_says_so_and_runs_over_shared_memory() {
     let output = program(&Host::new(), "demo --json").unprivileged().succeed();
     assert!(output.stderr.contains("loopback") && output.stderr.contains("privilege"), "{output}");
-    assert_every_operation_moved_data(&output.json(), "kernel");
+    assert_every_operation_moved_data(&output.json(), "shm");
 }
 
 #[test]

@@ -176,7 +176,7 @@ fn a_stopped_process_delays_no_other_and_a_killed_one_leaves_nothing() {
     stopped.signal(Signal::CONT);
     endpoint(&host, &stopped, |it| it["listeners"][0]["address"] == "127.0.0.1:7000");
 
-    let sockets = || host.sh("grep -c placewire /proc/net/unix || :");
+    let sockets = || host.sh("grep -c placewire/stat /proc/net/unix || :");
     let ask_again = stat(&host, &stopped);
     // A process closes a question's socket only after its answer.
     wait_until("only the listening sockets", || sockets() == "2\n");

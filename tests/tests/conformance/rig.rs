@@ -106,7 +106,11 @@ impl Rig {
         static SHARED: LazyLock<Pair> = LazyLock::new(|| Pair::new(Link::default()));
         let net = match transport() {
             Transport::Sctp => SHARED.clone(),
-            Transport::Shm => Pair { b: SHARED.a.clone(), ..SHARED.clone() },
+            Transport::Shm => {
+                // Both ends are at the peer's address, which lasts as long as the link's other host.
+                let Pair { b, .. } = Box::leak(Box::new(Pair::new(Link::default())));
+                Pair { a: b.clone(), b: b.clone() }
+            }
             _ => Pair::new(Link::default()),
         };
         let rig = Self::on(net, settings);

@@ -31,8 +31,8 @@ fn completed_sends_outlast_a_killed_sender_and_then_its_death_is_told() {
     let (listener, end) = (side.listen(Ipv4Addr::LOCALHOST), side.end());
     let sender = play(&host, &listener.address().to_string()).spawn();
     end.accept(&listener);
-    sender.wait_for_line("sent");
     assert_eq!(end.transport(), Transport::Shm);
+    sender.wait_for_line("sent");
     sender.stop(Signal::KILL);
     for number in 0..MESSAGES {
         end.post_receive(0, Buffer::zeroed(LEN)).unwrap();

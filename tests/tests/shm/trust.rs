@@ -113,14 +113,14 @@ fn a_peer_that_leaves_a_full_lap_behind_is_not_read_for_ever() {
 /// It says that it has taken the rings, though the firewall keeps every socket from it.
 #[test]
 fn a_listener_that_tcp_does_not_reach_is_not_believed() {
-    for rule in ["drop", "redirect to :7002"] {
+    for (kind, rule) in [("filter", "drop"), ("nat", "redirect to :7002")] {
         let side = Side::new(&Host::new(), Transport::Auto);
         side.host.enter();
         let _listeners = [7001, 7002].map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
         let name = net::SocketAddr::from_abstract_name(offers_name(&side.host, 7001)).unwrap();
         let offers = UnixListener::bind_addr(&name).unwrap();
         side.host.nft(&format!(
-            "table ip lab {{ chain output {{ type nat hook output priority 0; \
+            "table ip lab {{ chain output {{ type {kind} hook output priority 0; \
              tcp dport 7001 {rule}; }}; }}\n"
         ));
         let end = side.end();

@@ -8,7 +8,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use placewire_nic::host::{self, TcpSocket};
+use placewire_nic::host::{TcpSocket, TcpSockets};
 use placewire_sys::Private;
 use placewire_sys::unix::{self, is_same_user, peer_of};
 use rustix::net::sockopt::socket_cookie;
@@ -42,7 +42,7 @@ fn socket_named_after(tcp: BorrowedFd<'_>) -> io::Result<Private<OwnedFd>> {
 /// Local packets count as arriving by the interface that has their address.
 fn find(
     address: SocketAddr,
-    ask: impl Fn(u32) -> io::Result<Option<TcpSocket>>,
+    mut ask: impl FnMut(u32) -> io::Result<Option<TcpSocket>>,
 ) -> io::Result<Option<TcpSocket>> {
     match ask(0)? {
         None => owner_of(address).map_or(Ok(None), ask),
@@ -53,10 +53,11 @@ fn find(
 /// Offers new rings to the listener at `remote`, which `tcp` is about to connect to. `None` if
 /// nothing listens there.
 pub(super) fn offer(
+    sockets: &mut TcpSockets,
     tcp: BorrowedFd<'_>,
     remote: SocketAddr,
 ) -> io::Result<Option<(Rings, Doorbell)>> {
-    let Some(listener) = find(remote, |interface| host::tcp_listener(remote, interface))? else {
+    let Some(listener) = find(remote, |interface| sockets.listener(remote, interface))? else {
         return Ok(None);
     };
     let doorbell = socket_named_after(tcp)?;
@@ -76,17 +77,21 @@ pub(super) fn offer(
 
 /// Whether a TCP connection has reached the address that it was made to, past the firewall and with no
 /// NAT. Only then may its initiator believe the listener at that address.
-pub(in crate::net) fn has_arrived((local, remote): (SocketAddr, SocketAddr)) -> bool {
-    matches!(other_end((local, remote)), Ok(Some(_)))
+pub(super) fn has_arrived(sockets: &mut TcpSockets, ends: (SocketAddr, SocketAddr)) -> bool {
+    matches!(other_end(sockets, ends), Ok(Some(_)))
 }
 
-fn other_end((local, remote): (SocketAddr, SocketAddr)) -> io::Result<Option<TcpSocket>> {
-    find(remote, |interface| host::tcp_connection((remote, local), interface))
+fn other_end(
+    sockets: &mut TcpSockets,
+    (local, remote): (SocketAddr, SocketAddr),
+) -> io::Result<Option<TcpSocket>> {
+    find(remote, |interface| sockets.connection((remote, local), interface))
 }
 
 /// Where a listener gets its offers.
 pub(in crate::net) struct Offers {
     socket: Private<OwnedFd>,
+    sockets: TcpSockets,
     /// Those that came before the one that was looked for, with their names. Oldest first.
     early: VecDeque<(Option<SocketAddrUnix>, Doorbell)>,
 }
@@ -95,7 +100,7 @@ impl Offers {
     pub(in crate::net) fn open(listening: BorrowedFd<'_>) -> io::Result<Self> {
         let socket = socket_named_after(listening)?;
         net::listen(&*socket, i32::MAX)?;
-        Ok(Self { socket, early: VecDeque::new() })
+        Ok(Self { socket, sockets: TcpSockets::open()?, early: VecDeque::new() })
     }
 
     /// The rings that the peer of a connection offered before it connected, if it did.
@@ -106,7 +111,7 @@ impl Offers {
         if self.early.is_empty() && !self.accept()? {
             return Ok(None);
         }
-        let Some(peer) = other_end((local, remote))? else { return Ok(None) };
+        let Some(peer) = other_end(&mut self.sockets, (local, remote))? else { return Ok(None) };
         let name = Some(name_of(peer.cookie)?);
         for _ in 0..LONGEST_BACKLOG {
             let at = self.early.iter().rposition(|early| early.0 == name);
