@@ -12,6 +12,7 @@ mod ipsec;
 mod neighbour;
 mod netlink;
 mod next_hop;
+mod probe;
 #[cfg(feature = "xdp")]
 mod qdisc;
 mod route;
@@ -24,8 +25,10 @@ pub use follow::HostRoutes;
 pub use interface::{Interface, Mac, interface, interfaces};
 pub use ipsec::IpsecPolicies;
 pub use next_hop::{NextHop, Routes, Unreachable};
+pub use probe::NextHopProbe;
 #[cfg(feature = "xdp")]
 pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};
 pub use sockets::{TcpSocket, TcpSockets};
+pub use watch::watch_addresses;
 pub(crate) use watch::{CurrentMac, watch};

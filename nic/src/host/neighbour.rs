@@ -12,7 +12,7 @@ use super::netlink::{Netlink, Request, attribute, family, ip, number, u16_at};
 /// The length of `struct ndmsg`.
 const HEADER_LEN: usize = 12;
 const NDA_FLAGS_EXT: u16 = 15;
-const DISCARD_PORT: u16 = 9;
+pub(super) const DISCARD_PORT: u16 = 9;
 
 /// What the kernel knows of a neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -49,7 +49,10 @@ pub(super) fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }
 
-fn scoped_interface(remote: SocketAddr, interface: Option<u32>) -> io::Result<Option<u32>> {
+pub(super) fn scoped_interface(
+    remote: SocketAddr,
+    interface: Option<u32>,
+) -> io::Result<Option<u32>> {
     let scope = match remote {
         SocketAddr::V6(v6) if is_link_local(remote.ip()) => v6.scope_id(),
         _ => return Ok(interface),

@@ -13,13 +13,25 @@ use super::interface::{self, Mac, index_in};
 use super::netlink::Netlink;
 use crate::timing::RETRANS_TIME;
 
+const GROUPS: [u32; 3] = [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR];
+
+/// Calls `changed` after any link or address has changed, until the result is dropped.
+pub fn watch_addresses(changed: impl Fn() + Send + 'static) -> io::Result<Background> {
+    let mut notifications = Netlink::subscribe(&GROUPS)?;
+    Background::start("placewire-addr", move |stop| {
+        while stop.wait_for(notifications.as_fd(), None) {
+            notifications.drain(|_| {});
+            changed();
+        }
+    })
+}
+
 /// Calls `changed` once before returning, and again after each change until the result is dropped.
 pub(crate) fn watch(
     index: u32,
     mut changed: impl FnMut(Mac, Vec<IpAddr>) + Send + 'static,
 ) -> io::Result<Background> {
-    let groups = [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR];
-    let mut notifications = Netlink::subscribe(&groups)?;
+    let mut notifications = Netlink::subscribe(&GROUPS)?;
     let mut requests = Netlink::open()?;
     let mut report = move || -> io::Result<()> {
         if let Some(link) = interface::link(&mut requests, index)? {

@@ -24,8 +24,8 @@ impl ProtectionDomain {
     pub fn shared_receive_queue(&self, depth: usize) -> Result<SharedReceiveQueue> {
         check_depth("shared receive queue", depth, MAX_QUEUE_DEPTH)?;
         let mut engine = self.endpoint.lock();
-        let (key, id) =
-            (engine.resources.shared_receives.insert(ReceiveQueue::new(depth)), engine.new_id());
+        let queue = ReceiveQueue::new(depth, engine.resources.checks_receives_late);
+        let (key, id) = (engine.resources.shared_receives.insert(queue), engine.new_id());
         Ok(SharedReceiveQueue(Arc::new(SharedQueue { domain: self.clone(), key, id })))
     }
 }

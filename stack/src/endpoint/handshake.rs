@@ -16,12 +16,15 @@ use crate::iwarp::timing::LAST_CALL;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Handshake {
-    private_data: Vec<u8>,
-    depths: ReadDepths,
+    pub(super) private_data: Vec<u8>,
+    pub(super) depths: ReadDepths,
     pub(super) source: Option<SocketAddr>,
     pub(super) retry_refused: Duration,
     pub(super) send_first_after: Option<Duration>,
     pub(super) last_call: Duration,
+    pub(super) extensions: bool,
+    pub(super) retries_rejections: bool,
+    pub(super) traffic_class: u8,
 }
 
 impl Default for Handshake {
@@ -33,6 +36,9 @@ impl Default for Handshake {
             retry_refused: Duration::ZERO,
             send_first_after: None,
             last_call: LAST_CALL,
+            extensions: false,
+            retries_rejections: false,
+            traffic_class: 0,
         }
     }
 }
@@ -82,10 +88,11 @@ impl Handshake {
     }
 
     pub(super) fn into_offer(self, settings: &Settings) -> Offer {
-        let Self { private_data, depths, .. } = self;
+        let Self { private_data, depths, extensions, .. } = self;
         Offer {
             private_data,
             depths,
+            extensions,
             enhanced: settings.enhanced,
             peer_to_peer: settings.peer_to_peer,
         }

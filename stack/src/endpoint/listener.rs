@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Endpoint, Handshake, QueuePair};
 use crate::engine::LinkId;
-use crate::net::Service;
+use crate::net::{Families, Service};
 use crate::{ConnectionInfo, Error, Result, TransportChoice};
 
 /// A port that is listened on, for RDMA or for plain TCP.
@@ -18,9 +18,13 @@ pub(super) struct Listening {
 }
 
 impl Listening {
-    pub(super) fn new(endpoint: &Endpoint, address: SocketAddr, service: Service) -> Result<Self> {
+    pub(super) fn new(
+        endpoint: &Endpoint,
+        (address, families): (SocketAddr, Families),
+        service: Service,
+    ) -> Result<Self> {
         let mut engine = endpoint.lock();
-        let (key, id) = engine.listen(address, service)?;
+        let (key, id) = engine.listen((address, families), service)?;
         let (address, transport) = engine.network.listening_on(key);
         Ok(Self { endpoint: endpoint.clone(), key, id, address, transport })
     }
@@ -106,8 +110,9 @@ impl ConnectionRequest {
         self.endpoint.require_same(&queue_pair.endpoint, "queue pair")?;
         let handshake = handshake.into();
         let mut engine = self.endpoint.lock();
-        let Handshake { send_first_after, last_call, .. } = handshake;
+        let Handshake { send_first_after, last_call, traffic_class, .. } = handshake;
         let offer = handshake.into_offer(&engine.settings);
+        engine.set_traffic_class(self.link, traffic_class);
         engine.accept(self.link, queue_pair.key, &offer)?;
         let (now, connection) = (engine.now(), engine.connection(queue_pair.key));
         connection.set_last_call(last_call);

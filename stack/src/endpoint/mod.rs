@@ -15,6 +15,7 @@ mod queue_pair;
 mod queues;
 mod region;
 mod shared;
+mod verbs;
 
 use std::net::SocketAddr;
 
@@ -29,7 +30,7 @@ pub use self::plain::{Stream, StreamListener};
 pub use self::queue_pair::{QueuePair, QueuePairOptions};
 pub use self::queues::{CompletionQueue, EventQueue};
 pub use self::region::{MemoryRegion, MemoryWindow, PostedWindow};
-use crate::net::Service;
+use crate::net::{Families, Service};
 use crate::{Counters, Result};
 
 impl Endpoint {
@@ -88,7 +89,7 @@ impl Endpoint {
     /// - [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput): a link-local address names no interface.
     /// - Those of [a transport that was asked for by name](EndpointBuilder::transport).
     pub fn listen(&self, address: SocketAddr) -> Result<Listener> {
-        Listening::new(self, address, Service::Rdma).map(Listener)
+        Listening::new(self, (address, Families::Both), Service::Rdma).map(Listener)
     }
 
     /// Listens for plain TCP connections.
@@ -97,7 +98,7 @@ impl Endpoint {
     ///
     /// As for [`Endpoint::listen`], and [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) on the SCTP transport.
     pub fn listen_stream(&self, address: SocketAddr) -> Result<StreamListener> {
-        Listening::new(self, address, Service::Plain).map(StreamListener)
+        Listening::new(self, (address, Families::Both), Service::Plain).map(StreamListener)
     }
 
     /// Opens a plain TCP connection, through the same transports as RDMA. It blocks for up to the
@@ -125,13 +126,6 @@ impl Endpoint {
     /// Dropping the last handle does the same. `exit` does not, so call this before it.
     pub fn drain(&self) {
         drain(self.shared());
-    }
-
-    /// Has the background thread drive the endpoint from now on, since the caller is about to
-    /// block. It is for `placewire-verbs`, and no part of the promised API.
-    #[doc(hidden)]
-    pub fn hand_over(&self) {
-        self.lock().hand_over();
     }
 
     /// What the endpoint holds and has counted.

@@ -1,5 +1,6 @@
 //! Queue pairs: one reliable connection each.
 
+use crate::net::Origin;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::engine::{Engine, PairPlan};
 use crate::limits::MAX_QUEUE_DEPTH;
 use crate::queues::Receive;
 use crate::{
-    Access, Buffers, ConnectionInfo, Error, ErrorKind, PostError, Result, ScatterList, State, Work,
+    Buffers, ConnectionInfo, Error, ErrorKind, PostError, Result, ScatterList, State, Work,
 };
 
 const NOT_CONNECTING: Error =
@@ -125,27 +126,6 @@ impl QueuePair {
         self.id
     }
 
-    /// Leaves the peer only these rights, whatever an STag grants. It is for `placewire-verbs`,
-    /// and no part of the promised API.
-    #[doc(hidden)]
-    pub fn restrict_peer(&self, rights: Access) {
-        self.endpoint.lock().resources.regions.restrict(self.id, Some(rights));
-    }
-
-    /// Lets work complete before the peer has acknowledged it, so that it can be lost if this process
-    /// is killed. Call it before connecting. It is for `placewire-verbs`, and no part of the promised API.
-    #[doc(hidden)]
-    pub fn complete_once_sent(&self) {
-        self.endpoint.lock().connection(self.key).complete_once_sent();
-    }
-
-    /// Whether a Send waits for a receive. It is for `placewire-verbs`, and no part of the promised
-    /// API.
-    #[doc(hidden)]
-    pub fn holds_a_send(&self) -> bool {
-        self.endpoint.lock().connection(self.key).is_held()
-    }
-
     /// Connects to a listener, and blocks until it answers or the timeout passes.
     ///
     /// # Errors
@@ -211,9 +191,13 @@ impl QueuePair {
     ) -> Result<()> {
         let handshake = handshake.into();
         let mut engine = self.endpoint.lock();
-        let Handshake { source, retry_refused, last_call, .. } = handshake;
+        let Handshake { source, retry_refused, retries_rejections, last_call, .. } = handshake;
+        let origin = Origin { address: source, traffic_class: handshake.traffic_class };
         let offer = handshake.into_offer(&engine.settings);
-        engine.connect(self.key, address, source, offer)?;
+        engine.connect(self.key, address, origin, offer)?;
+        if retries_rejections {
+            engine.connection(self.key).retry_rejections();
+        }
         let until = engine.now() + retry_refused;
         engine.connection(self.key).retry_refused(until);
         engine.connection(self.key).set_last_call(last_call);

@@ -42,7 +42,7 @@ pub struct CompletionQueue(pub(super) Arc<Completions>);
 pub(super) struct Completions {
     pub(super) endpoint: Endpoint,
     pub(super) key: usize,
-    eventfd: Arc<EventFd>,
+    pub(super) eventfd: Arc<EventFd>,
 }
 
 impl CompletionQueue {
@@ -51,9 +51,12 @@ impl CompletionQueue {
         if depth == 0 {
             return Err(Error::invalid("a completion queue needs a depth of at least 1"));
         }
-        let eventfd = new_eventfd()?;
+        Ok(Self::with_eventfd(endpoint, depth, new_eventfd()?))
+    }
+
+    pub(super) fn with_eventfd(endpoint: &Endpoint, depth: usize, eventfd: Arc<EventFd>) -> Self {
         let key = endpoint.lock().resources.completions.insert(NotifyQueue::new(depth));
-        Ok(Self(Arc::new(Completions { endpoint: endpoint.clone(), key, eventfd })))
+        Self(Arc::new(Completions { endpoint: endpoint.clone(), key, eventfd }))
     }
 
     /// The oldest completion, without waiting. If there is none, it first drives the connections.

@@ -9,7 +9,7 @@ use super::{Engine, LinkId};
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::rdmap::{Linger, Offer, reject};
 use crate::iwarp::wire::startup::Side;
-use crate::net::{Channel, Service};
+use crate::net::{Channel, Families, Service};
 use crate::queues::Topic;
 use crate::stream::StreamStatus;
 use crate::{ConnectionInfo, Error, ErrorKind, Event, Result};
@@ -21,7 +21,11 @@ const EXPIRED: Error = Error::fixed(
 
 impl Engine {
     /// Returns the listener's key and its id.
-    pub(crate) fn listen(&mut self, local: SocketAddr, service: Service) -> Result<(usize, u64)> {
+    pub(crate) fn listen(
+        &mut self,
+        local: (SocketAddr, Families),
+        service: Service,
+    ) -> Result<(usize, u64)> {
         let (key, id) = (self.network.listen(local, service)?, self.new_id());
         self.listeners.resize_with(self.listeners.len().max(key + 1), || None);
         let (silent, waiting) = Default::default();
@@ -190,6 +194,12 @@ impl Engine {
             if !listening.waiting.is_empty() || listening.last_failure.is_some() {
                 self.announce(key);
             }
+        }
+    }
+
+    pub(crate) fn set_traffic_class(&mut self, id: LinkId, class: u8) {
+        if self.find_link(id).is_some() {
+            self.network.set_traffic_class(&self.links[id.key].channel, class);
         }
     }
 

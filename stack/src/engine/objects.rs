@@ -1,7 +1,7 @@
 //! What an engine holds: links, queue pairs and listeners.
 
+use crate::net::Origin;
 use std::collections::{BTreeSet, VecDeque};
-use std::net::SocketAddr;
 
 use placewire_sys::Time;
 
@@ -67,8 +67,7 @@ pub(super) struct Pair {
     pub(super) link: Option<usize>,
     /// What the link had to tell when it left.
     pub(super) last_info: Option<ConnectionInfo>,
-    /// The local address that the program asked for.
-    pub(super) source: Option<SocketAddr>,
+    pub(super) origin: Origin,
 }
 
 pub(super) struct Listening {

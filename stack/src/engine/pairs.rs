@@ -12,7 +12,7 @@ use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::rdmap::{Connection, Offer, Requester, SEND_SHARE, Step};
 use crate::iwarp::wire::startup::Side;
 use crate::memory::Scope;
-use crate::net::Service;
+use crate::net::{Origin, Service};
 use crate::queues::{Receive, ReceiveQueue, ReceiveSource};
 use crate::{Buffer, ConnectionInfo, Error, ErrorKind, PostError, Result, State, Work};
 
@@ -32,7 +32,8 @@ impl Engine {
         let scope = Scope { domain: plan.domain, queue_pair: self.new_id() };
         let sink_stag = self.resources.regions.unused_stag();
         let requester = Requester::new(scope, plan.send_completions, plan.send_depth, sink_stag);
-        let own = || ReceiveSource::Own(ReceiveQueue::new(plan.receive_depth));
+        let checks_late = self.resources.checks_receives_late;
+        let own = || ReceiveSource::Own(ReceiveQueue::new(plan.receive_depth, checks_late));
         let receives = (
             plan.receive_completions,
             plan.shared_receives.map_or_else(own, ReceiveSource::Shared),
@@ -40,7 +41,12 @@ impl Engine {
         let connection =
             Connection::new(&mut self.resources, requester, receives, self.settings.timeouts);
         (
-            self.pairs.insert(Pair { connection, link: None, last_info: None, source: None }),
+            self.pairs.insert(Pair {
+                connection,
+                link: None,
+                last_info: None,
+                origin: Origin::default(),
+            }),
             scope.queue_pair,
         )
     }
@@ -79,6 +85,10 @@ impl Engine {
         &mut self.pairs[pair].connection
     }
 
+    pub(crate) fn set_rnr_retry(&mut self, pair: usize, count: u8) {
+        self.pairs[pair].connection.set_rnr_retry(&mut self.resources, count);
+    }
+
     pub(crate) fn pair_info(&mut self, pair: usize) -> Option<ConnectionInfo> {
         let Pair { connection, link, last_info, .. } = &self.pairs[pair];
         let mut info = link
@@ -93,12 +103,12 @@ impl Engine {
         &mut self,
         pair: usize,
         remote: SocketAddr,
-        source: Option<SocketAddr>,
+        origin: Origin,
         offer: Offer,
     ) -> Result<()> {
         self.pairs[pair].connection.require_idle()?;
         let request = offer.request()?;
-        self.pairs[pair].source = source;
+        self.pairs[pair].origin = origin;
         let remote = self.dial(pair, remote)?;
         let now = self.now();
         self.pairs[pair].connection.connect(remote, offer, request, now);
@@ -109,7 +119,7 @@ impl Engine {
     fn dial(&mut self, pair: usize, remote: SocketAddr) -> Result<SocketAddr> {
         self.check_connection_limit()?;
         let (now, token) = (self.now(), self.next_token());
-        let ends = (remote, self.pairs[pair].source);
+        let ends = (remote, self.pairs[pair].origin);
         let channel = self.network.connect(now, ends, Service::Rdma, token)?;
         let remote = channel.remote;
         self.pairs[pair].link = Some(self.add_link(channel, Side::Initiator, Role::Pair(pair)).key);

@@ -1,5 +1,6 @@
 //! Plain TCP connections. A link of this role lives until its handle closes it.
 
+use crate::net::Origin;
 use std::net::SocketAddr;
 use std::task::Poll;
 
@@ -15,7 +16,8 @@ impl Engine {
     pub(crate) fn connect_plain(&mut self, remote: SocketAddr) -> Result<(LinkId, ConnectionInfo)> {
         self.check_connection_limit()?;
         let (now, token) = (self.now(), self.next_token());
-        let channel = self.network.connect(now, (remote, None), Service::Plain, token)?;
+        let channel =
+            self.network.connect(now, (remote, Origin::default()), Service::Plain, token)?;
         let link = self.add_link(channel, Side::Initiator, Role::Plain);
         self.network.transmit(now);
         Ok((link, self.plain_info(link)))

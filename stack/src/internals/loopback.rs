@@ -162,7 +162,7 @@ impl Loopback {
         let mut resources = Resources::new(RegionTable::new([7; 32], DEPTH));
         let completions = resources.completions.insert(NotifyQueue::new(4 * DEPTH));
         let requester = Requester::new(SCOPE, completions, DEPTH, resources.regions.unused_stag());
-        let receives = (completions, ReceiveSource::Own(ReceiveQueue::new(DEPTH)));
+        let receives = (completions, ReceiveSource::Own(ReceiveQueue::new(DEPTH, false)));
         let timeouts = Timeouts::default();
         let mut connection = Connection::new(&mut resources, requester, receives, timeouts);
         if settings.initiator {
@@ -308,7 +308,13 @@ impl Loopback {
 impl LoopbackSettings {
     fn offer(&self) -> Offer {
         let Self { enhanced, peer_to_peer, read_depths, .. } = *self;
-        Offer { private_data: Vec::new(), depths: read_depths, enhanced, peer_to_peer }
+        Offer {
+            private_data: Vec::new(),
+            depths: read_depths,
+            enhanced,
+            peer_to_peer,
+            extensions: true,
+        }
     }
 
     fn lower_layer(&self) -> (Mpa, MemoryStream) {

@@ -15,6 +15,8 @@ pub(crate) struct StartupFrame {
     pub(crate) enhanced: Option<EnhancedWord>,
     pub(crate) private_data: Vec<u8>,
     pub(crate) reject: bool,
+    /// It offers or accepts those of docs/extensions.md.
+    pub(crate) extensions: bool,
 }
 
 impl StartupFrame {
@@ -26,7 +28,8 @@ impl StartupFrame {
             None if header.enhanced && !header.reject => return Err(StartupError::NoEnhancedWord),
             _ => (None, body),
         };
-        Ok(Self { enhanced, private_data: private_data.to_vec(), reject: header.reject })
+        let StartupHeader { reject, extensions, .. } = header;
+        Ok(Self { enhanced, private_data: private_data.to_vec(), reject, extensions })
     }
 
     /// As an MPA frame. An enhanced one raises the revision of `framing`.
@@ -49,6 +52,7 @@ impl StartupFrame {
             reject: self.reject,
             enhanced: self.enhanced.is_some(),
             large_fpdus,
+            extensions: self.extensions,
             revision: framing.revision,
             private_len: frame.len() - HEADER_LEN,
         };

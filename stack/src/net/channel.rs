@@ -37,6 +37,21 @@ pub(crate) enum Service {
     Plain,
 }
 
+/// Whom a listener on `::` takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Families {
+    Both,
+    Own,
+}
+
+/// What the program has asked of a connection's own end.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    pub(crate) address: Option<SocketAddr>,
+    /// 0 leaves it to the host.
+    pub(crate) traffic_class: u8,
+}
+
 /// One TCP connection, SCTP session or pair of rings. Give it back with `Network::release` or
 /// `Network::abort`.
 pub(crate) struct Channel {

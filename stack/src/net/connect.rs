@@ -1,15 +1,16 @@
 //! Opening a channel to a peer.
 
+use super::channel::Backend;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use placewire_sys::Time;
 
-use super::kernel::{Socket, bound_address, drop_input, new_socket};
+use super::kernel::{Socket, bound_address, drop_input, new_socket, set_traffic_class};
 use super::network::KernelPlan;
 use super::select::Selection;
-use super::{Channel, Network, Service};
+use super::{Channel, Network, Origin, Service};
 use crate::net::address::canonical;
 use crate::tcp::capture::Sender;
 use crate::{Error, Result, Transport};
@@ -18,7 +19,7 @@ impl Network {
     pub(crate) fn connect(
         &mut self,
         now: Time,
-        (remote, source): (SocketAddr, Option<SocketAddr>),
+        (remote, Origin { address: source, traffic_class }): (SocketAddr, Origin),
         service: Service,
         token: u64,
     ) -> Result<Channel> {
@@ -43,6 +44,7 @@ impl Network {
         }
         let (selection, source_ip) = self.select_outgoing(remote, wanted, service)?;
         let socket = new_socket(remote, self.settings.transport).map_err(failed)?;
+        set_traffic_class(&socket, traffic_class);
         let port = source.map_or(0, |source| source.port());
         if let Some(ip) = source_ip.or(source.map(|source| source.ip()).filter(|_| port != 0)) {
             // A link-local source shares the peer's scope.
@@ -69,8 +71,18 @@ impl Network {
                 let tcp = &mut self.bypasses[index].tcp;
                 let flow = tcp.connect(now, local, remote, token).map_err(failed)?;
                 tcp.hold(flow, Arc::new(socket));
+                tcp.set_traffic_class(flow, traffic_class);
                 Ok(self.bypass_channel(index, flow))
             }
+        }
+    }
+
+    /// For a connection that was accepted.
+    pub(crate) fn set_traffic_class(&mut self, channel: &Channel, class: u8) {
+        match channel.backend {
+            Backend::Kernel(key) => set_traffic_class(&self.streams[key].socket, class),
+            Backend::Bypass(index, flow) => self.bypasses[index].tcp.set_traffic_class(flow, class),
+            Backend::Sctp(_) | Backend::Shm(_) => {}
         }
     }
 

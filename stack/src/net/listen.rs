@@ -17,7 +17,7 @@ use super::poller::Source;
 use super::select::{AS_ASKED, Selection};
 use super::shm::Offers;
 use super::timing::ACCEPT_RETRY;
-use super::{Network, Service, Signal};
+use super::{Families, Network, Service, Signal};
 use crate::net::address::canonical;
 use crate::tcp::FlowId;
 use crate::tcp::capture::Sender;
@@ -27,9 +27,8 @@ use crate::{Error, Result, Transport, TransportChoice};
 const ACCEPT_BATCH: usize = 64;
 
 impl Acceptor {
-    /// A listener on `::` takes IPv4 too.
     fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
-        let both = self.local.ip() == Ipv6Addr::UNSPECIFIED;
+        let both = self.local.ip() == Ipv6Addr::UNSPECIFIED && self.families == Families::Both;
         std::iter::once(self.local)
             .chain(both.then_some((Ipv4Addr::UNSPECIFIED, self.local.port()).into()))
     }
@@ -41,7 +40,11 @@ fn has_waiting(listening: &Socket) -> bool {
 
 impl Network {
     /// Returns the key that [`Signal::Accepted`] will carry.
-    pub(crate) fn listen(&mut self, local: SocketAddr, service: Service) -> Result<usize> {
+    pub(crate) fn listen(
+        &mut self,
+        (local, families): (SocketAddr, Families),
+        service: Service,
+    ) -> Result<usize> {
         self.require_service(service)?;
         let mut local = self.complete(local)?;
         let key = self.acceptors.vacant_key();
@@ -66,10 +69,10 @@ impl Network {
             let closed = self.closed_listeners.iter().position(|closed| closed.0 == local);
             socket = closed.and_then(|index| self.closed_listeners.swap_remove(index).1.upgrade());
             if socket.is_none() {
-                let mut bound =
-                    bound_socket(local, self.settings.transport, device).map_err(failed)?;
+                let mut bound = bound_socket((local, families), self.settings.transport, device)
+                    .map_err(failed)?;
                 local = bound_address(&bound).map_err(failed)?;
-                if self.settings.transport == Transport::Mptcp {
+                if self.settings.transport == Transport::Mptcp && families == Families::Both {
                     bound = open_to_joins(bound);
                 }
                 socket = Some(Arc::new(bound));
@@ -92,7 +95,7 @@ impl Network {
             }
             offers => offers.unwrap_or_default(),
         };
-        let acceptor = Acceptor { socket, local, bypass, plan, offers };
+        let acceptor = Acceptor { socket, local, families, bypass, plan, offers };
         if let Some(index) = bypass {
             let tcp = &mut self.bypasses[index].tcp;
             for address in acceptor.addresses() {

@@ -23,7 +23,7 @@ pub(crate) mod warnings;
 
 pub use address::{Subnet, resolve};
 pub use bypass::Dpdk;
-pub(crate) use channel::{Channel, Service, Signal};
+pub(crate) use channel::{Channel, Families, Origin, Service, Signal};
 pub(crate) use interfaces::interface_named;
 pub(crate) use kernel::mptcp::assess as assess_mptcp;
 pub(crate) use network::Network;

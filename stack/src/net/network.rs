@@ -1,5 +1,6 @@
 //! All of an engine's transports behind one face: channels, receive, transmit.
 
+use super::channel::Families;
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -56,6 +57,7 @@ pub(super) struct Acceptor {
     /// Reserves the port, and takes the connections that never reach a bypass.
     pub(super) socket: Option<Arc<Socket>>,
     pub(super) local: SocketAddr,
+    pub(super) families: Families,
     pub(super) bypass: Option<usize>,
     /// For the connections that arrive on the socket.
     pub(super) plan: KernelPlan,

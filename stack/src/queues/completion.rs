@@ -43,6 +43,7 @@ pub struct Completion {
     pub(crate) value: Option<u64>,
     pub(crate) invalidated: Option<u32>,
     pub(crate) solicited: bool,
+    pub(crate) timestamp: u64,
     pub(crate) buffers: Buffers,
 }
 
@@ -59,6 +60,7 @@ impl Completion {
             value,
             invalidated,
             solicited: false,
+            timestamp: 0,
             buffers,
         }
     }

@@ -18,5 +18,5 @@ pub(crate) use resources::{ReceiveSource, Resources};
 pub(crate) use waiters::Topic;
 #[cfg(feature = "tokio")]
 pub(crate) use waiters::Wakeups;
-pub(crate) use work::Action;
+pub(crate) use work::{Action, SendWith};
 pub use work::{PostError, Work};

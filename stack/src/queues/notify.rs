@@ -18,11 +18,13 @@ pub(crate) struct NotifyQueue<T> {
     pub(crate) items: VecDeque<T>,
     armed: Option<(Notify, Waker)>,
     pub(super) capacity: usize,
+    /// Gives each completion its timestamp.
+    pub(crate) clock: Option<fn() -> u64>,
 }
 
 impl<T> NotifyQueue<T> {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { items: queue_for(capacity), armed: None, capacity }
+        Self { items: queue_for(capacity), armed: None, capacity, clock: None }
     }
 
     pub(crate) fn arm(&mut self, notify: Notify, waker: Waker) {

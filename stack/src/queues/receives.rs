@@ -22,15 +22,17 @@ impl Receive {
 }
 
 pub(crate) struct ReceiveQueue {
-    pub(super) posted: VecDeque<Receive>,
-    depth: usize,
+    pub(crate) posted: VecDeque<Receive>,
+    pub(crate) depth: usize,
+    /// A receive with bad memory is taken, and fails when a Send comes for it.
+    checks_late: bool,
     /// The shared queue's id and low-water mark, while it is armed.
     pub(super) low_water: Option<(u64, usize)>,
 }
 
 impl ReceiveQueue {
-    pub(crate) fn new(depth: usize) -> Self {
-        Self { posted: queue_for(depth), depth, low_water: None }
+    pub(crate) fn new(depth: usize, checks_late: bool) -> Self {
+        Self { posted: queue_for(depth), depth, checks_late, low_water: None }
     }
 
     #[inline]
@@ -45,7 +47,9 @@ impl ReceiveQueue {
         } else {
             receive.memory.check(regions, scope, Access::LOCAL_WRITE)
         };
-        if let Err(error) = checked {
+        if let Err(error) = checked
+            && !(self.checks_late && error.kind() == ErrorKind::LocalProtection)
+        {
             return Err(PostError::new(error, receive.memory));
         }
         enqueue(&mut self.posted, receive);

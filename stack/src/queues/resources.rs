@@ -25,6 +25,8 @@ pub enum Event {
 pub(crate) struct Resources {
     pub(crate) regions: RegionTable,
     pub(crate) writes_placed: u64,
+    /// For the receive queues that are made from now on.
+    pub(crate) checks_receives_late: bool,
     pub(crate) completions: Slab<NotifyQueue<Completion>>,
     pub(crate) shared_receives: Slab<ReceiveQueue>,
     /// `None` until the program asks for events, since nobody would take them.
@@ -37,6 +39,7 @@ impl Resources {
         Self {
             regions,
             writes_placed: 0,
+            checks_receives_late: false,
             completions: Slab::new(),
             shared_receives: Slab::new(),
             events: None,
@@ -57,9 +60,13 @@ impl Resources {
     }
 
     #[inline(always)]
-    pub(crate) fn complete(&mut self, queue: usize, completion: Completion) {
-        let solicited = completion.solicited || completion.error.is_some();
-        self.completions[queue].push(completion, solicited);
+    pub(crate) fn complete(&mut self, queue: usize, mut completion: Completion) {
+        let (solicited, completions) =
+            (completion.solicited || completion.error.is_some(), &mut self.completions[queue]);
+        if let Some(clock) = completions.clock {
+            completion.timestamp = clock();
+        }
+        completions.push(completion, solicited);
         self.waiters.wake(Topic::Completions(queue));
     }
 

@@ -20,25 +20,45 @@ pub struct Work {
     pub(crate) signalled: bool,
     pub(crate) solicited: bool,
     pub(crate) fenced: bool,
-    /// An empty Read follows this Write, and its response completes it.
+    /// This Send or Write completes when the peer has told that it is placed.
     pub(crate) confirmed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Action {
-    Send { invalidate: Option<u32> },
-    Write { remote: Span, immediate: Option<u64> },
-    Read { remote: Span },
+    Send(SendWith),
+    Write {
+        remote: Span,
+        immediate: Option<u64>,
+    },
+    Read {
+        remote: Span,
+    },
     Immediate(u64),
-    Atomic { remote: Span, atomic: Atomic },
+    Atomic {
+        remote: Span,
+        atomic: Atomic,
+    },
     Invalidate(u32),
     Bind(Binding),
     Unsupported(&'static str),
+    /// Tells the peer how often a Send may find no receive.
+    RnrRetry(u8),
+    /// Ends the connection, once all work before it has completed.
+    Fail(&'static str),
+}
+
+/// The word that a Send's header carries.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum SendWith {
+    Nothing,
+    Invalidate(u32),
+    Immediate(u32),
 }
 
 impl Work {
     #[inline]
-    fn new(action: Action, local: ScatterList) -> Self {
+    pub(crate) fn new(action: Action, local: ScatterList) -> Self {
         let (solicited, fenced, confirmed) = (false, false, false);
         Self { id: 0, action, local, signalled: true, solicited, fenced, confirmed }
     }
@@ -46,7 +66,7 @@ impl Work {
     /// Sends `local` into the peer's next posted receive.
     #[inline]
     pub fn send(local: impl Into<ScatterList>) -> Self {
-        Self::new(Action::Send { invalidate: None }, local.into())
+        Self::new(Action::Send(SendWith::Nothing), local.into())
     }
 
     /// Writes `local` to the start of `remote`. The peer's program is not told.
@@ -98,15 +118,6 @@ impl Work {
         Self::new(Action::Bind(binding), ScatterList::default())
     }
 
-    /// Makes a Write complete only once it is placed, as on InfiniBand. It is for
-    /// `placewire-verbs`, and no part of the promised API.
-    #[doc(hidden)]
-    #[inline]
-    pub fn confirmed(mut self, confirmed: bool) -> Self {
-        self.confirmed = confirmed && matches!(self.action, Action::Write { .. });
-        self
-    }
-
     /// Sets the number that the completion carries. The default is 0.
     #[inline]
     pub fn id(mut self, id: u64) -> Self {
@@ -141,7 +152,7 @@ impl Work {
     /// this connection alone.
     pub fn with_invalidate(mut self, stag: u32) -> Self {
         match &mut self.action {
-            Action::Send { invalidate } => *invalidate = Some(stag),
+            Action::Send(with) => *with = SendWith::Invalidate(stag),
             other => *other = Action::Unsupported("only a Send can invalidate the peer's STag"),
         }
         self
@@ -189,14 +200,16 @@ impl Work {
     }
 
     #[inline]
-    fn fetches(&self) -> bool {
+    pub(crate) fn fetches(&self) -> bool {
         matches!(self.action, Action::Read { .. } | Action::Atomic { .. })
     }
 
     #[inline]
     pub(crate) fn operation(&self) -> Operation {
         match self.action {
-            Action::Send { .. } | Action::Unsupported(_) => Operation::Send,
+            Action::Send(_) | Action::Unsupported(_) | Action::RnrRetry(_) | Action::Fail(_) => {
+                Operation::Send
+            }
             Action::Write { .. } => Operation::Write,
             Action::Read { .. } => Operation::Read,
             Action::Immediate(_) => Operation::Immediate,
@@ -221,9 +234,9 @@ impl Work {
             Action::Atomic { remote, .. } if remote.len < 8 || !matches!(len, 0 | 8) => {
                 Err(Error::invalid("an atomic needs 8 remote bytes, and 8 local ones or none"))
             }
-            Action::Send { .. }
-            | Action::Immediate(_)
-            | Action::Write { immediate: Some(_), .. } => Ok(()),
+            Action::Send(_) | Action::Immediate(_) | Action::Write { immediate: Some(_), .. } => {
+                Ok(())
+            }
             _ if self.solicited => {
                 Err(Error::invalid("only a Send or immediate data can be solicited"))
             }

@@ -231,6 +231,10 @@ impl Flow {
         }
     }
 
+    pub(super) fn set_dscp(&mut self, dscp: u8) {
+        self.path.ip_fields.dscp = dscp;
+    }
+
     /// Readies the reset that the kernel sends if this process dies. None is due after our FIN.
     #[inline]
     pub(super) fn ready_reset(&self) {

@@ -122,6 +122,13 @@ impl Tcp {
         self.demux.table.flows[flow.0].token = token;
     }
 
+    /// 0 leaves it as it is.
+    pub(crate) fn set_traffic_class(&mut self, flow: FlowId, class: u8) {
+        if class != 0 {
+            self.demux.table.flows[flow.0].set_dscp(class >> 2);
+        }
+    }
+
     /// Keeps `socket` until the flow is really gone.
     pub(crate) fn hold(&mut self, flow: FlowId, socket: Arc<dyn KernelSocket>) {
         let flow = &mut self.demux.table.flows[flow.0];

@@ -21,17 +21,28 @@ pub(crate) struct Message {
     stag: u32,
     offset: u64,
     len: usize,
+    confirm: bool,
 }
 
 impl Message {
     #[inline]
     pub(crate) fn tagged(opcode: Opcode, stag: u32, offset: u64, len: usize) -> Self {
-        Self { opcode, stag, offset, len }
+        Self { opcode, stag, offset, len, confirm: false }
     }
 
     #[inline]
     pub(crate) fn untagged(opcode: Opcode, invalidate: u32, len: usize) -> Self {
-        Self { opcode, stag: invalidate, offset: 0, len }
+        Self { opcode, stag: invalidate, offset: 0, len, confirm: false }
+    }
+
+    #[inline]
+    pub(crate) fn confirm(self, confirm: bool) -> Self {
+        Self { confirm, ..self }
+    }
+
+    #[inline]
+    fn header(self, last: bool, target: Target) -> Header {
+        Header { opcode: self.opcode, last, confirm: self.confirm, target }
     }
 }
 
@@ -100,7 +111,7 @@ impl Segmenter {
                 limit if wanted <= limit => wanted,
                 limit => limit.min(wanted - LAST_WORD),
             };
-            let header = Header { opcode: message.opcode, last: len == wanted, target };
+            let header = message.header(len == wanted, target);
             if wanted > FEWEST_LENT * len
                 && let piece_len = len - target.header_len()
                 && let most @ 1.. =
@@ -134,7 +145,7 @@ impl Segmenter {
         message: Message,
         mut fill: impl FnMut(usize, &mut [u8], &mut RunningCrc) -> Result<(), E>,
     ) -> bool {
-        let header = Header { opcode: message.opcode, last: true, target: self.target(message) };
+        let header = message.header(true, self.target(message));
         let len = header.target.header_len() + message.len;
         len <= lower.segment_limit(len)
             && self.send_segment(lower, header, len, &mut fill).unwrap_or(false)
@@ -185,7 +196,18 @@ impl Segmenter {
         opcode: Opcode,
         body: &[u8],
     ) -> bool {
-        let Ok(went) = self.send(lower, Message::untagged(opcode, 0, body.len()), |_, out, _| {
+        self.send_bytes(lower, Message::untagged(opcode, 0, body.len()), body)
+    }
+
+    /// As [`Segmenter::send_body`], for a message of the length of `body`.
+    #[inline]
+    pub(crate) fn send_bytes(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        message: Message,
+        body: &[u8],
+    ) -> bool {
+        let Ok(went) = self.send(lower, message, |_, out, _| {
             out.copy_from_slice(body);
             Ok::<_, std::convert::Infallible>(())
         });

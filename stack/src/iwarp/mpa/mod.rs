@@ -123,6 +123,8 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
         };
         self.mpa.wants_large = sends_large_frames && peer_is_a_host && may_offer;
         let offers_large = self.mpa.wants_large && !self.mpa.framing.receives_markers;
+        let is_fit = self.mpa.side == Side::Responder || peer_is_a_host;
+        let startup = StartupFrame { extensions: startup.extensions && is_fit, ..startup.clone() };
         let frame = startup.to_bytes(self.mpa.side, &mut self.mpa.framing, offers_large);
         let Some(room) = self.stream.reserve(frame.len()) else { return false };
         room[..frame.len()].copy_from_slice(&frame);
@@ -135,11 +137,7 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
             let header = StartupHeader::parse(&self.mpa.startup, self.mpa.side.other());
             if header == Err(StartupError::Revision(0)) && self.mpa.side == Side::Responder {
                 // The Consortium's adapters learn our revision from a Reply (RFC 5044 §C.2.1).
-                self.send_startup(&StartupFrame {
-                    enhanced: None,
-                    private_data: Vec::new(),
-                    reject: true,
-                });
+                self.send_startup(&StartupFrame { reject: true, ..StartupFrame::default() });
             }
             let header = header?;
             let len = HEADER_LEN + header.map_or(0, |header| header.private_len);

@@ -28,6 +28,8 @@ pub(super) struct Inbound {
     placed: Coverage,
     /// The claimed receive is the one that a fault is blamed on.
     at_fault: bool,
+    /// A message that is cut off gives its receive back to the shared queue, as a lost datagram would.
+    pub(super) takes_datagrams: bool,
     pub(super) receives_used: u64,
 }
 
@@ -40,6 +42,7 @@ impl Inbound {
             claimed: None,
             placed: Coverage::default(),
             at_fault: false,
+            takes_datagrams: false,
             receives_used: 0,
         }
     }
@@ -119,6 +122,7 @@ impl Inbound {
             let mut completion = receive.into_completion(self.scope.queue_pair, Operation::Receive);
             completion.len = (offset + payload.len()) as u32;
             completion.solicited = opcode.is_solicited();
+            completion.value = opcode.is_send_with_immediate().then_some(invalidate.into());
             if opcode.invalidates() {
                 regions.invalidate(invalidate);
                 completion.invalidated = Some(invalidate);
@@ -151,6 +155,11 @@ impl Inbound {
         cause: Option<&Error>,
         flushed: &Error,
     ) {
+        if let Some(queue) = self.shared_queue().filter(|_| self.takes_datagrams)
+            && let Some(receive) = self.claimed.take_if(|_| !self.at_fault)
+        {
+            resources.shared_receives[queue].posted.push_front(receive);
+        }
         while let Some(receive) = self.claimed.take().or_else(|| self.source.take_own()) {
             let at_fault = std::mem::take(&mut self.at_fault);
             let mut completion = receive.into_completion(self.scope.queue_pair, Operation::Receive);

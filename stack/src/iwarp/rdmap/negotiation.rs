@@ -16,6 +16,7 @@ pub(crate) struct Offer {
     /// An initiator's choices. A responder answers in kind.
     pub(crate) enhanced: bool,
     pub(crate) peer_to_peer: bool,
+    pub(crate) extensions: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +24,7 @@ pub(super) struct Negotiated {
     pub(super) depths: ReadDepths,
     /// The kinds that the initiator may start with. None outside peer-to-peer mode.
     pub(super) rtr: RtrKinds,
+    pub(super) extensions: bool,
 }
 
 impl Offer {
@@ -35,15 +37,17 @@ impl Offer {
             ird: Some(self.depths.incoming),
             ord: Some(self.depths.outgoing),
         });
-        Ok(StartupFrame { enhanced, private_data: self.private_data.clone(), reject: false })
+        Ok(self.frame(enhanced, self.extensions))
     }
 
     /// The responder's side.
     pub(super) fn answer(&self, request: &StartupFrame) -> Result<(StartupFrame, Negotiated)> {
         self.check(request.enhanced.is_some())?;
-        let mut negotiated = Negotiated { depths: self.depths, rtr: RtrKinds::default() };
+        let extensions = self.extensions && request.extensions;
+        let mut negotiated =
+            Negotiated { depths: self.depths, rtr: RtrKinds::default(), extensions };
         let enhanced = request.enhanced.map(|word| {
-            let Negotiated { depths, rtr } = &mut negotiated;
+            let Negotiated { depths, rtr, .. } = &mut negotiated;
             depths.outgoing = depths.outgoing.min(word.ird.unwrap_or(u16::MAX));
             if word.peer_to_peer {
                 let none_offered = word.rtr == RtrKinds::default();
@@ -59,23 +63,30 @@ impl Offer {
                 ord: word.ird.map(|_| depths.outgoing),
             }
         });
-        let reply =
-            StartupFrame { enhanced, private_data: self.private_data.clone(), reject: false };
-        Ok((reply, negotiated))
+        Ok((self.frame(enhanced, extensions), negotiated))
+    }
+
+    fn frame(&self, enhanced: Option<EnhancedWord>, extensions: bool) -> StartupFrame {
+        StartupFrame {
+            enhanced,
+            private_data: self.private_data.clone(),
+            reject: false,
+            extensions,
+        }
     }
 
     /// The initiator's side, given an accepting Reply.
     pub(super) fn conclude(&self, reply: &StartupFrame) -> Result<Negotiated, Code> {
-        let mut depths = self.depths;
+        let (mut depths, extensions) = (self.depths, self.extensions && reply.extensions);
         let Some(word) = reply.enhanced else {
-            return Ok(Negotiated { depths, rtr: RtrKinds::default() });
+            return Ok(Negotiated { depths, rtr: RtrKinds::default(), extensions });
         };
         depths.outgoing = depths.outgoing.min(word.ird.unwrap_or(u16::MAX));
         depths.incoming = depths.incoming.max(word.ord.unwrap_or(0));
         if depths.incoming > MAX_READ_DEPTH {
             return Err(Code::INSUFFICIENT_IRD);
         }
-        let negotiated = Negotiated { depths, rtr: word.rtr };
+        let negotiated = Negotiated { depths, rtr: word.rtr, extensions };
         let has_rtr = negotiated.first_message().is_some();
         if word.peer_to_peer != self.peer_to_peer || has_rtr != self.peer_to_peer {
             return Err(Code::NO_MATCHING_RTR);
@@ -113,7 +124,7 @@ pub(crate) fn reject(request: &StartupFrame, offer: &Offer) -> Result<StartupFra
         ord: word.ird.map(|_| offer.depths.outgoing),
         ..word
     });
-    Ok(StartupFrame { enhanced, private_data: offer.private_data.clone(), reject: true })
+    Ok(StartupFrame { reject: true, ..offer.frame(enhanced, false) })
 }
 
 fn check_private_data(data: &[u8], enhanced: bool) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::iwarp::wire::bodies::{AtomicRequest, AtomicResponse, ReadRequest};
 use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::{Opcode, Queue, Target};
 use crate::memory::{BufferStack, CopyOnly, RegionTable, ScatterList, Scope, Span};
-use crate::queues::{Action, Completion, Resources, Work, enqueue, queue_for};
+use crate::queues::{Action, Completion, Resources, SendWith, Work, enqueue, queue_for};
 use crate::{Error, ErrorKind, ReadyToReceive, Terminate};
 
 /// The target of our own empty messages. Some adapters refuse STag 0 even there.
@@ -40,7 +40,7 @@ impl From<Code> for ResponseFault {
     }
 }
 
-/// Which of a Write's messages goes next.
+/// Which of an entry's messages goes next.
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
     Payload,
@@ -64,8 +64,10 @@ pub(crate) struct Requester {
     pub(super) waits_for_acks: bool,
     /// How many at the back were posted after the connection began to close.
     too_late: Option<usize>,
-    /// Reads and atomics that await a response, and how many may.
-    outstanding: u16,
+    pub(super) has_extensions: bool,
+    /// Work that awaits a response, the Read and Atomic Requests among that, and how many of those may.
+    outstanding: u32,
+    requests: u16,
     ord: Option<u16>,
     /// Names the memory of whichever Read is oldest. It is in no table, so a Write cannot use it.
     sink_stag: u32,
@@ -91,7 +93,9 @@ impl Requester {
             last_mark: 0,
             waits_for_acks: true,
             too_late: None,
+            has_extensions: false,
             outstanding: 0,
+            requests: 0,
             ord: None,
             sink_stag,
             response: Coverage::default(),
@@ -116,19 +120,32 @@ impl Requester {
 
     #[inline]
     pub(super) fn admit(&self, resources: &mut Resources, work: &mut Work) -> Result<(), Error> {
-        if self.entries.len() - self.hidden >= self.depth {
+        if self.room() == 0 {
             let text = "the send queue is full; poll for completions, or make it deeper";
             return Err(Error::fixed(ErrorKind::QueueFull, text));
         }
         resources.admit_work(self.completions)?;
-        if work.awaits_response() && self.ord == Some(0) {
-            return Err(no_read_depth());
+        if self.ord.is_some() {
+            check_terms(work, self.ord, self.has_extensions)?;
         }
         work.check(&mut resources.regions, self.scope)
     }
 
-    pub(super) fn start(&mut self, ord: u16) {
-        self.ord = Some(ord);
+    /// How much more work the queue takes.
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        self.depth.saturating_sub(self.entries.len() - self.hidden)
+    }
+
+    pub(super) fn start(&mut self, ord: u16, has_extensions: bool) {
+        (self.ord, self.has_extensions) = (Some(ord), has_extensions);
+    }
+
+    /// Queues work of our own, which never completes.
+    pub(super) fn push_hidden(&mut self, work: Work) {
+        self.push(work);
+        self.entries.back_mut().into_iter().for_each(|entry| entry.hidden = true);
+        self.hidden += 1;
     }
 
     /// Puts an empty message of our own before all that has not gone out.
@@ -159,8 +176,10 @@ impl Requester {
     pub(super) fn is_ready(&self) -> bool {
         self.next().is_some_and(|Entry { work, .. }| {
             // With an ORD of 0, one may try: a ready-to-receive Read goes, and any other fails.
-            let full = self.outstanding >= self.ord.unwrap_or(0).max(1);
-            !(work.awaits_response() && full || work.fenced && self.outstanding > 0)
+            let full = self.requests >= self.ord.unwrap_or(0).max(1);
+            !(full && makes_a_request(work, self.has_extensions)
+                || work.fenced && self.outstanding > 0
+                || self.issued > 0 && matches!(work.action, Action::Fail(_)))
         })
     }
 
@@ -191,7 +210,7 @@ impl Requester {
 
     /// Whether the entry that is going out, or goes next, is a Send.
     pub(super) fn is_at_a_send(&self) -> bool {
-        self.next().is_some_and(|entry| matches!(entry.work.action, Action::Send { .. }))
+        self.next().is_some_and(|entry| matches!(entry.work.action, Action::Send(_)))
     }
 
     /// Grows as work goes out or is acknowledged and Reads come in, and not when a peer repeats itself.
@@ -219,8 +238,8 @@ impl Requester {
     ) -> bool {
         let len = work.local.len();
         let message = match work.action {
-            _ if work.signalled || !self.entries.is_empty() => return false,
-            Action::Send { invalidate } => send_message(work.solicited, invalidate, len),
+            _ if work.signalled || work.confirmed || !self.entries.is_empty() => return false,
+            Action::Send(with) => send_message(work.solicited, with, len),
             Action::Write { remote, immediate: None } => write_message(remote, len),
             _ => return false,
         };
@@ -249,7 +268,8 @@ impl Requester {
         })?;
         if went {
             let Entry { work, hidden, mark, has_lent, .. } = &mut self.entries[self.issued];
-            self.outstanding += u16::from(work.awaits_response());
+            self.outstanding += u32::from(work.awaits_response());
+            self.requests += u16::from(makes_a_request(work, self.has_extensions));
             let is_awaited = work.signalled && self.waits_for_acks && !*hidden;
             if *has_lent || is_awaited && !work.awaits_response() {
                 *mark = lower.request_ack();
@@ -274,48 +294,58 @@ impl Requester {
         resources: &mut Resources,
     ) -> Result<bool, Error> {
         let Entry { work, hidden, msn, has_lent, .. } = &mut self.entries[self.issued];
-        if work.awaits_response() && self.ord == Some(0) && !*hidden {
-            return Err(no_read_depth());
+        if !*hidden {
+            check_terms(work, self.ord, self.has_extensions)?;
         }
         *msn = segmenter.next_msn(Queue::Request);
         let (len, solicited) = (work.local.len(), work.solicited);
         let source = (&mut work.local, &mut resources.regions, has_lent);
         let immediate = if solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };
-        match work.action {
-            Action::Send { invalidate } => send_payload(
-                lower,
-                segmenter,
-                send_message(solicited, invalidate, len),
-                source,
-                self.scope,
-            ),
-            Action::Write { remote, immediate: value } => {
-                if self.part == Part::Payload {
-                    if !send_payload(
-                        lower,
-                        segmenter,
-                        write_message(remote, len),
-                        source,
-                        self.scope,
-                    )? {
-                        return Ok(false);
-                    }
-                    self.part = Part::Immediate;
-                }
-                if self.part == Part::Immediate {
-                    let mut send =
-                        |value: u64| segmenter.send_body(lower, immediate, &value.to_be_bytes());
-                    if value.is_some_and(|value| !send(value)) {
-                        return Ok(false);
-                    }
-                    self.part = Part::Confirmation;
-                }
-                if work.confirmed && !request_read(lower, segmenter, self.sink_stag, NOWHERE, 0) {
-                    return Ok(false);
-                }
-                self.part = Part::Payload;
-                Ok(true)
+        let (message, value) = match work.action {
+            Action::Send(with) => (send_message(solicited, with, len), None),
+            Action::Write { remote, immediate } => (write_message(remote, len), immediate),
+            action => return self.issue_without_payload(lower, segmenter, resources, action),
+        };
+        // With the extensions the last message itself asks. Without, an empty Read follows it.
+        let asks = work.confirmed && self.has_extensions;
+        if self.part == Part::Payload {
+            let message = message.confirm(asks && value.is_none());
+            if !send_payload(lower, segmenter, message, source, self.scope)? {
+                return Ok(false);
             }
+            self.part = Part::Immediate;
+        }
+        if self.part == Part::Immediate {
+            let message = Message::untagged(immediate, 0, size_of::<u64>()).confirm(asks);
+            if value.is_some_and(|it| !segmenter.send_bytes(lower, message, &it.to_be_bytes())) {
+                return Ok(false);
+            }
+            self.part = Part::Confirmation;
+        }
+        if work.confirmed && !asks && !request_read(lower, segmenter, self.sink_stag, NOWHERE, 0) {
+            return Ok(false);
+        }
+        self.part = Part::Payload;
+        Ok(true)
+    }
+
+    #[inline]
+    fn issue_without_payload(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        segmenter: &mut Segmenter,
+        resources: &mut Resources,
+        action: Action,
+    ) -> Result<bool, Error> {
+        let Entry { work, msn, .. } = &self.entries[self.issued];
+        let len = work.local.len();
+        let immediate = if work.solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };
+        match action {
+            Action::Send(_) | Action::Write { .. } => unreachable!("they have a payload"),
+            Action::RnrRetry(count) => {
+                Ok(!self.has_extensions || segmenter.send_body(lower, Opcode::RnrRetry, &[count]))
+            }
+            Action::Fail(why) => Err(Error::fixed(ErrorKind::ConnectionLost, why)),
             Action::Immediate(value) => {
                 Ok(segmenter.send_body(lower, immediate, &value.to_be_bytes()))
             }
@@ -427,6 +457,7 @@ impl Requester {
 
     fn complete_answered(&mut self, resources: &mut Resources, value: Option<u64>) {
         self.outstanding -= 1;
+        self.requests -= u16::from(makes_a_request(&self.entries[0].work, self.has_extensions));
         self.issued -= 1;
         self.complete_first(resources, value, None);
         self.complete_finished(resources);
@@ -486,6 +517,10 @@ impl Requester {
                 self.culprit = (begun.clone().position(|it| it.work.confirmed && names(&it.work)))
                     .or_else(|| begun.position(|entry| entry.work.confirmed));
             }
+            // The peer confirms all that it has placed before it terminates.
+            found if found.is_some() || terminate.has_code(Code::PLACEMENT_FAULT) => {
+                self.culprit = begun.position(|entry| entry.work.confirmed);
+            }
             _ => {}
         }
         match self.culprit.map(|index| self.entries[index].work.action) {
@@ -518,7 +553,7 @@ impl Requester {
             self.complete_first(resources, None, Some(error));
         }
         (self.issued, self.outstanding, self.ord, self.too_late) = (0, 0, None, None);
-        self.last_mark = 0;
+        (self.last_mark, self.requests) = (0, 0);
     }
 
     /// The buffers of unsignalled work that has succeeded.
@@ -528,14 +563,17 @@ impl Requester {
 }
 
 #[inline]
-fn send_message(solicited: bool, invalidate: Option<u32>, len: usize) -> Message {
-    let opcode = match (solicited, invalidate.is_some()) {
-        (false, false) => Opcode::Send,
-        (false, true) => Opcode::SendInvalidate,
-        (true, false) => Opcode::SendSolicited,
-        (true, true) => Opcode::SendSolicitedInvalidate,
+fn send_message(solicited: bool, with: SendWith, len: usize) -> Message {
+    let (opcodes, word) = match with {
+        SendWith::Nothing => ([Opcode::Send, Opcode::SendSolicited], 0),
+        SendWith::Invalidate(stag) => {
+            ([Opcode::SendInvalidate, Opcode::SendSolicitedInvalidate], stag)
+        }
+        SendWith::Immediate(value) => {
+            ([Opcode::SendImmediate, Opcode::SendSolicitedImmediate], value)
+        }
     };
-    Message::untagged(opcode, invalidate.unwrap_or(0), len)
+    Message::untagged(opcodes[usize::from(solicited)], word, len)
 }
 
 #[inline]
@@ -575,6 +613,23 @@ fn request_read(
     segmenter.send_body(lower, Opcode::ReadRequest, &request.to_bytes())
 }
 
-fn no_read_depth() -> Error {
-    Error::invalid("the connection allows no Reads or atomics from this end: its ORD is 0")
+/// Whether it takes a place among the peer's IRD.
+#[inline]
+fn makes_a_request(work: &Work, has_extensions: bool) -> bool {
+    work.fetches() || work.confirmed && !has_extensions
+}
+
+/// Whether what was negotiated allows `work`.
+#[inline]
+fn check_terms(work: &Work, ord: Option<u16>, has_extensions: bool) -> Result<(), Error> {
+    let why = match work.action {
+        Action::Send(SendWith::Immediate(_)) if !has_extensions => {
+            "only placewire takes a Send with immediate data, and this peer has not agreed to it"
+        }
+        _ if ord == Some(0) && makes_a_request(work, has_extensions) => {
+            "the connection allows no Reads or atomics from this end: its ORD is 0"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(why))
 }

@@ -17,6 +17,8 @@ enum Task {
     Atomic(AtomicRequest),
     /// An atomic that has run, and whose answer waits for room.
     Answer(AtomicResponse),
+    /// So many messages in a row have asked to be confirmed. They take no place among the IRD.
+    Confirm(u64),
 }
 
 /// A request, with what a Terminate has to echo if its STag is revoked before it is served.
@@ -29,6 +31,8 @@ struct Owed {
 #[derive(Default)]
 pub(super) struct Responder {
     owed: VecDeque<Owed>,
+    /// How many of those are [`Task::Confirm`].
+    confirming: usize,
     ird: usize,
 }
 
@@ -54,7 +58,7 @@ impl Responder {
         segment: Segment<'_>,
     ) -> Result<(), Terminate> {
         let about = |code: Code| Terminate::about(code, segment.head, segment.len());
-        if self.owed.len() >= self.ird {
+        if self.owed.len() - self.confirming >= self.ird {
             return Err(about(Code::NO_BUFFER));
         }
         let task = if opcode == Opcode::ReadRequest {
@@ -74,6 +78,38 @@ impl Responder {
         header.copy_from_slice(&segment.head[..UNTAGGED_LEN]);
         enqueue(&mut self.owed, Owed { task, header, segment_len: segment.len() });
         Ok(())
+    }
+
+    /// Owes an empty Read Response, for a message that has been placed.
+    #[inline]
+    pub(super) fn confirm(&mut self) {
+        if let Some(Owed { task: Task::Confirm(count), .. }) = self.owed.back_mut() {
+            return *count += 1;
+        }
+        let owed = Owed { task: Task::Confirm(1), header: [0; UNTAGGED_LEN], segment_len: 0 };
+        enqueue(&mut self.owed, owed);
+        self.confirming += 1;
+    }
+
+    /// Sends the confirmations that are next. True if none of them is left.
+    pub(super) fn send_confirmations(
+        &mut self,
+        lower: &mut impl LowerLayer,
+        segmenter: &mut Segmenter,
+    ) -> bool {
+        let Some(Owed { task: Task::Confirm(count), .. }) = self.owed.front_mut() else {
+            return true;
+        };
+        let response = Message::tagged(Opcode::ReadResponse, 0, 0, 0);
+        while *count > 0 && segmenter.send_bytes(lower, response, &[]) {
+            *count -= 1;
+        }
+        let is_done = *count == 0;
+        if is_done {
+            self.owed.pop_front();
+            self.confirming -= 1;
+        }
+        is_done
     }
 
     /// Sends more of the oldest response. True once all of it has gone.
@@ -126,6 +162,7 @@ impl Responder {
                 *task = Task::Answer(AtomicResponse { id: request.id, old });
                 return self.send(lower, segmenter, regions, scope);
             }
+            Task::Confirm(_) => return Ok(self.send_confirmations(lower, segmenter)),
             Task::Answer(answer) => {
                 segmenter.send_body(lower, Opcode::AtomicResponse, &answer.to_bytes())
             }

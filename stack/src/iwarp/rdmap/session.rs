@@ -55,6 +55,8 @@ pub(super) struct Session {
     pub(super) is_held: bool,
     /// That Send and what is ordered behind it, once something else was wanted from behind them.
     set_aside: Records,
+    /// How often the peer lets a Send find no receive, if it has set a limit.
+    pub(super) peer_rnr_retry: Option<u8>,
     pub(super) segments_received: u64,
     pub(super) payload_bytes_received: u64,
 }
@@ -75,13 +77,14 @@ impl Session {
             written: 0,
             is_held: false,
             set_aside: Records::default(),
+            peer_rnr_retry: None,
             segments_received: 0,
             payload_bytes_received: 0,
         }
     }
 
     pub(super) fn start(&mut self, side: Side, negotiated: Negotiated) {
-        self.requester.start(negotiated.depths.outgoing);
+        self.requester.start(negotiated.depths.outgoing, negotiated.extensions);
         self.responder.start(negotiated.depths.incoming);
         if side == Side::Responder {
             self.expected_rtr = negotiated.rtr;
@@ -157,6 +160,14 @@ impl Session {
             }
         }
         Ok(false)
+    }
+
+    /// For just before a Terminate, so that the peer can tell which of its work is at fault.
+    pub(super) fn confirm_placed(&mut self, lower: &mut impl LowerLayer) {
+        if !self.is_sending_a_message() {
+            self.segmenter.share = SEND_SHARE;
+            self.responder.send_confirmations(lower, &mut self.segmenter);
+        }
     }
 
     /// Takes in what has arrived.
@@ -256,7 +267,11 @@ impl Session {
         };
         self.may_send = true;
         let (header, body) = Header::parse(segment.head).map_err(found)?;
-        let Header { opcode, last, target } = header;
+        let Header { opcode, last, confirm, target } = header;
+        let has_extensions = self.requester.has_extensions;
+        if opcode.is_extension() && !has_extensions {
+            return Err(found(Code::UNEXPECTED_OPCODE));
+        }
         let payload = segment.bytes.part(target.header_len()..segment.len());
         let is_rtr = self.segments_received == 0 && self.note_rtr(header, payload.is_empty());
         let scope = self.requester.scope();
@@ -291,6 +306,10 @@ impl Session {
                     let body = queue.assemble(offset, body, last).map_err(found)?;
                     match (body, number) {
                         (None, _) => {}
+                        (Some(body), _) if opcode == Opcode::RnrRetry => match body[..] {
+                            [count] => self.peer_rnr_retry = (count < 7).then_some(count),
+                            _ => return Err(found(Code::MALFORMED)),
+                        },
                         (Some(body), Queue::Request) => {
                             let taken = self.responder.take(
                                 &mut resources.regions,
@@ -323,6 +342,9 @@ impl Session {
                     self.written = 0;
                 }
             }
+        }
+        if confirm && last && has_extensions {
+            self.responder.confirm();
         }
         self.segments_received += 1;
         if opcode.carries_payload() {

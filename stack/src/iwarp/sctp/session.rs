@@ -140,8 +140,12 @@ impl Session {
                     && has_started == is_initiator =>
             {
                 let reject = function == Function::Reject;
-                self.startup =
-                    Some(StartupFrame { enhanced, private_data: private_data.into(), reject });
+                self.startup = Some(StartupFrame {
+                    enhanced,
+                    private_data: private_data.into(),
+                    reject,
+                    extensions: false,
+                });
                 self.heard = Stage::Started;
                 if is_initiator {
                     self.startup_mark = 0;
@@ -177,7 +181,7 @@ impl Session {
     }
 
     pub(super) fn send_startup(&mut self, outbox: &mut Outbox, startup: &StartupFrame) {
-        let StartupFrame { enhanced, ref private_data, reject } = *startup;
+        let StartupFrame { enhanced, ref private_data, reject, .. } = *startup;
         let function = match self.side {
             Side::Initiator => Function::Initiate,
             Side::Responder if reject => Function::Reject,

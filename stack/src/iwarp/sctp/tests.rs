@@ -39,7 +39,12 @@ fn segment(number: u16, data: &[u8]) -> Vec<u8> {
 }
 
 fn startup(is_enhanced: bool, reject: bool) -> StartupFrame {
-    StartupFrame { enhanced: is_enhanced.then_some(WORD), private_data: b"hi".into(), reject }
+    StartupFrame {
+        enhanced: is_enhanced.then_some(WORD),
+        private_data: b"hi".into(),
+        reject,
+        extensions: false,
+    }
 }
 
 /// The stream, protocol and bytes of all that is queued.

@@ -9,8 +9,10 @@ pub(crate) const UNTAGGED_LEN: usize = 18;
 const TAGGED: u8 = 0x80;
 const LAST: u8 = 0x40;
 const VERSION: u8 = 1;
+/// A bit of the RDMAP control byte that the RFC reserves. See docs/extensions.md.
+const CONFIRM: u8 = 0x20;
 
-/// RFC 5040 §4.1 and RFC 7306 §4.1.
+/// RFC 5040 §4.1 and RFC 7306 §4.1. The last three are our extensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Opcode {
     Write,
@@ -25,6 +27,9 @@ pub(crate) enum Opcode {
     ImmediateSolicited,
     AtomicRequest,
     AtomicResponse,
+    SendImmediate,
+    SendSolicitedImmediate,
+    RnrRetry,
 }
 
 /// The untagged queues (RFC 5040 §5, RFC 7306 §5.2).
@@ -41,7 +46,7 @@ impl Queue {
 }
 
 impl Opcode {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 15] = [
         Self::Write,
         Self::ReadRequest,
         Self::ReadResponse,
@@ -54,6 +59,9 @@ impl Opcode {
         Self::ImmediateSolicited,
         Self::AtomicRequest,
         Self::AtomicResponse,
+        Self::SendImmediate,
+        Self::SendSolicitedImmediate,
+        Self::RnrRetry,
     ];
 
     /// From the RDMAP control byte.
@@ -67,7 +75,7 @@ impl Opcode {
     pub(crate) fn queue(self) -> Option<Queue> {
         match self {
             Self::Write | Self::ReadResponse => None,
-            Self::ReadRequest | Self::AtomicRequest => Some(Queue::Request),
+            Self::ReadRequest | Self::AtomicRequest | Self::RnrRetry => Some(Queue::Request),
             Self::Terminate => Some(Queue::Terminate),
             Self::AtomicResponse => Some(Queue::AtomicResponse),
             _ => Some(Queue::Send),
@@ -83,12 +91,26 @@ impl Opcode {
     pub(crate) fn is_solicited(self) -> bool {
         matches!(
             self,
-            Self::SendSolicited | Self::SendSolicitedInvalidate | Self::ImmediateSolicited
+            Self::SendSolicited
+                | Self::SendSolicitedInvalidate
+                | Self::ImmediateSolicited
+                | Self::SendSolicitedImmediate
         )
     }
 
     pub(crate) fn invalidates(self) -> bool {
         matches!(self, Self::SendInvalidate | Self::SendSolicitedInvalidate)
+    }
+
+    /// Whether it is a Send with immediate data in place of an STag to invalidate.
+    #[inline]
+    pub(crate) fn is_send_with_immediate(self) -> bool {
+        matches!(self, Self::SendImmediate | Self::SendSolicitedImmediate)
+    }
+
+    #[inline]
+    pub(crate) fn is_extension(self) -> bool {
+        self as u8 > Self::AtomicResponse as u8
     }
 
     pub(crate) fn is_immediate(self) -> bool {
@@ -107,6 +129,8 @@ pub(crate) enum Target {
 pub(crate) struct Header {
     pub(crate) opcode: Opcode,
     pub(crate) last: bool,
+    /// The sender asks to be told once the message is placed. It counts only with the extensions.
+    pub(crate) confirm: bool,
     pub(crate) target: Target,
 }
 
@@ -156,14 +180,15 @@ impl Header {
         let opcode = Opcode::parse(header[1])
             .filter(|opcode| opcode.queue().map(|queue| queue as usize) == queue)
             .ok_or(Code::UNEXPECTED_OPCODE)?;
-        let parsed = Self { opcode, last: header[0] & LAST != 0, target: Target::parse(header) };
+        let (last, confirm) = (header[0] & LAST != 0, header[1] & CONFIRM != 0);
+        let parsed = Self { opcode, last, confirm, target: Target::parse(header) };
         Ok((parsed, &segment[header.len()..]))
     }
 
     #[inline(always)]
     pub(crate) fn emit(&self, out: &mut [u8]) {
         let control = if self.last { LAST | VERSION } else { VERSION };
-        out[1] = VERSION << 6 | self.opcode as u8;
+        out[1] = VERSION << 6 | if self.confirm { CONFIRM } else { 0 } | self.opcode as u8;
         match self.target {
             Target::Tagged { stag, offset } => {
                 out[0] = control | TAGGED;

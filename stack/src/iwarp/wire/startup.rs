@@ -13,6 +13,8 @@ const REJECT: u8 = 0x20;
 const ENHANCED: u8 = 0x10;
 /// Reserved in the RFCs. It is siw's `MPA_RR_FLAG_GSO_EXP`.
 const LARGE_FPDUS: u8 = 0x08;
+/// Reserved too. They offer and accept our extensions, and differ because siw echoes what it gets.
+const EXTENSIONS: [u8; 2] = [0x04, 0x02];
 
 /// Who sends a frame: the initiator a Request, the responder a Reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +63,7 @@ pub(crate) struct StartupHeader {
     pub(crate) enhanced: bool,
     /// The sender takes FPDUs that are longer than a TCP segment.
     pub(crate) large_fpdus: bool,
+    pub(crate) extensions: bool,
     pub(crate) revision: u8,
     /// The enhanced word counts too.
     pub(crate) private_len: usize,
@@ -90,6 +93,7 @@ impl StartupHeader {
             reject: flags & REJECT != 0 && sender == Side::Responder,
             enhanced: flags & ENHANCED != 0 && revision >= 2,
             large_fpdus: flags & LARGE_FPDUS != 0,
+            extensions: flags & EXTENSIONS[sender as usize] != 0,
             revision,
             private_len,
         }))
@@ -102,7 +106,8 @@ impl StartupHeader {
             | flag(self.crc, CRC)
             | flag(self.reject, REJECT)
             | flag(self.enhanced, ENHANCED)
-            | flag(self.large_fpdus, LARGE_FPDUS);
+            | flag(self.large_fpdus, LARGE_FPDUS)
+            | flag(self.extensions, EXTENSIONS[sender as usize]);
         out[17] = self.revision;
         put(out, 18, (self.private_len as u16).to_be_bytes());
     }

@@ -51,6 +51,10 @@ impl Terminate {
         self.header().map(|header| (Opcode::parse(header[1]), Target::parse(header)))
     }
 
+    pub(crate) fn has_code(&self, code: Code) -> bool {
+        self.bytes.starts_with(&code.0.to_be_bytes())
+    }
+
     fn header(&self) -> Option<&[u8]> {
         header_bytes(self.bytes.get(6..).filter(|_| self.flags() & HAS_HEADER != 0)?)
     }
@@ -91,8 +95,8 @@ impl Terminate {
             Some(Opcode::Immediate | Opcode::ImmediateSolicited) => "an Immediate Data",
             Some(Opcode::AtomicRequest) => "an Atomic Request",
             Some(Opcode::AtomicResponse) => "an Atomic Response",
+            Some(Opcode::RnrRetry) | None => "an unknown",
             Some(_) => "a Send",
-            None => "an unknown",
         };
         write!(f, ", in {name} segment")?;
         // Linux siw leaves the header out of the length.

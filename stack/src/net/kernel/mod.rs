@@ -7,5 +7,7 @@ mod socket;
 mod stream;
 
 pub(super) use ack_timers::AckTimers;
-pub(super) use socket::{Socket, bound_address, bound_socket, drop_input, keep_alive, new_socket};
+pub(super) use socket::{
+    Socket, bound_address, bound_socket, drop_input, keep_alive, new_socket, set_traffic_class,
+};
 pub(super) use stream::{KernelIo, KernelStream};

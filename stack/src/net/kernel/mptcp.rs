@@ -1,6 +1,7 @@
 //! The kernel's multipath TCP (RFC 8684). Its sockets carry bytes as any kernel stream does, so
 //! this is only what differs: how paths get in, how they are reported, and when to give up.
 
+use crate::net::channel::Families;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
@@ -70,7 +71,7 @@ pub(in crate::net) fn open_to_joins(socket: Socket) -> Socket {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        bound_socket((all, local.port()).into(), Transport::Mptcp, None).ok()
+        bound_socket(((all, local.port()).into(), Families::Both), Transport::Mptcp, None).ok()
     };
     bound_address(&socket).ok().and_then(widened).unwrap_or(socket)
 }

@@ -1,5 +1,6 @@
 //! Making and setting up the kernel's TCP sockets.
 
+use crate::net::channel::Families;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
@@ -21,6 +22,15 @@ pub(in crate::net) fn new_socket(address: SocketAddr, transport: Transport) -> i
     Private::open(|| socket2::Socket::new(Domain::for_address(address), kind, protocol))
 }
 
+/// 0 leaves it as it is. A socket of IPv6 may carry IPv4, and each option fails where it has no use.
+pub(in crate::net) fn set_traffic_class(socket: &Socket, class: u8) {
+    if class != 0 {
+        let _ = (socket.set_tos_v4(class.into()), socket.set_tclass_v6(class.into()));
+        // Linux derives one from the TOS, and `auto` would take it for the host's wish.
+        let _ = socket.set_priority(0);
+    }
+}
+
 pub(in crate::net) fn probe_interval(timeout: Duration) -> Duration {
     (timeout / 4).clamp(Duration::from_secs(1), Duration::from_secs(3600))
 }
@@ -35,19 +45,20 @@ pub(in crate::net) fn keep_alive(socket: &Socket, settings: &tcp::Settings) -> i
 
 /// `device` comes first, since only then can the address be one of a VRF's.
 pub(in crate::net) fn bound_socket(
-    local: SocketAddr,
+    (local, families): (SocketAddr, Families),
     transport: Transport,
     device: Option<&str>,
 ) -> io::Result<Socket> {
     let socket = match new_socket(local, transport) {
         Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
-            return bound_socket((Ipv4Addr::UNSPECIFIED, local.port()).into(), transport, device);
+            let any = (Ipv4Addr::UNSPECIFIED, local.port()).into();
+            return bound_socket((any, families), transport, device);
         }
         socket => socket?,
     };
     socket.set_reuse_address(true)?;
     if local.is_ipv6() {
-        socket.set_only_v6(false)?;
+        socket.set_only_v6(families == Families::Own)?;
     }
     device.map_or(Ok(()), |name| socket.bind_device(Some(name.as_bytes())))?;
     socket.bind(&local.into())?;

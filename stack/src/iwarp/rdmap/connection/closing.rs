@@ -111,6 +111,9 @@ impl Connection {
         fault: Fault,
     ) -> Step {
         let (error, terminate_message) = fault.explain(self.peer);
+        if terminate_message.is_some() && !self.sent_fin {
+            self.session.confirm_placed(lower);
+        }
         lower.return_loans();
         self.end(resources, Some(error));
         // Nothing can follow our FIN.

@@ -3,6 +3,7 @@
 mod closing;
 mod running;
 mod start_up;
+mod verbs;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -42,6 +43,8 @@ struct Dial {
     request: StartupFrame,
     sent: bool,
     retry_until: Time,
+    /// A rejection counts as a refusal.
+    retries_rejections: bool,
     /// It was refused, and tries again when its time is up.
     resting: bool,
     pause: Duration,
@@ -59,6 +62,8 @@ pub(crate) struct Connection {
     give_up_at: Time,
     /// When the Send that is held back has waited too long, or its last call ends.
     hold_until: Time,
+    /// How long that Send may wait for each retry that its sender allows.
+    rnr_timer: Duration,
     /// How long the news that the peer has left waits for that Send, and until when.
     last_call: Duration,
     last_call_until: Option<Time>,
@@ -93,6 +98,7 @@ impl Connection {
             depths: None,
             give_up_at: Time::NEVER,
             hold_until: Time::NEVER,
+            rnr_timer: Duration::ZERO,
             last_call: LAST_CALL,
             last_call_until: None,
             has_disconnected: false,
@@ -134,11 +140,6 @@ impl Connection {
     #[inline]
     pub(crate) fn prefetch_receive(&mut self, resources: &mut Resources) {
         self.session.inbound.prefetch_next(resources);
-    }
-
-    /// For a connection that has not started.
-    pub(crate) fn complete_once_sent(&mut self) {
-        self.session.requester.waits_for_acks = false;
     }
 
     pub(crate) fn reclaim(&mut self) -> Buffers {

@@ -144,7 +144,9 @@ impl Connection {
         let (Timeouts { receive, .. }, last_call) = (self.timeouts, self.last_call);
         let wait = if self.has_disconnected { LAST_CALL.min(last_call) } else { Duration::MAX };
         if !peer_has_left(lower) {
-            self.hold_until = self.hold_until.min(now + wait.min(receive));
+            let retries = self.session.peer_rnr_retry.map(|count| self.rnr_timer * count.into());
+            let wait = wait.min(receive).min(retries.unwrap_or(Duration::MAX));
+            self.hold_until = self.hold_until.min(now + wait);
             return Ok(input);
         }
         let until = *self.last_call_until.get_or_insert(now + wait.min(last_call).min(receive));

@@ -34,7 +34,8 @@ impl Connection {
     ) {
         (self.state, self.peer) = (State::Connecting, peer);
         let (retry_until, pause) = (now, REDIAL_PAUSE[0]);
-        let dial = Dial { offer, request, sent: false, retry_until, resting: false, pause };
+        let [sent, resting, retries_rejections] = [false; 3];
+        let dial = Dial { offer, request, sent, retry_until, retries_rejections, resting, pause };
         self.dial = Some(Box::new(dial));
         self.give_up_at = now + self.timeouts.peer;
     }
@@ -94,9 +95,7 @@ impl Connection {
             return Some(Step::Redial);
         }
         if status == StreamStatus::Failed(StreamError::Refused) && now < dial.retry_until {
-            (dial.resting, self.give_up_at) = (true, now + dial.pause);
-            dial.pause = (dial.pause * 2).min(REDIAL_PAUSE[1]);
-            return Some(Step::Wait);
+            return self.rest(now);
         }
         if status == StreamStatus::Open && !dial.sent {
             dial.sent = lower.send_startup(&dial.request);
@@ -109,8 +108,12 @@ impl Connection {
         };
         let hung_up = lower.peer_closed() || status == StreamStatus::Failed(StreamError::Reset);
         let error = match (lower.take_startup(), status) {
+            (Ok(Some(reply)), _) if reply.reject && dial.retries_rejections => {
+                return self.rest(now);
+            }
             (Ok(Some(reply)), _) => return self.take_reply(lower, resources, reply, now),
             (Err(error), _) => unfit(error.to_string()),
+            (Ok(None), _) if hung_up && dial.retries_rejections => return self.rest(now),
             (Ok(None), _) if hung_up && dial.offer.enhanced => return Some(self.fall_back()),
             (Ok(None), _) if hung_up => unfit("it closed the connection without an answer".into()),
             (Ok(None), StreamStatus::Failed(error)) => error.explain(peer, dial.sent),
@@ -124,6 +127,14 @@ impl Connection {
             }
         };
         Some(self.ended(lower, resources, Some(error)))
+    }
+
+    /// Waits a while before the next try.
+    fn rest(&mut self, now: Time) -> Option<Step> {
+        let dial = self.dial.as_mut()?;
+        (dial.resting, dial.sent, self.give_up_at) = (true, false, now + dial.pause);
+        dial.pause = (dial.pause * 2).min(REDIAL_PAUSE[1]);
+        Some(Step::Wait)
     }
 
     fn take_reply(
