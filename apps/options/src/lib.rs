@@ -3,6 +3,7 @@
 //!
 //! This crate is an internal part of placewire, and its API may change in any release.
 
+pub mod faults;
 pub mod units;
 
 use std::env;
@@ -16,6 +17,8 @@ use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use placewire::{Dpdk, Endpoint, EndpointBuilder, Subnet, Transport};
+
+use self::faults::Fault;
 
 /// The options of every command that opens an endpoint.
 #[derive(Clone, Debug, Args)]
@@ -96,18 +99,8 @@ impl EndpointOptions {
     ///
     /// A sentence that names the variable that is wrong or missing.
     pub fn from_environment() -> Result<Self, String> {
-        let command = ignore_blank_variables(Self::augment_args(Command::new("placewire")));
-        let matches = command.try_get_matches_from(["placewire"]);
-        let read = |matches: ArgMatches| {
-            let waits_for_stopped_peers = !is_given(&matches, "timeout");
-            Ok(Self { waits_for_stopped_peers, ..Self::from_arg_matches(&matches)? })
-        };
-        matches.and_then(read).map_err(|error| {
-            blame_variable(&error).unwrap_or_else(|| match variable_of(&error) {
-                Some(name) => format!("{name} has to be set too"),
-                None => format!("a PLACEWIRE_ variable is wrong: {}", error.kind()),
-            })
-        })
+        let (options, matches): (Self, _) = from_environment()?;
+        Ok(Self { waits_for_stopped_peers: !is_given(&matches, "timeout"), ..options })
     }
 
     /// An endpoint's settings with these options.
@@ -133,6 +126,75 @@ impl EndpointOptions {
         dpdk = self.gateway.into_iter().fold(dpdk, Dpdk::gateway);
         Some(self.mtu.into_iter().fold(dpdk, Dpdk::mtu))
     }
+}
+
+/// What the device claims to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// What it is.
+    Iwarp,
+    /// For programs that refuse iWARP. The wire stays the same.
+    Roce,
+}
+
+fn kind(text: &str) -> Result<Kind, &'static str> {
+    match text.trim().to_lowercase().replace([' ', '-', '_'], "").as_str() {
+        "iwarp" => Ok(Kind::Iwarp),
+        "roce" | "rocev2" | "roce2" | "rxe" => Ok(Kind::Roce),
+        _ => Err("it can be iwarp or roce"),
+    }
+}
+
+/// The options of `placewire run` that concern the device which its program sees.
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Device options")]
+pub struct DeviceOptions {
+    /// Show the device as iwarp, or as roce to programs that refuse iWARP
+    #[arg(
+        long = "as",
+        id = "as",
+        env = "PLACEWIRE_AS",
+        value_name = "KIND",
+        default_value = "iwarp"
+    )]
+    #[arg(value_parser = kind)]
+    pub kind: Kind,
+
+    /// Report misuse that works here by luck and fails on an adapter, and then exit with 3
+    #[arg(long, env = "PLACEWIRE_CHECK", value_parser = units::switch)]
+    pub check: bool,
+
+    /// disconnect, send-error=STATUS, receive-error=STATUS, late=TIME, port-down, port-down=TIME or register,
+    /// with @N for the Nth time or @P% by chance; repeat it, or separate with commas
+    #[arg(long, env = "PLACEWIRE_FAULT", value_name = "FAULT", value_delimiter = ',')]
+    pub fault: Vec<Fault>,
+
+    /// Decides which faults come by chance; the same seed gives the same ones
+    #[arg(long, env = "PLACEWIRE_SEED", value_name = "N", default_value = "0")]
+    #[arg(value_parser = |text: &str| units::count(text, 0..=usize::MAX).map(|seed| seed as u64))]
+    pub seed: u64,
+}
+
+impl DeviceOptions {
+    /// Reads the environment alone, for the C library.
+    ///
+    /// # Errors
+    ///
+    /// A sentence that names the variable that is wrong.
+    pub fn from_environment() -> Result<Self, String> {
+        from_environment().map(|(options, _)| options)
+    }
+}
+
+fn from_environment<T: Args + FromArgMatches>() -> Result<(T, ArgMatches), String> {
+    let command = ignore_blank_variables(T::augment_args(Command::new("placewire")));
+    let matches = command.try_get_matches_from(["placewire"]);
+    matches.and_then(|matches| Ok((T::from_arg_matches(&matches)?, matches))).map_err(|error| {
+        blame_variable(&error).unwrap_or_else(|| match variable_of(&error) {
+            Some(name) => format!("{name} has to be set too"),
+            None => format!("a PLACEWIRE_ variable is wrong: {}", error.kind()),
+        })
+    })
 }
 
 /// Whether the user has set an option, by its flag or its variable.

@@ -74,26 +74,44 @@ pub fn with_scope(mut address: SocketAddr, scope: u32) -> SocketAddr {
     address
 }
 
+/// What `rdma_set_option` has said of binding.
+#[derive(Clone, Copy, Default)]
+pub struct BindOptions {
+    pub reuses_address: bool,
+    pub is_v6_only: bool,
+}
+
 /// Holds a TCP port, without listening, until a listener or a connection takes it over.
 pub struct Reservation {
-    _socket: Private<Socket>,
+    socket: Private<Socket>,
     pub address: SocketAddr,
 }
 
 impl Reservation {
-    pub fn new(address: SocketAddr) -> Result<Self> {
+    pub fn new(address: SocketAddr, options: BindOptions) -> Result<Self> {
         let socket =
             Private::open(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
-        // A free port is picked without reuse, so that it is nobody else's.
-        socket.set_reuse_address(address.port() != 0)?;
-        socket.bind(&address.into())?;
-        socket.set_reuse_address(true)?;
-        Ok(Self { address: socket.local_addr()?.as_socket().ok_or(INVALID)?, _socket: socket })
+        if address.is_ipv6() {
+            socket.set_only_v6(options.is_v6_only)?;
+        }
+        // First without reuse, or the kernel would let the next socket that asks for it in unchecked.
+        // But RDMA has no TIME-WAIT, so what old connections have left must not be in the way.
+        socket.bind(&address.into()).or_else(|_| {
+            socket.set_reuse_address(true)?;
+            socket.bind(&address.into())
+        })?;
+        socket.set_reuse_address(options.reuses_address)?;
+        Ok(Self { address: socket.local_addr()?.as_socket().ok_or(INVALID)?, socket })
+    }
+
+    /// Lets a listener have the port.
+    pub fn share(&self) -> Result {
+        Ok(self.socket.set_reuse_address(true)?)
     }
 }
 
 /// An address of this host. A link-local one has its scope.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Local {
     pub address: SocketAddr,
     pub interface: u32,
@@ -101,15 +119,19 @@ pub struct Local {
 
 impl Local {
     pub fn gid(&self) -> Ipv6Addr {
-        match self.address.ip() {
-            IpAddr::V4(v4) => v4.to_ipv6_mapped(),
-            IpAddr::V6(v6) => v6,
-        }
+        gid_of(self.address.ip())
+    }
+}
+
+pub fn gid_of(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
     }
 }
 
 /// The addresses of the interfaces that are up, or of the one that the settings name. Those that
-/// reach furthest come first: IPv4, global IPv6, link-local, loopback. This is the GID table.
+/// reach furthest come first: IPv4, global IPv6, link-local, loopback.
 pub fn locals() -> Result<Vec<Local>> {
     let named = settings::options()?.interface;
     let (mut first, mut found) = (ptr::null_mut(), Vec::new());

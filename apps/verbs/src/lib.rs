@@ -1,4 +1,4 @@
-//! A stand-in for libibverbs and librdmacm: one shared object that shows one iWARP device.
+//! A stand-in for libibverbs and librdmacm: one shared object that shows one RDMA device.
 //!
 //! An exported function takes C's pointers as references or as `Handle`s, so its signature
 //! states what the manual page demands of the caller. Each layer uses only those below it:
@@ -6,11 +6,13 @@
 //! | Layer | Holds |
 //! |---|---|
 //! | `exports`, `exit`, `interposed` | The symbols, and what takes the place of the C library's |
+//! | `sysfs`, `fabric`, `open_mpi` | What programs are shown beside the calls |
 //! | `cm` | The calls of librdmacm |
 //! | `ibv` | The calls of libibverbs |
 //! | `runtime` | The endpoint, and the thread that takes its events |
 //! | `connection` | What those events do to the objects |
 //! | `objects` | What the program holds |
+//! | `faults`, `check` | When a fault is due, and what counts as misuse |
 //! | `mappings`, `descriptors` | What keeps our memory and descriptors safe from the program |
 //! | `abi` | Errors, handles and event queues in C's conventions |
 //!
@@ -23,11 +25,14 @@ mod jump;
 
 mod abi;
 mod addresses;
+mod check;
 mod cm;
 mod connection;
 mod descriptors;
 mod exit;
 mod exports;
+mod fabric;
+mod faults;
 mod ibv;
 mod interposed;
 mod log;
@@ -36,9 +41,11 @@ mod names;
 mod objects;
 mod open_mpi;
 mod process;
+mod rates;
 mod report;
 mod runtime;
 mod settings;
+mod sysfs;
 mod timing;
 
 /// The structures and constants of the system's headers.

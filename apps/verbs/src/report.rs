@@ -11,8 +11,8 @@ use placewire::{ConnectionInfo, QueuePair, Transport};
 use crate::log::{log, log_once};
 use crate::settings;
 
-/// Tells `placewire run`, which warns if no process has used RDMA.
-fn record(word: &str) {
+/// Tells `placewire run`, which warns if no process has used RDMA, and fails after misuse.
+pub fn record(word: &str) {
     let Some(path) = env::var_os("PLACEWIRE_RUN_RECORD") else { return };
     // The path holds the process id of `run`, which may have ended and left that to another.
     let is_record = |file: PathBuf| file.to_string_lossy().starts_with("/memfd:placewire-run");
@@ -23,14 +23,16 @@ fn record(word: &str) {
     }
 }
 
-fn program() -> String {
+pub fn program() -> String {
     let name = fs::read_to_string("/proc/self/comm").unwrap_or_default();
     name.trim_end().escape_debug().to_string()
 }
 
 /// Open MPI's launcher moves nothing itself, and each of its ranks has a `run` of its own.
 pub fn note_launcher() {
-    if env::current_exe().is_ok_and(|path| path.ends_with("orterun")) {
+    if env::current_exe().is_ok_and(|path| {
+        path.ends_with("orterun") || path.ends_with("prterun") || path.ends_with("prte")
+    }) {
         record("launcher");
     }
 }

@@ -34,3 +34,21 @@ pub const LAST_THREAD_CHECK: Duration = Duration::from_millis(50);
 
 /// How long an unmapping sleeps for a copy that spinning did not outlast: about a megabyte's worth.
 pub const COPY_CHECK: Duration = Duration::from_micros(100);
+
+/// How long a datagram waits for a receive, and a sender for room. An adapter would drop it at once,
+/// but here a receiver that keeps up may have been off its core.
+pub const DATAGRAM_WAIT: Duration = Duration::from_millis(200);
+/// How long the end of a queue pair waits for its datagrams to leave.
+pub const DATAGRAM_DRAIN: Duration = Duration::from_secs(1);
+
+/// Nothing tells of the end of the search for a neighbour, or of a late completion that falls due.
+pub const SHORT_CHECK: Duration = Duration::from_millis(1);
+/// What librdmacm gives the search for a neighbour where the program names no time.
+pub const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The wait that a `min_rnr_timer` stands for: 10 µs times 1, 2, 3, 4, 6, 8, 12 and so on.
+pub fn rnr_timer(code: u8) -> Duration {
+    let code = if code.is_multiple_of(32) { 32 } else { code % 32 };
+    let tens = if code == 1 { 1 } else { (2 + u64::from(code % 2)) << (code / 2 - 1) };
+    Duration::from_micros(10 * tens)
+}

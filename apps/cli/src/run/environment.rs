@@ -7,6 +7,7 @@ use std::process::Command;
 
 use clap::ArgMatches;
 use placewire::Transport;
+use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::failure::Result;
 use crate::options::{self, EndpointOptions};
@@ -42,6 +43,16 @@ pub fn pass_options(command: &mut Command, run: &clap::Command, matches: &ArgMat
             command.env(name, &value).env(format!("{TO_RANKS}{}", name.display()), value);
         }
     }
+}
+
+/// Names a directory for the library's stand-ins for /sys and /dev, which it makes if it needs it.
+pub fn name_files(command: &mut Command) -> Result<PathBuf> {
+    let mut random = [0; 16];
+    getrandom(&mut random, GetRandomFlags::empty()).map_err(std::io::Error::from)?;
+    let name = format!("placewire-{:032x}", u128::from_ne_bytes(random));
+    let directory = path::absolute(env::temp_dir().join(name))?;
+    command.env("PLACEWIRE_RUN_FILES", &directory);
+    Ok(directory)
 }
 
 pub fn take_from_launcher(command: &mut Command) {

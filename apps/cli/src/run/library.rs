@@ -33,6 +33,10 @@ pub fn select(command: &mut Command, this: &Path) -> Result<()> {
     let mut preloads = env::var_os("LD_PRELOAD").unwrap_or_default();
     preloads.extend([if preloads.is_empty() { "" } else { ":" }.as_ref(), preload.as_os_str()]);
     command.env("LD_PRELOAD", preloads);
+    // AddressSanitizer refuses to come second, though nothing that we take the place of concerns it.
+    let mut sanitizer = OsString::from("verify_asan_link_order=0:");
+    sanitizer.extend(env::var_os("ASAN_OPTIONS"));
+    command.env("ASAN_OPTIONS", sanitizer);
     if let Some(mut path) = names.map(OsString::from) {
         // An empty entry would stand for the working directory.
         if let Some(rest) = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {

@@ -12,6 +12,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitStatus};
 
 use clap::Args;
+use placewire_options::DeviceOptions;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, getppid, kill_process, set_parent_process_death_signal};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -24,6 +25,9 @@ use crate::output::note;
 use crate::units;
 
 const PASSED_ON: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+
+/// The exit status where `--check` has reported on a program that succeeded.
+const MISUSE: i32 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,6 +46,9 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     program: Vec<OsString>,
+
+    #[command(flatten)]
+    device: DeviceOptions,
 
     #[command(flatten)]
     options: EndpointOptions,
@@ -69,10 +76,12 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<()> {
     let needs_no_rdma = mpi::choose_pml(&mut command, names_a_transport);
 
     // Each process adds a word to this file when it first connects, and another if it then exits
-    // with no byte moved. It has no name, so nothing is left of it however we end.
+    // with no byte moved, or misuses a call. It has no name, so nothing is left of it however we end.
     let record = File::from(memfd_create("placewire-run", MemfdFlags::CLOEXEC)?);
     let path = format!("/proc/{}/fd/{}", process::id(), record.as_raw_fd());
+    let files = environment::name_files(&mut command)?;
     let status = supervise(command.env("PLACEWIRE_RUN_RECORD", path))?;
+    let _ = fs::remove_dir_all(files);
     let words = io::read_to_string(record).unwrap_or_default();
     let count = |word| words.lines().filter(|line| *line == word).count();
     let never_ran = matches!(status.code(), Some(126 | 127));
@@ -80,6 +89,9 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<()> {
     {
         let name = arguments.program[0].display();
         note(format_args!("placewire: warning: {name} moved nothing over RDMA"));
+    }
+    if status.success() && count("misuse") > 0 {
+        process::exit(MISUSE);
     }
     end_as(status)
 }

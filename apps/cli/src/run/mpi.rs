@@ -38,11 +38,13 @@ pub fn set_defaults(command: &mut Command, is_rank: bool) {
 /// Has Open MPI start each rank under `placewire run --rank`, which it expects at the same path
 /// on every host. Unlike a list of variables, that works beside the user's own `-x`.
 pub fn start_ranks_through(command: &mut Command, this: &Path) {
-    const AGENT: &str = "OMPI_MCA_orte_fork_agent";
     // The agent is split at spaces. If our path has any, the search path has to find us.
     let this = this.to_str().filter(|path| !path.contains(' ')).unwrap_or("placewire");
-    let theirs = env::var(AGENT).unwrap_or_default();
-    command.env(AGENT, format!("{this} run --rank -- {theirs}").trim_end());
+    // For Open MPI 4, and for 5.
+    for agent in ["OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"] {
+        let theirs = env::var(agent).unwrap_or_default();
+        command.env(agent, format!("{this} run --rank -- {theirs}").trim_end());
+    }
 }
 
 /// Leaves a job that is all on one host to Open MPI's own shared memory, which no RDMA can beat.

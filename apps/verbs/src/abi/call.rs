@@ -34,6 +34,11 @@ impl Failure {
         Self { errno, note: Some(note.into()) }
     }
 
+    /// For a failure that no call can return.
+    pub fn log(self) {
+        self.note.into_iter().for_each(log_once);
+    }
+
     pub fn unsupported(what: impl std::fmt::Display) -> Self {
         Self::noted(libc::EOPNOTSUPP, format!("{what} is not supported"))
     }

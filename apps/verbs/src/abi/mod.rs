@@ -3,3 +3,5 @@
 pub mod call;
 pub mod events;
 pub mod object;
+pub mod public;
+pub mod session;

@@ -5,41 +5,52 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::call::{Failure, INVALID, Result};
+use super::public::{self, Public};
 use crate::process;
 
 /// A structure from the headers, followed by our own state. It always lives in an [`Arc`], of
 /// which C holds one count, and each object that depends on it another.
 #[repr(C)]
-pub struct Object<C, T> {
-    public: UnsafeCell<C>,
+pub struct Object<C: Public, T> {
+    public: UnsafeCell<C::Whole>,
     generation: u32,
     private: T,
 }
 
 // SAFETY: the public part is plain data that is only touched through raw pointers, under the
 // rules of the verbs: no call changes a field that another thread may be using.
-unsafe impl<C, T: Send + Sync> Send for Object<C, T> {}
+unsafe impl<C: Public, T: Send + Sync> Send for Object<C, T> {}
 // SAFETY: as above.
-unsafe impl<C, T: Send + Sync> Sync for Object<C, T> {}
+unsafe impl<C: Public, T: Send + Sync> Sync for Object<C, T> {}
 
-impl<C, T> Object<C, T> {
+impl<C: Public, T> Object<C, T> {
     pub fn new(public: C, private: T) -> Arc<Self> {
         let generation = process::generation();
-        Arc::new(Self { public: UnsafeCell::new(public), generation, private })
+        let object = Arc::new(Self { public: UnsafeCell::default(), generation, private });
+        // SAFETY: nobody else has the object yet, and a `C` is the start of its whole.
+        unsafe { object.public().write(public) };
+        object
     }
 
     /// Gives this count to C.
     pub fn publish(self: Arc<Self>) -> *mut C {
+        public::count::<C>(1);
         Arc::into_raw(self).cast_mut().cast()
     }
 
     #[inline]
     pub fn public(&self) -> *mut C {
+        self.public.get().cast()
+    }
+
+    /// The extended structure that starts with the public one.
+    #[inline]
+    pub fn whole(&self) -> *mut C::Whole {
         self.public.get()
     }
 }
 
-impl<C, T> Deref for Object<C, T> {
+impl<C: Public, T> Deref for Object<C, T> {
     type Target = T;
 
     #[inline]
@@ -76,7 +87,7 @@ pub(crate) use set_fields;
 #[repr(transparent)]
 pub struct Handle<O>(*const O);
 
-impl<C, T> Handle<Object<C, T>> {
+impl<C: Public, T> Handle<Object<C, T>> {
     /// # Safety
     ///
     /// `public` must be null, or belong to a published object that outlives the handle.
@@ -128,6 +139,7 @@ impl<C, T> Handle<Object<C, T>> {
     /// Takes C's count back.
     pub fn reclaim(self) -> Result<Arc<Object<C, T>>> {
         self.get()?;
+        public::count::<C>(-1);
         // SAFETY: the pointer came from `publish`, and C gives it up with this call.
         Ok(unsafe { Arc::from_raw(self.0) })
     }

@@ -35,6 +35,8 @@ impl Id {
         // SAFETY: the identifier keeps the event.
         match unsafe { (*event).status } {
             0 => Ok(()),
+            // A reason of InfiniBand's for a rejection.
+            1.. => Err(Failure::plain(libc::ECONNREFUSED)),
             status => Err(Failure::plain(-status)),
         }
     }
@@ -102,6 +104,9 @@ pub extern "C" fn rdma_migrate_id(id: Handle<Id>, channel: ChannelHandle) -> c_i
         }
         set_fields!(id, channel = channel.public());
         (state.channel, state.is_synchronous) = (channel, is_synchronous);
+        drop(state);
+        // Another thread may still be handling an event from the old channel.
+        runtime::wait_for_acks(&id.owner);
         Ok(())
     })
 }

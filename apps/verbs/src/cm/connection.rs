@@ -3,20 +3,21 @@
 use std::ffi::c_int;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::{ptr, slice};
 
-use placewire::{ErrorKind, Handshake};
+use placewire::{Access, ErrorKind, Handshake, QueuePair};
 
 use super::channel::rdma_get_cm_event;
-use crate::abi::call::{Failure, INVALID, Out, Result, guard, or_minus_one, put, require};
+use crate::abi::call::{Failure, INVALID, Out, Result, guard, lock, or_minus_one, put, require};
 use crate::abi::object::{Handle, field, set_fields};
-use crate::objects::cm_id::{Channel, Id, IdState, Phase};
+use crate::objects::cm_id::{Channel, FOUND, Id, IdState, LOOKUP, Phase};
 use crate::objects::device::MAX_READ_DEPTH;
 use crate::objects::queue_pair::Qp;
 use crate::objects::registry::Registry;
-use crate::runtime;
 use crate::sys::*;
-use crate::timing::{RETRY_REFUSED, SEND_FIRST_AFTER};
+use crate::timing::{RETRY_REFUSED, SEND_FIRST_AFTER, rnr_timer};
+use crate::{runtime, settings};
 
 /// The parameters of a connection, from C.
 #[repr(transparent)]
@@ -34,26 +35,32 @@ unsafe fn bytes(data: *const u8, len: u8) -> Vec<u8> {
 }
 
 impl ConnParam<'_> {
-    fn handshake(&self) -> Handshake {
-        let depth = |asked: u8| asked.min(MAX_READ_DEPTH).into();
-        let Some(param) = self.0 else {
-            return Handshake::new().read_depths(depth(u8::MAX), depth(u8::MAX));
-        };
-        // SAFETY: the program vouches for its private data.
-        let data = unsafe { bytes(param.private_data.cast(), param.private_data_len) };
-        Handshake::new()
-            .private_data(data)
-            .read_depths(depth(param.responder_resources), depth(param.initiator_depth))
+    fn private_data(&self) -> Vec<u8> {
+        // SAFETY: the program vouches for it.
+        self.0
+            .map_or(Vec::new(), |it| unsafe { bytes(it.private_data.cast(), it.private_data_len) })
+    }
+
+    fn handshake(&self, state: &IdState) -> Handshake {
+        let asked = self.0.map_or([u8::MAX; 2], |it| [it.responder_resources, it.initiator_depth]);
+        let [incoming, outgoing] = asked.map(|depth| depth.min(MAX_READ_DEPTH).into());
+        let handshake = Handshake::new().extensions().traffic_class(state.traffic_class);
+        handshake.private_data(self.private_data()).read_depths(incoming, outgoing)
     }
 
     /// The identifier's own queue pair, or else the one that the parameters name.
-    fn queue_pair(&self, registry: &Registry, state: &IdState) -> Result<Arc<Qp>> {
-        let named = || {
-            let mut all = registry.pairs.values().filter_map(|qp| qp.upgrade());
-            all.find(|qp| self.0.is_some_and(|param| param.qp_num == qp.number))
-        };
-        let missing = || Failure::noted(libc::EINVAL, "on iWARP the queue pair must exist by now");
-        state.qp.upgrade().or_else(named).ok_or_else(missing)
+    fn queue_pair(&self, registry: &Registry, state: &IdState) -> Option<Arc<Qp>> {
+        state.qp.upgrade().or_else(|| registry.numbers.get(self.0?.qp_num))
+    }
+
+    /// The queue pair that is to have the connection. On InfiniBand a program may use rdma_cm only to
+    /// swap private data, as UCX does, and then there is none.
+    fn carrier(&self, registry: &Registry, state: &IdState) -> Result<Option<Arc<Qp>>> {
+        let qp = self.queue_pair(registry, state).filter(|qp| qp.datagrams.is_none());
+        if qp.is_none() && !settings::is_roce() {
+            return Err(Failure::noted(libc::EINVAL, "on iWARP the queue pair must exist by now"));
+        }
+        Ok(qp)
     }
 }
 
@@ -61,8 +68,36 @@ impl Id {
     fn join(self: &Arc<Self>, registry: &mut Registry, state: &mut IdState, qp: &Arc<Qp>) {
         registry.cm_ids.insert(qp, self);
         state.qp = Arc::downgrade(qp);
+        let shown = &mut lock(&qp.link).attributes;
+        (shown.ah_attr.grh.traffic_class, shown.timeout) = (state.traffic_class, state.ack_timeout);
         // Sends may be posted from here on, and wait for the connection.
         qp.set_state(IBV_QPS_RTS);
+    }
+
+    /// A queue pair for a connection that carries no work.
+    fn bare<'a>(
+        self: &Arc<Self>,
+        registry: &mut Registry,
+        state: &'a mut IdState,
+    ) -> Result<&'a QueuePair> {
+        let bare = self.defaults.pd.domain.queue_pair(&runtime::get()?.first_queue)?;
+        bare.restrict_peer(Access::NONE);
+        state.bare.take().inspect(|old| drop(registry.bare_ids.remove(&old.id())));
+        registry.bare_ids.insert(bare.id(), Arc::downgrade(self));
+        Ok(state.bare.insert(bare))
+    }
+}
+
+/// Gives a queue pair InfiniBand's completions, if that is what the device claims to have.
+fn follow_roce(qp: &Qp, param: &ConnParam) {
+    if !settings::is_roce() || qp.completes_once_sent {
+        return;
+    }
+    qp.confirms.store(true, Ordering::Relaxed);
+    qp.update_records(&qp.queue_pair(), |record| record.counts_retries = true);
+    // It is the peer's Sends that this limits, and rdma_cm always gives them the longest timer.
+    if let Some(count) = param.0.map(|param| param.rnr_retry_count).filter(|&count| count < 7) {
+        qp.queue_pair().set_receive_wait(rnr_timer(0) * count.into());
     }
 }
 
@@ -71,8 +106,12 @@ pub extern "C" fn rdma_listen(id: Handle<Id>) -> c_int {
         let (id, runtime) = (id.share()?, runtime::get()?);
         let (mut registry, mut state) = (runtime.registry(), id.state());
         require(state.phase == Phase::New)?;
-        let listener =
-            runtime.endpoint.listen(state.local.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()))?;
+        let address = state.local.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+        state.reservation.iter().try_for_each(|reservation| reservation.share())?;
+        let listener = match state.bind_options.is_v6_only {
+            true => runtime.endpoint.listen_to_one_family(address)?,
+            false => runtime.endpoint.listen(address)?,
+        };
         id.set_local(&mut state, listener.address());
         registry.listeners.insert(listener.id(), Arc::downgrade(&id));
         (state.phase, state.listener, state.reservation) = (Phase::Listening, Some(listener), None);
@@ -86,13 +125,21 @@ pub extern "C" fn rdma_connect(id: Handle<Id>, param: ConnParam) -> c_int {
         {
             let (mut registry, mut state) = (runtime::get()?.registry(), id.state());
             require(state.phase == Phase::RouteResolved)?;
-            let qp = param.queue_pair(&registry, &state)?;
+            let qp = if id.has_datagrams() { None } else { param.carrier(&registry, &state)? };
             let (local, remote) = state.local.zip(state.remote).ok_or(INVALID)?;
             state.reservation = None;
-            let handshake = param.handshake().source(local).retry_refused(RETRY_REFUSED);
-            qp.queue_pair().start_connect(remote, handshake)?;
+            let mut handshake = param.handshake(&state).source(local).retry_refused(RETRY_REFUSED);
+            if id.has_datagrams() {
+                handshake = handshake.private_data([LOOKUP, &param.private_data()].concat());
+            }
+            if let Some(qp) = qp {
+                follow_roce(&qp, &param);
+                qp.queue_pair().start_connect(remote, handshake)?;
+                id.join(&mut registry, &mut state, &qp);
+            } else {
+                id.bare(&mut registry, &mut state)?.start_connect(remote, handshake)?;
+            }
             state.phase = Phase::Connecting;
-            id.join(&mut registry, &mut state, &qp);
         }
         id.finish()
     })
@@ -103,15 +150,28 @@ pub extern "C" fn rdma_accept(id: Handle<Id>, param: ConnParam) -> c_int {
         let id = id.share()?;
         {
             let (mut registry, mut state) = (runtime::get()?.registry(), id.state());
-            let qp = param.queue_pair(&registry, &state)?;
+            if id.has_datagrams() {
+                let qp = param.queue_pair(&registry, &state).ok_or(INVALID)?;
+                let words = [qp.number, lock(&qp.link).attributes.qkey].map(u32::to_be_bytes);
+                let request = state.request.take().ok_or(INVALID)?;
+                state.phase = Phase::Closed;
+                return Ok(request
+                    .reject([FOUND, words.as_flattened(), &param.private_data()].concat())?);
+            }
+            let qp = param.carrier(&registry, &state)?;
             let request = state.request.take().ok_or(INVALID)?;
             let mut event = id.event_with(RDMA_CM_EVENT_ESTABLISHED, request.info());
             event.private_data.clear();
-            // Another thread may answer the first message before this call has returned.
-            id.join(&mut registry, &mut state, &qp);
+            let handshake = param.handshake(&state).send_first_after(SEND_FIRST_AFTER);
             state.phase = Phase::Closed;
-            request
-                .accept(&qp.queue_pair(), param.handshake().send_first_after(SEND_FIRST_AFTER))?;
+            if let Some(qp) = qp {
+                follow_roce(&qp, &param);
+                // Another thread may answer the first message before this call has returned.
+                id.join(&mut registry, &mut state, &qp);
+                request.accept(&qp.queue_pair(), handshake)?;
+            } else {
+                request.accept(id.bare(&mut registry, &mut state)?, handshake)?;
+            }
             state.phase = Phase::Connected;
             id.notify(&state, event);
         }
@@ -140,7 +200,9 @@ pub extern "C" fn rdma_disconnect(id: Handle<Id>) -> c_int {
         let phase = state.phase;
         require(matches!(phase, Phase::Connecting | Phase::Connected | Phase::Closed))?;
         state.has_disconnected = true;
-        if let Some(qp) = state.qp.upgrade() {
+        state.bare.iter().for_each(QueuePair::disconnect);
+        if let Some(qp) = state.qp.upgrade().filter(|qp| qp.datagrams.is_none()) {
+            qp.update_records(&qp.queue_pair(), |record| record.counts_retries = false);
             qp.queue_pair().disconnect();
             qp.report_last_wqe();
         }
@@ -191,7 +253,7 @@ pub extern "C-unwind" fn rdma_get_request(
             if let Some(mut template) = template {
                 set_fields!(id, pd = field!(listener, pd));
                 // SAFETY: the program vouched for the template's queues.
-                unsafe { id.create_queue_pair(None, &mut template) }?;
+                unsafe { id.create_queue_pair(None, &mut template, None) }?;
             }
             put(out, id.public())
         };

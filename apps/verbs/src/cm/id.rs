@@ -23,11 +23,21 @@ fn defaults() -> Result<&'static Defaults> {
 
 impl Id {
     /// With no channel, it is synchronous.
-    pub(super) fn create(channel: Option<Arc<Channel>>, context: *mut c_void) -> Result<Arc<Self>> {
+    pub(super) fn create(
+        channel: Option<Arc<Channel>>,
+        context: *mut c_void,
+        space: rdma_port_space,
+    ) -> Result<Arc<Self>> {
+        if !matches!(space, RDMA_PS_TCP | RDMA_PS_UDP) {
+            return Err(Failure::noted(
+                libc::EPROTONOSUPPORT,
+                "there are only RDMA_PS_TCP and RDMA_PS_UDP",
+            ));
+        }
         let defaults = defaults()?;
         let is_synchronous = channel.is_none();
         let channel = channel.map_or_else(Channel::create, Ok)?;
-        Ok(Self::on_channel(defaults, channel, is_synchronous, context))
+        Ok(Self::on_channel(defaults, channel, is_synchronous, (context, space)))
     }
 
     /// Ends all that it does, and waits until the program is done with its events.
@@ -40,10 +50,14 @@ impl Id {
         }
         if let Some(qp) = state.qp.upgrade() {
             registry.cm_ids.remove(&qp);
-            if matches!(state.phase, Phase::Connecting | Phase::Connected) {
+            if matches!(state.phase, Phase::Connecting | Phase::Connected) && qp.datagrams.is_none()
+            {
                 qp.queue_pair().disconnect();
             }
         }
+        state.bare.take().inspect(|bare| drop(registry.bare_ids.remove(&bare.id())));
+        registry.resolutions.retain(|it| !std::ptr::eq(it.id.as_ptr(), self));
+        state.reservation = None;
         if let Some(Pointer(template)) = state.template.take() {
             // SAFETY: `rdma_create_ep` boxed it, and nothing else holds it.
             drop(unsafe { Box::from_raw(template) });
@@ -57,13 +71,6 @@ impl Id {
     }
 }
 
-pub(super) fn require_tcp(space: rdma_port_space) -> Result {
-    if space != RDMA_PS_TCP {
-        return Err(Failure::noted(libc::EPROTONOSUPPORT, "iWARP has only RDMA_PS_TCP"));
-    }
-    Ok(())
-}
-
 pub extern "C" fn rdma_create_id(
     channel: ChannelHandle,
     out: Out<*mut rdma_cm_id>,
@@ -71,8 +78,7 @@ pub extern "C" fn rdma_create_id(
     space: rdma_port_space,
 ) -> c_int {
     or_minus_one("rdma_create_id", || {
-        require_tcp(space)?;
-        put(out, Id::create(channel.share_unless_null()?, context)?.publish())
+        put(out, Id::create(channel.share_unless_null()?, context, space)?.publish())
     })
 }
 
@@ -90,24 +96,39 @@ pub unsafe extern "C" fn rdma_set_option(
     id: Handle<Id>,
     level: u32,
     name: u32,
-    value: *const c_int,
+    value: *const u8,
     len: usize,
 ) -> c_int {
     or_minus_one("rdma_set_option", || {
-        let id = id.get()?;
+        let mut state = id.get()?.state();
+        require(!value.is_null())?;
+        // SAFETY: the program says that so many bytes are there.
+        let value = unsafe { std::slice::from_raw_parts(value, len) };
+        let is_set =
+            || require(len == size_of::<c_int>()).map(|()| value.iter().any(|&byte| byte != 0));
         match (level, name) {
             (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY) => {
-                require(!value.is_null() && len == size_of::<c_int>())?;
-                // SAFETY: the program says that an int is there.
-                id.state().is_v6_only = unsafe { value.read_unaligned() } != 0;
-                Ok(())
+                is_set().map(|it| state.bind_options.is_v6_only = it)
             }
-            // Addresses are always reused, TCP has its own timers, and the class is only a hint.
-            (
-                RDMA_OPTION_ID,
-                RDMA_OPTION_ID_REUSEADDR | RDMA_OPTION_ID_ACK_TIMEOUT | RDMA_OPTION_ID_TOS,
-            ) => Ok(()),
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR) => {
+                is_set().map(|it| state.bind_options.reuses_address = it)
+            }
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS) => {
+                require(len > 0).map(|()| state.traffic_class = value[0])
+            }
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT) => {
+                require(len > 0).map(|()| state.ack_timeout = value[0])
+            }
             _ => Err(Failure::unsupported(format_args!("option {name} of level {level}"))),
         }
     })
+}
+
+/// Enhanced connection establishment has no options here, as on rxe.
+pub extern "C" fn rdma_get_remote_ece(id: Handle<Id>, out: Out<ibv_ece>) -> c_int {
+    or_minus_one("rdma_get_remote_ece", || id.get().and_then(|_| put(out, ibv_ece::default())))
+}
+
+pub extern "C" fn rdma_set_local_ece(id: Handle<Id>) -> c_int {
+    or_minus_one("rdma_set_local_ece", || id.get().map(drop))
 }

@@ -1,15 +1,16 @@
 //! Looking up names, and making an identifier with its queue pair from the answer.
 
+use crate::timing::RESOLVE_TIMEOUT;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::net::{IpAddr, SocketAddr};
 use std::ptr;
 
-use super::id::{rdma_destroy_id, require_tcp};
+use super::id::rdma_destroy_id;
 use super::queues::{rdma_destroy_qp, rdma_destroy_srq};
 use super::route::find_route;
 use crate::abi::call::{Failure, INVALID, Out, Result, guard, or_minus_one, put, require};
 use crate::abi::events::Pointer;
-use crate::abi::object::{Handle, set_fields};
+use crate::abi::object::{Handle, field, set_fields};
 use crate::addresses::{CAddress, to_c};
 use crate::objects::cm_id::Id;
 use crate::objects::domain::Pd;
@@ -162,14 +163,14 @@ pub unsafe extern "C" fn rdma_create_ep(
     out: Out<*mut rdma_cm_id>,
     info: Option<&rdma_addrinfo>,
     pd: Handle<Pd>,
-    init: Option<&mut ibv_qp_init_attr>,
+    mut init: Option<&mut ibv_qp_init_attr>,
 ) -> c_int {
     or_minus_one("rdma_create_ep", || {
         let (info, pd) = (info.ok_or(INVALID)?, pd.share_unless_null()?);
-        require_tcp(info.ai_port_space as u32)?;
         // SAFETY: the program vouches for its addresses.
         let (source, remote) = unsafe { ends_of(info) }?;
-        let id = Id::create(None, ptr::null_mut())?;
+        let id = Id::create(None, ptr::null_mut(), info.ai_port_space as u32)?;
+        init.iter_mut().for_each(|init| init.qp_type = field!(id, qp_type));
         let prepare = || {
             if info.ai_flags as u32 & RAI_PASSIVE != 0 {
                 let mut state = id.state();
@@ -180,10 +181,10 @@ pub unsafe extern "C" fn rdma_create_ep(
                 state.template = init.map(|init| Pointer(Box::into_raw(Box::new(*init))));
                 return Ok(());
             }
-            id.resolve_address(source, remote.ok_or(INVALID)?)?;
+            id.resolve_address(source, remote.ok_or(INVALID)?, RESOLVE_TIMEOUT)?;
             id.resolve_route()?;
             // SAFETY: the program vouches for its queues.
-            init.map_or(Ok(()), |init| unsafe { id.create_queue_pair(pd, init) })
+            init.map_or(Ok(()), |init| unsafe { id.create_queue_pair(pd, init, None) })
         };
         prepare().inspect_err(|_| drop(id.close()))?;
         put(out, id.publish())

@@ -1,5 +1,6 @@
 //! The queues that rdma_cm makes on a program's behalf.
 
+use crate::ibv::modify::SET_BY_CM;
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use crate::abi::call::{INVALID, Out, Result, or_errno, or_minus_one, put, require};
 use crate::abi::object::{Handle, field, set_fields};
 use crate::ibv::completions::new_channel;
-use crate::ibv::queue_pair::{CreatedBy, ibv_destroy_qp, plain_attributes};
+use crate::ibv::queue_pair::{Making, ibv_destroy_qp, split_attributes};
 use crate::ibv::shared_receives::ibv_destroy_srq;
 use crate::objects::cm_id::Id;
 use crate::objects::completions::Cq;
@@ -60,6 +61,7 @@ impl Id {
         self: &Arc<Self>,
         pd: Option<Arc<Pd>>,
         init: &mut ibv_qp_init_attr,
+        operations: Option<u64>,
     ) -> Result {
         require(field!(self, qp).is_null())?;
         let (pd, mut filled) = (self.domain(pd)?, *init);
@@ -76,15 +78,26 @@ impl Id {
         }
         // Programs leave it to the port space.
         if filled.qp_type == 0 {
-            filled.qp_type = IBV_QPT_RC;
+            filled.qp_type = field!(self, qp_type);
         }
+        require(filled.qp_type == field!(self, qp_type))?;
         let mut registry = runtime::get()?.registry();
+        let making = Making { is_for_cm: true, operations };
         // SAFETY: the queues are the caller's, or our own.
-        let made =
-            unsafe { Qp::create(&mut registry, Arc::clone(&pd), &mut filled, CreatedBy::Cm) };
+        let made = unsafe { Qp::create(&mut registry, Arc::clone(&pd), &mut filled, making) };
         let qp = made.inspect_err(|_| self.drop_own_queues())?;
         init.cap = filled.cap;
         qp.set_state(IBV_QPS_INIT);
+        if qp.datagrams.is_some() {
+            let mut step = |state| qp.modify(&mut registry, &attributes(state), SET_BY_CM);
+            if let Err(failure) = step(IBV_QPS_RTR).and_then(|()| step(IBV_QPS_RTS)) {
+                drop(registry);
+                // SAFETY: it is published for this call alone.
+                ibv_destroy_qp(unsafe { Handle::from_public(qp.publish()) });
+                self.drop_own_queues();
+                return Err(failure);
+            }
+        }
         registry.cm_ids.insert(&qp, self);
         self.state().qp = Arc::downgrade(&qp);
         set_fields!(self, pd = pd.public(), qp = qp.publish());
@@ -99,7 +112,9 @@ pub unsafe extern "C" fn rdma_create_qp(
 ) -> c_int {
     or_minus_one("rdma_create_qp", || {
         // SAFETY: the program vouches for its queues.
-        unsafe { id.share()?.create_queue_pair(pd.share_unless_null()?, init.ok_or(INVALID)?) }
+        unsafe {
+            id.share()?.create_queue_pair(pd.share_unless_null()?, init.ok_or(INVALID)?, None)
+        }
     })
 }
 
@@ -108,11 +123,11 @@ pub unsafe extern "C" fn rdma_create_qp_ex(
     init: Option<&mut ibv_qp_init_attr_ex>,
 ) -> c_int {
     or_minus_one("rdma_create_qp_ex", || {
-        let (pd, init) = plain_attributes(init.ok_or(INVALID)?)?;
+        let (pd, init, operations) = split_attributes(init.ok_or(INVALID)?)?;
         // SAFETY: the program vouches for its domain and queues.
         unsafe {
             let pd = Handle::<Pd>::from_public(pd).share_unless_null()?;
-            id.share()?.create_queue_pair(pd, init)
+            id.share()?.create_queue_pair(pd, init, operations)
         }
     })
 }
@@ -162,13 +177,17 @@ pub extern "C" fn rdma_destroy_srq(id: Handle<Id>) {
 /// For programs that make their own queue pair. iWARP needs no path and no sequence numbers.
 pub extern "C" fn rdma_init_qp_attr(
     id: Handle<Id>,
-    attributes: Option<&mut ibv_qp_attr>,
+    given: Option<&mut ibv_qp_attr>,
     mask: Out<u32>,
 ) -> c_int {
     or_minus_one("rdma_init_qp_attr", || {
-        let (_, attributes) = (id.get()?, attributes.ok_or(INVALID)?);
-        attributes.qp_access_flags = DEFAULT_ACCESS;
-        attributes.port_num = PORT;
-        put(mask, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT)
+        let (_, given) = (id.get()?, given.ok_or(INVALID)?);
+        *given = attributes(given.qp_state);
+        put(mask, SET_BY_CM)
     })
+}
+
+fn attributes(qp_state: ibv_qp_state) -> ibv_qp_attr {
+    let (qp_access_flags, qkey) = (DEFAULT_ACCESS, RDMA_UDP_QKEY);
+    ibv_qp_attr { qp_state, qp_access_flags, qkey, port_num: PORT, ..Default::default() }
 }

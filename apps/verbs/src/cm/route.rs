@@ -1,14 +1,22 @@
-//! Binding, and finding the local address that leads to a peer. No packet is sent.
+//! Binding, and finding the local address that leads to a peer.
 
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use placewire::verbs::NextHopProbe;
 
 use crate::abi::call::{Failure, INVALID, Result, guard, or_minus_one, require};
 use crate::abi::object::Handle;
 use crate::addresses::{CAddress, Reservation, link_of, locals, with_scope};
+use crate::connection::outage;
 use crate::objects::cm_channel::CmEvent;
 use crate::objects::cm_id::{Id, IdState, Phase};
+use crate::objects::registry::Resolution;
+use crate::runtime;
 use crate::sys::*;
+use crate::timing::RESOLVE_TIMEOUT;
 
 /// A peer that sends its link-local address sends its own interface's index with it, which means
 /// nothing here. This puts in ours.
@@ -55,19 +63,26 @@ pub(super) fn find_route(
 impl Id {
     pub(super) fn bind(&self, state: &mut IdState, address: SocketAddr) -> Result {
         require(state.phase == Phase::New && state.local.is_none())?;
-        let reservation = Reservation::new(on_our_link(address, None)?)?;
+        let reservation = Reservation::new(on_our_link(address, None)?, state.bind_options)?;
         self.set_local(state, reservation.address);
         state.reservation = Some(reservation);
         Ok(())
     }
 
-    pub(super) fn resolve_address(&self, source: Option<SocketAddr>, remote: SocketAddr) -> Result {
-        let mut state = self.state();
+    pub(super) fn resolve_address(
+        self: &Arc<Self>,
+        source: Option<SocketAddr>,
+        remote: SocketAddr,
+        timeout: Duration,
+    ) -> Result {
+        let runtime = runtime::get()?;
+        let (mut registry, mut state) = (runtime.registry(), self.state());
         require(state.phase == Phase::New)?;
         if let Some(source) = source.filter(|_| state.local.is_none()) {
             self.bind(&mut state, source)?;
         }
-        let event = match find_route(state.local, remote) {
+        match find_route(state.local, remote) {
+            Ok(_) if outage::is_on() => self.on_resolved(&mut state, libc::ENETDOWN),
             Ok((mut source, remote)) => {
                 if state.local.is_none() {
                     self.bind(&mut state, source)?;
@@ -75,16 +90,21 @@ impl Id {
                 source.set_port(state.local.map_or(0, |bound| bound.port()));
                 self.set_remote(&mut state, remote);
                 self.set_local(&mut state, source);
-                state.phase = Phase::AddressResolved;
-                CmEvent::new(self, RDMA_CM_EVENT_ADDR_RESOLVED, 0)
+                if let Some(probe) = NextHopProbe::start(source, remote)? {
+                    let (id, until) = (Arc::downgrade(self), Instant::now() + timeout);
+                    registry.resolutions.push(Resolution { id, probe, until });
+                    state.phase = Phase::Resolving;
+                    runtime.wakeup.wake();
+                } else {
+                    self.on_resolved(&mut state, 0);
+                }
             }
-            Err(failure) if matches!(failure.errno, libc::ENETUNREACH | libc::EHOSTUNREACH) => {
-                CmEvent::new(self, RDMA_CM_EVENT_ADDR_ERROR, -failure.errno)
+            Err(Failure { errno: errno @ (libc::ENETUNREACH | libc::EHOSTUNREACH), .. }) => {
+                self.on_resolved(&mut state, errno);
             }
             Err(failure) => return Err(failure),
-        };
-        self.notify(&state, event);
-        drop(state);
+        }
+        drop((state, registry));
         self.finish()
     }
 
@@ -105,9 +125,19 @@ pub extern "C" fn rdma_bind_addr(id: Handle<Id>, address: CAddress) -> c_int {
     })
 }
 
-pub extern "C" fn rdma_resolve_addr(id: Handle<Id>, source: CAddress, remote: CAddress) -> c_int {
+pub extern "C" fn rdma_resolve_addr(
+    id: Handle<Id>,
+    source: CAddress,
+    remote: CAddress,
+    milliseconds: c_int,
+) -> c_int {
     or_minus_one("rdma_resolve_addr", || {
-        id.get()?.resolve_address(source.read()?, remote.read()?.ok_or(INVALID)?)
+        let timeout = if milliseconds > 0 {
+            Duration::from_millis(milliseconds as u64)
+        } else {
+            RESOLVE_TIMEOUT
+        };
+        id.share()?.resolve_address(source.read()?, remote.read()?.ok_or(INVALID)?, timeout)
     })
 }
 

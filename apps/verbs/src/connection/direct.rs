@@ -1,64 +1,36 @@
 //! Connections without rdma_cm, between two ends of ours.
 //!
-//! A GID is an IP address, and a queue pair's number is a TCP port that it holds. When
-//! `ibv_modify_qp` names the peer, the end with the lower number listens on its port, and the other
-//! connects, again and again until that listener is there. It is an ordinary MPA connection, whose
-//! private data names both queue pairs.
+//! A GID is an IP address, and a queue pair's number names a TCP port. When `ibv_modify_qp` names the
+//! peer, the end with the lower number listens, and the other connects, again and again until it is
+//! accepted. It is an ordinary MPA connection, whose private data names both queue pairs.
 //!
 //! These programs are written for InfiniBand or RoCE, and count on two things that iWARP does not
-//! give. A Write that has completed has been placed, so an empty Read follows each signalled one.
-//! And a peer that leaves goes unnoticed, so the receives that its close flushes are withheld,
-//! until a send fails or the program seems to be waiting for that peer.
+//! give. Work that has completed has been placed, so the peer confirms each that is signalled. And a
+//! peer that leaves goes unnoticed, so the receives that its close flushes are withheld, until a send
+//! fails or the program seems to be waiting for that peer.
 
-use std::net::{Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use placewire::{Endpoint, Error, Handshake};
+use placewire::{ConnectionRequest, Endpoint, Handshake};
 
-use crate::abi::call::{Failure, Result, lock};
-use crate::addresses::with_scope;
+use crate::abi::call::{Result, lock};
 use crate::log::log_once;
-use crate::objects::device::{MAX_READ_DEPTH, PORT, gid_at};
+use crate::objects::address::Path;
+use crate::objects::device::MAX_READ_DEPTH;
+use crate::objects::numbers::address_of;
 use crate::objects::queue_pair::{PendingConnection, Qp};
 use crate::objects::registry::{DeferredFlush, Registry};
-use crate::objects::status::SendError;
+use crate::objects::status::{QpRecord, is_the_peers};
 use crate::sys::*;
 use crate::timing::{PEER_CHECK, PEER_TIMEOUT};
 
-fn private_data(from: u32, to: u32) -> Vec<u8> {
-    [*b"pwqp", from.to_be_bytes(), to.to_be_bytes()].concat()
-}
+pub const KEY: [u8; 4] = *b"pwqp";
 
-fn handshake() -> Handshake {
-    Handshake::new().read_depths(MAX_READ_DEPTH.into(), MAX_READ_DEPTH.into())
-}
-
-/// Our address and the peer's.
-fn ends(qp: &Qp, attributes: &ibv_qp_attr) -> Result<(SocketAddr, SocketAddr)> {
-    let invalid = |note: String| Failure::noted(libc::EINVAL, note);
-    let ibv_ah_attr { grh, is_global, .. } = attributes.ah_attr;
-    // SAFETY: both forms of a GID are plain bytes.
-    let gid = Ipv6Addr::from(unsafe { grh.dgid.raw });
-    if is_global == 0 || gid.is_unspecified() {
-        return Err(invalid(
-            "Ethernet has no LIDs, so name the peer by its GID (often -g 0)".into(),
-        ));
-    }
-    let port = |number: u32| {
-        let note = || format!("queue pair {number} was not made by placewire's ibv_create_qp");
-        u16::try_from(number).ok().filter(|&port| port != 0).ok_or_else(|| invalid(note()))
-    };
-    let empty = || invalid(format!("GID {} is empty; see `ibv_devinfo -v`", grh.sgid_index));
-    let local = gid_at(PORT.into(), grh.sgid_index.into())?.ok_or_else(empty)?;
-    let mut ours = local.address;
-    ours.set_port(port(qp.number)?);
-    let peer = SocketAddr::new(gid.to_canonical(), port(attributes.dest_qp_num)?);
-    if peer.is_ipv4() != ours.is_ipv4() {
-        return Err(invalid(format!("our GID {} cannot reach {}", ours.ip(), peer.ip())));
-    }
-    Ok((ours, with_scope(peer, local.interface)))
+fn handshake(path: Path) -> Handshake {
+    let depth = MAX_READ_DEPTH.into();
+    Handshake::new().extensions().read_depths(depth, depth).traffic_class(path.traffic_class)
 }
 
 pub fn connect(
@@ -67,80 +39,65 @@ pub fn connect(
     qp: &Arc<Qp>,
     attributes: &ibv_qp_attr,
 ) -> Result {
-    let (ours, peer) = ends(qp, attributes)?;
-    for cq in [&qp.send_cq, &qp.receive_cq] {
-        if let Some(record) = lock(&cq.records).get_mut(&qp.queue_pair().id()) {
-            record.withheld = Some(Vec::new());
-        }
+    let (path, number) = (Path::new(&attributes.ah_attr)?, attributes.dest_qp_num);
+    let peer = address_of(path.peer, number)
+        .and_then(|peer| address_of(path.ours, qp.number).map(|_| peer))?;
+    let order = (qp.number, path.ours.ip()).cmp(&(number, path.peer.ip()));
+    if order.is_le() {
+        registry.numbers.listen(endpoint, qp.number, Some(path.ours))?;
     }
-    let listener = match (ours.port(), ours.ip()).cmp(&(peer.port(), peer.ip())) {
-        std::cmp::Ordering::Equal => {
-            return Err(Failure::unsupported("a queue pair that is its own peer"));
-        }
-        std::cmp::Ordering::Less => {
-            let listener = endpoint.listen(ours)?;
-            registry.direct_listeners.insert(listener.id(), Arc::downgrade(qp));
-            Some(listener)
-        }
-        std::cmp::Ordering::Greater => {
-            let mut source = ours;
-            source.set_port(0);
-            let handshake = handshake()
-                .private_data(private_data(qp.number, peer.port().into()))
-                .source(source)
-                .retry_refused(Duration::MAX);
-            qp.queue_pair().start_connect(peer, handshake)?;
-            None
-        }
-    };
+    if order.is_eq() {
+        let twin = qp.pd.domain.queue_pair(qp.options.clone())?;
+        lock(&qp.send_cq.records).insert(twin.id(), QpRecord { number, ..QpRecord::default() });
+        qp.queue_pair.write().unwrap_or_else(PoisonError::into_inner).twin = Some(twin);
+    }
+    let ends = qp.queue_pair();
+    if order.is_ge() {
+        let names = [KEY, qp.number.to_be_bytes(), number.to_be_bytes()].concat();
+        let handshake = handshake(path).private_data(names).source(path.ours);
+        ends.sender().start_connect(peer, handshake.retry_until_accepted())?;
+    }
+    qp.update_records(&ends, |it| (it.withheld, it.counts_retries) = (Some(Vec::new()), true));
     qp.is_direct.store(true, Ordering::Relaxed);
-    lock(&qp.link).pending = Some(PendingConnection { peer, listener, sending_since: None });
+    qp.confirms.store(true, Ordering::Relaxed);
+    lock(&qp.link).pending = Some(PendingConnection { path, number, sending_since: None });
     registry.connecting.insert(qp.number, Arc::downgrade(qp));
     Ok(())
 }
 
 /// Accepts the peer that the program named, and rejects anyone else.
-pub fn take_requests(registry: &mut Registry, qp: &Qp) {
-    let link = lock(&qp.link);
-    let Some(PendingConnection { peer, listener: Some(listener), .. }) = &link.pending else {
-        return;
-    };
-    let expected = private_data(peer.port().into(), qp.number);
-    let has_accepted = std::iter::from_fn(|| listener.poll()).any(|request| {
-        let info = request.info();
-        info.remote.ip() == peer.ip()
-            && info.private_data == expected
-            && request.accept(&qp.queue_pair(), handshake()).is_ok()
-    });
-    drop(link);
-    if has_accepted {
+pub fn accept(registry: &mut Registry, qp: &Qp, request: ConnectionRequest, from: u32) {
+    let named = lock(&qp.link).pending.as_ref().map(|pending| (pending.path, pending.number));
+    let Some((path, number)) = named else { return };
+    let info = request.info();
+    if (info.local.ip(), info.remote.ip(), from) == (path.ours.ip(), path.peer.ip(), number)
+        && request.accept(&qp.queue_pair(), handshake(path)).is_ok()
+    {
         stop_connecting(registry, qp);
     }
 }
 
 pub fn stop_connecting(registry: &mut Registry, qp: &Qp) {
-    let Some(pending) = lock(&qp.link).pending.take() else { return };
+    lock(&qp.link).pending = None;
     registry.connecting.remove(&qp.number);
-    if let Some(listener) = pending.listener {
-        registry.direct_listeners.remove(&listener.id());
-    }
 }
 
-pub fn on_closed(registry: &mut Registry, qp: &Arc<Qp>, error: Option<&Error>) {
-    if error.is_some() {
-        return release_flushes(qp);
-    }
+pub fn on_closed(registry: &mut Registry, qp: &Arc<Qp>) {
     let delivered = (qp.receive_cq.delivered.load(Ordering::Relaxed), Instant::now());
     registry
         .deferred_flushes
         .insert(qp.number, DeferredFlush { qp: Arc::downgrade(qp), delivered });
 }
 
+/// Whether on InfiniBand it would not be in error yet, though its connection may have ended.
 pub fn withholds_flushes(qp: &Qp) -> bool {
-    let queue_pair = qp.queue_pair();
+    let ends = qp.queue_pair();
     let records = lock(&qp.send_cq.records);
-    let record = records.get(&queue_pair.id()).filter(|_| queue_pair.error().is_none());
-    record.is_some_and(|record| record.withheld.is_some() && !record.has_failed_a_send)
+    let is_sound = |record: &QpRecord| record.withheld.is_some() && !record.has_failed_a_send;
+    ends.both().all(|end| {
+        records.get(&end.id()).is_some_and(is_sound)
+            && end.error().as_ref().is_none_or(is_the_peers)
+    })
 }
 
 /// Posts the withheld receives again, which flushes them and wakes whoever waits.
@@ -165,9 +122,12 @@ pub fn tick(registry: &mut Registry) -> Option<Duration> {
         if count != delivered.0 {
             *delivered = (count, Instant::now());
         }
-        let stays_withheld = withholds_flushes(&qp) && delivered.1.elapsed() < PEER_TIMEOUT;
+        // Shared receives are never flushed, so no wait for them can be ended.
+        let may_wait = qp.srq.is_some() || delivered.1.elapsed() < PEER_TIMEOUT;
+        let stays_withheld = may_wait && withholds_flushes(&qp);
         if !stays_withheld {
             release_flushes(&qp);
+            qp.report_last_wqe();
         }
         stays_withheld
     });
@@ -181,9 +141,9 @@ fn time_out_sends(registry: &Registry) {
             && qp.has_sent.load(Ordering::Relaxed)
             && pending.sending_since.get_or_insert_with(Instant::now).elapsed() > PEER_TIMEOUT
         {
-            let (ip, number) = (pending.peer.ip(), pending.peer.port());
+            let (ip, number) = (pending.path.peer.ip(), pending.number);
             log_once(format!("queue pair {number} at {ip} never became ready for ours"));
-            qp.abort_with(&qp.queue_pair(), SendError { work: None, status: IBV_WC_RETRY_EXC_ERR });
+            qp.queue_pair().both().for_each(|end| end.abort());
         }
     }
 }

@@ -5,7 +5,9 @@
 
 use std::ffi::{c_int, c_long};
 
-use super::{claim, release};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{MOST, claim, release};
 
 /// Ours move up to here, away from the numbers that programs pick for `dup2`, and that their next
 /// files get after a close that we did not see.
@@ -15,15 +17,29 @@ const LOWEST: c_int = 512;
 /// or a link, or find one by its path or id.
 const BPF_OPENERS: [c_int; 9] = [0, 5, 18, 28, 7, 13, 14, 19, 30];
 
+/// Lets the process have as many descriptors as it may ask for. An adapter's connections cost none, so
+/// no program expects to run out.
+fn raise_limit() -> bool {
+    let limit = getrlimit(Resource::Nofile);
+    let most = limit.maximum.unwrap_or(u64::MAX).min(MOST as u64);
+    limit.current.is_some_and(|current| current < most)
+        && setrlimit(Resource::Nofile, Rlimit { current: Some(most), ..limit }).is_ok()
+}
+
 /// Takes what a call has returned, and returns the number under which that descriptor is ours.
-fn adopt(mut opened: c_int) -> c_int {
+/// Programs may pass that of a channel to `select`, so it has to be low.
+fn adopt(mut opened: c_int, may_be_a_channel: bool) -> c_int {
     if (0..LOWEST).contains(&opened) {
         // SAFETY: nobody has seen either number yet, so one of them may be closed.
         unsafe {
-            match fcntl::real(opened as usize, libc::F_DUPFD_CLOEXEC, LOWEST) as c_int {
+            let copy = || fcntl::real(opened as usize, libc::F_DUPFD_CLOEXEC, LOWEST) as c_int;
+            let is_full = || *libc::__errno_location() == libc::EMFILE;
+            let first = copy();
+            match if first == -1 && is_full() && raise_limit() { copy() } else { first } {
                 -1 => {}
-                // Programs may pass a channel's descriptor to `select`.
-                moved if moved as usize >= libc::FD_SETSIZE => _ = libc::close(moved),
+                moved if may_be_a_channel && moved as usize >= libc::FD_SETSIZE => {
+                    libc::close(moved);
+                }
                 moved => _ = libc::close(std::mem::replace(&mut opened, moved)),
             }
         }
@@ -39,13 +55,13 @@ unsafe fn adopt_pair(result: c_long, pair: usize) -> c_long {
     if result as c_int == 0 {
         let pair = pair as *mut [c_int; 2];
         // SAFETY: the caller vouches for it.
-        unsafe { *pair = (*pair).map(adopt) };
+        unsafe { *pair = (*pair).map(|end| adopt(end, false)) };
     }
     result
 }
 
 fn opening(result: c_long) -> c_long {
-    adopt(result as c_int).into()
+    adopt(result as c_int, false).into()
 }
 
 fn after_fcntl(command: usize, result: c_long) -> c_long {
@@ -127,7 +143,7 @@ wrap!(accept);
 wrap!(accept4);
 wrap!(dup);
 wrap!(epoll_create1);
-wrap!(eventfd);
+wrap!(eventfd, |_, call| adopt(call() as c_int, true).into());
 wrap!(memfd_create);
 wrap!(open);
 wrap!(open64);

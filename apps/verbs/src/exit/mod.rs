@@ -8,7 +8,7 @@ mod last_thread;
 use std::ffi::c_int;
 
 use crate::abi::call::or_errno;
-use crate::{report, runtime};
+use crate::{check, report, runtime};
 
 extern "C" fn close_connections() {
     if let Some(runtime) = runtime::started() {
@@ -20,6 +20,7 @@ extern "C" fn at_exit() {
     close_connections();
     or_errno("exit", || {
         report::note_launcher();
+        check::at_exit();
         Ok(())
     });
 }

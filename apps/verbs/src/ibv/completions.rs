@@ -1,21 +1,23 @@
 //! Making completion queues and their channels, polling them, and waiting for them.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::task::Wake;
 
+use placewire::Notify;
 use placewire::limits::MAX_COMPLETIONS;
-use placewire::{Completion, Notify};
 
-use crate::abi::call::{INVALID, Out, Result, guard, lock, or_errno, or_null, put, require};
+use super::watched;
+use crate::abi::call::{INVALID, Out, Result, guard, or_errno, or_null, put, require};
 use crate::abi::events::{Owner, Pointer, Queue, take_token};
 use crate::abi::object::{Handle, field, set_fields};
-use crate::objects::completions::{CompletionChannel, Completions, Cq};
+use crate::connection::late;
+use crate::faults::{Event, Schedule};
+use crate::objects::completions::{CompletionChannel, Completions, Cq, Late};
 use crate::objects::context::ContextHandle;
+use crate::objects::status::Entry;
 use crate::sys::*;
-use crate::{process, runtime};
+use crate::{process, runtime, settings};
 
 struct Notifier {
     events: Arc<Queue<Pointer<ibv_cq>>>,
@@ -50,42 +52,51 @@ impl Cq {
             cqe,
             ..Default::default()
         };
+        let runtime = runtime::get()?;
         // The queue grows as needed. At its stated depth it would refuse work that an adapter takes.
-        let queue = runtime::get()?.endpoint.completion_queue(MAX_COMPLETIONS)?;
-        let (records, spare, delivered, waker, owner) = Default::default();
-        let private = Completions { queue, records, spare, delivered, channel, waker, owner };
-        Ok(Self::new(public, private))
+        let (queue, is_watched) = (runtime.first_queue.sibling(), settings::is_watching());
+        let late = Schedule::new(Event::Completion).map(|schedule| {
+            let (held, due, armed) = Default::default();
+            Box::new(Mutex::new(Late { schedule, held, due, armed }))
+        });
+        let (records, spare, delivered, waker, owner, polling) = Default::default();
+        let private = Completions {
+            queue,
+            records,
+            spare,
+            delivered,
+            channel,
+            waker,
+            owner,
+            polling,
+            is_watched,
+            late,
+        };
+        let cq = Self::new(public, private);
+        if cq.late.is_some() {
+            runtime.registry().late_queues.push(Arc::downgrade(&cq));
+            runtime.wakeup.wake();
+        }
+        Ok(cq)
     }
 
-    /// Writes those of `taken` that the program is to see, and returns how many.
-    ///
-    /// # Safety
-    ///
-    /// `out` must have room for them all.
+    /// Gives `put` up to `room` completions, and returns how many.
     #[inline]
-    unsafe fn deliver(
-        &self,
-        taken: impl IntoIterator<Item = Completion>,
-        out: *mut ibv_wc,
-    ) -> usize {
-        if process::is_exiting() {
-            return 0;
+    pub(super) fn poll(&self, room: usize, mut put: impl FnMut(Entry)) -> Result<usize> {
+        let mut has_run_out_of_retries = false;
+        let mut put = |entry: Entry| {
+            has_run_out_of_retries |= entry.wc.status == IBV_WC_RETRY_EXC_ERR;
+            put(entry);
+        };
+        let count = match self.is_watched {
+            false => self.take(room, put),
+            true => watched::poll(self, room)?.into_iter().map(&mut put).count(),
+        };
+        if has_run_out_of_retries {
+            // The receives that were withheld are now due.
+            runtime::get()?.wakeup.wake();
         }
-        let (mut records, mut count) = (lock(&self.records), 0);
-        for completion in taken {
-            let record = records.get_mut(&completion.queue_pair());
-            if let Some(wc) = record.and_then(|record| record.describe(&completion)) {
-                // SAFETY: the caller vouches for the room.
-                unsafe { out.add(count).write(wc) };
-                count += 1;
-            }
-            for buffer in completion.into_buffers() {
-                lock(&self.spare).push(buffer);
-            }
-        }
-        // The lock makes this sum exact.
-        self.delivered.store(self.delivered.load(Relaxed).wrapping_add(count), Relaxed);
-        count
+        Ok(count)
     }
 }
 
@@ -116,7 +127,7 @@ pub extern "C" fn ibv_create_cq(
 
 pub extern "C" fn ibv_resize_cq(cq: Handle<Cq>, cqe: c_int) -> c_int {
     or_errno("ibv_resize_cq", || {
-        require(is_depth(cqe))?;
+        require(is_depth(cqe) && cq.get()?.queue.count(|_| true) <= cqe as usize)?;
         set_fields!(cq.get()?, cqe = cqe);
         Ok(())
     })
@@ -124,8 +135,11 @@ pub extern "C" fn ibv_resize_cq(cq: Handle<Cq>, cqe: c_int) -> c_int {
 
 pub extern "C" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
     or_errno("ibv_destroy_cq", || {
+        let mut registry = runtime::get()?.registry();
         cq.require_unused()?;
         let cq = cq.reclaim()?;
+        registry.late_queues.retain(|late| late.as_ptr() != Arc::as_ptr(&cq));
+        drop(registry);
         if let Some(channel) = &cq.channel {
             channel.withdraw(&cq.owner);
         }
@@ -134,45 +148,28 @@ pub extern "C" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
     })
 }
 
-thread_local! {
-    /// Kept between polls, so that none allocates.
-    static TAKEN: Cell<Vec<Completion>> = const { Cell::new(Vec::new()) };
-}
-
-pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, out: *mut ibv_wc) -> c_int {
+pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, mut out: *mut ibv_wc) -> c_int {
     let polled = guard("ibv_poll_cq", || {
-        let (cq, room) = (cq.get()?, usize::try_from(room).map_err(|_| INVALID)?);
-        let mut count = 0;
-        // The most common call needs no list.
-        if room == 1 {
-            while count == 0
-                && let Some(completion) = cq.queue.poll()
-            {
-                // SAFETY: the program has room for one entry.
-                count = unsafe { cq.deliver([completion], out) };
-            }
-        } else {
-            let mut taken = TAKEN.try_with(Cell::take).unwrap_or_default();
-            while count == 0 && cq.queue.poll_many(&mut taken, room) > 0 {
-                // SAFETY: the program has room for `room` entries, and no more were taken.
-                count = unsafe { cq.deliver(taken.drain(..), out) };
-            }
-            let _ = TAKEN.try_with(|kept| kept.set(taken));
-        }
-        Ok(count as c_int)
+        cq.get()?.poll(usize::try_from(room).map_err(|_| INVALID)?, |entry| {
+            // SAFETY: the program has room for `room` entries, and no more are taken.
+            unsafe { out.write(entry.wc) };
+            out = out.wrapping_add(1);
+        })
     });
-    polled.unwrap_or_else(|errno| -errno)
+    polled.map_or_else(|errno| -errno, |count| count as c_int)
 }
 
 pub extern "C" fn req_notify_cq(cq: Handle<Cq>, solicited_only: c_int) -> c_int {
     or_errno("ibv_req_notify_cq", || {
         let cq = cq.get()?;
-        if let Some(channel) = &cq.channel {
+        let notify = if solicited_only == 0 { Notify::Next } else { Notify::Solicited };
+        if let Some(mut late) = late::settle(cq) {
+            late.armed = late.armed.filter(|&armed| armed == Notify::Next).or(Some(notify));
+        } else if let Some(channel) = &cq.channel {
             let waker = cq.waker.get_or_init(|| {
                 let (events, owner) = (Arc::<Queue<_>>::clone(channel), Arc::clone(&cq.owner));
                 Arc::new(Notifier { events, owner, cq: Pointer(cq.public()) }).into()
             });
-            let notify = if solicited_only == 0 { Notify::Next } else { Notify::Solicited };
             cq.queue.arm_waker(notify, waker.clone());
         }
         Ok(())

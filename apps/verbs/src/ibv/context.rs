@@ -1,23 +1,17 @@
 //! Opening the device, which hands C the table of the calls that its headers make inline.
 
+use super::table::operation;
+use crate::objects::port;
+use crate::settings;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
 use super::device::{device, query_device_ex};
-use super::{completions, memory, posting, queue_pair};
+use super::{completions, extended_completions, memory, posting, queue_pair};
 use crate::abi::call::{Failure, Result, or_errno, or_minus_one, or_null, require};
 use crate::objects::context::{AsyncQueue, ContextHandle};
 use crate::sys::*;
-
-/// Fills a slot of the table of operations with one of our functions.
-macro_rules! operation {
-    ($function:path) => {
-        // SAFETY: the function takes the slot's arguments, with each pointer as a reference or a
-        // transparent wrapper of it.
-        unsafe { std::mem::transmute($function as *const ()) }
-    };
-}
 
 /// Fills a slot whose call, inline in the header, would otherwise fail with no word of why.
 macro_rules! refusal {
@@ -34,7 +28,8 @@ macro_rules! refusal {
 
 #[expect(clippy::missing_transmute_annotations, reason = "each slot gives the type")]
 pub fn open() -> Result<ContextHandle> {
-    let events = Arc::new(AsyncQueue::new()?);
+    let events = Arc::new(settings::device().and_then(|_| AsyncQueue::new())?);
+    port::get()?.tell(&events);
     let ops = ibv_context_ops {
         alloc_mw: operation!(memory::alloc_mw),
         bind_mw: operation!(posting::bind_mw),
@@ -49,7 +44,8 @@ pub fn open() -> Result<ContextHandle> {
     let context = ibv_context {
         device: device(),
         ops,
-        cmd_fd: -1,
+        // Programs copy it to import a device, and are then told that they cannot.
+        cmd_fd: events.descriptor(),
         async_fd: events.descriptor(),
         num_comp_vectors: 1,
         // All ones says that the extended table lies before this structure.
@@ -64,7 +60,7 @@ pub fn open() -> Result<ContextHandle> {
         alloc_parent_domain: refusal!("ibv_alloc_parent_domain"),
         alloc_td: refusal!("ibv_alloc_td"),
         create_counters: refusal!("ibv_create_counters"),
-        create_cq_ex: refusal!("ibv_create_cq_ex"),
+        create_cq_ex: operation!(extended_completions::create_cq_ex),
         create_flow_action_esp: refusal!("ibv_create_flow_action_esp"),
         create_qp_ex: operation!(queue_pair::create_qp_ex),
         create_rwq_ind_table: refusal!("ibv_create_rwq_ind_table"),
@@ -76,7 +72,7 @@ pub fn open() -> Result<ContextHandle> {
         modify_qp_rate_limit: refusal!("ibv_modify_qp_rate_limit", or_errno, c_int),
         open_qp: refusal!("ibv_open_qp"),
         open_xrcd: refusal!("ibv_open_xrcd"),
-        query_rt_values: refusal!("ibv_query_rt_values_ex", or_errno, c_int),
+        query_rt_values: operation!(extended_completions::query_rt_values),
         sz: size_of::<verbs_context>(),
         context,
         ..Default::default()

@@ -1,6 +1,6 @@
 //! Listing and querying the device.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::offset_of;
 use std::ptr;
@@ -8,13 +8,15 @@ use std::sync::OnceLock;
 
 use placewire::limits::MAX_COMPLETIONS;
 
+use super::extended_completions::CLOCK_KHZ;
 use crate::abi::call::{Failure, Out, guard, or_errno, or_minus_one, put, require};
-use crate::addresses::{Local, locals};
+use crate::addresses::Local;
 use crate::objects::context::ContextHandle;
-use crate::objects::device::{GIDS, MAX_READ_DEPTH, MAX_SGE, MAX_WORK, PORT, gid_at};
+use crate::objects::device::{GIDS, MAX_READ_DEPTH, MAX_SGE, MAX_WORK, NAME, NODE, PORT};
+use crate::objects::port::{self, gid_at};
+use crate::settings::is_roce;
 use crate::sys::*;
 
-const NAME: &CStr = c"placewire0";
 const DEFAULT_PKEY: u16 = 0xffff;
 
 /// libefa reads the private fields that follow the public ones, and must find zeros.
@@ -28,10 +30,12 @@ fn text<const N: usize>(text: &[u8]) -> [c_char; N] {
 pub(super) fn device() -> *mut ibv_device {
     static DEVICE: OnceLock<Device> = OnceLock::new();
     let describe = || ibv_device {
-        node_type: IBV_NODE_RNIC,
-        transport_type: IBV_TRANSPORT_IWARP,
+        node_type: if is_roce() { IBV_NODE_CA } else { IBV_NODE_RNIC },
+        transport_type: if is_roce() { IBV_TRANSPORT_IB } else { IBV_TRANSPORT_IWARP },
         name: text(NAME.to_bytes()),
-        dev_name: text(NAME.to_bytes()),
+        dev_name: text(NODE.as_bytes()),
+        dev_path: text(format!("/sys/class/infiniband_verbs/{NODE}").as_bytes()),
+        ibdev_path: text(&[b"/sys/class/infiniband/", NAME.to_bytes()].concat()),
         ..Default::default()
     };
     ptr::from_ref(DEVICE.get_or_init(|| Device(describe(), [0; 32]))).cast_mut().cast()
@@ -60,7 +64,8 @@ pub extern "C" fn ibv_get_sysfs_path() -> *const c_char {
 /// Made from the host's first address, and marked as locally administered.
 pub extern "C" fn ibv_get_device_guid() -> u64 {
     let mut hasher = DefaultHasher::new();
-    guard("ibv_get_device_guid", || Ok(locals()?.first().map(Local::gid))).hash(&mut hasher);
+    guard("ibv_get_device_guid", || Ok(port::get()?.first_address().map(|it| it.gid())))
+        .hash(&mut hasher);
     (hasher.finish() >> 8 | 0x02 << 56).to_be()
 }
 
@@ -79,13 +84,17 @@ fn device_attributes() -> ibv_device_attr {
         page_size_cap: !0xfff,
         // Programs expect a vendor. This is "pw", in the locally administered range.
         vendor_id: 0x02_7077,
-        vendor_part_id: 1,
+        // perftest makes the `ibv_wr_` calls only on parts that it knows, of whatever vendor.
+        vendor_part_id: 4113,
         max_qp: MANY,
         max_qp_wr: MAX_WORK as c_int,
         device_cap_flags: IBV_DEVICE_MEM_WINDOW
             | IBV_DEVICE_MEM_WINDOW_TYPE_2B
             | IBV_DEVICE_MEM_MGT_EXTENSIONS
-            | IBV_DEVICE_SYS_IMAGE_GUID,
+            | IBV_DEVICE_SYS_IMAGE_GUID
+            | IBV_DEVICE_PORT_ACTIVE_EVENT
+            | IBV_DEVICE_RC_RNR_NAK_GEN
+            | IBV_DEVICE_SRQ_RESIZE,
         max_sge: MAX_SGE as c_int,
         max_sge_rd: MAX_SGE as c_int,
         max_cq: MANY,
@@ -97,6 +106,7 @@ fn device_attributes() -> ibv_device_attr {
         max_qp_init_rd_atom: depth,
         max_res_rd_atom: depth * MANY,
         atomic_cap: IBV_ATOMIC_HCA,
+        max_ah: MANY,
         max_srq: MANY,
         max_srq_wr: MAX_WORK as c_int,
         max_srq_sge: MAX_SGE as c_int,
@@ -124,6 +134,8 @@ pub(super) unsafe extern "C" fn query_device_ex(
             orig_attr,
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),
             phys_port_cnt_ex: 1,
+            completion_timestamp_mask: u64::MAX,
+            hca_core_clock: CLOCK_KHZ,
             ..Default::default()
         };
         // SAFETY: the caller has room for `size` bytes.
@@ -139,9 +151,11 @@ pub(super) unsafe extern "C" fn query_device_ex(
 type OldPortAttributes = [u8; offset_of!(ibv_port_attr, flags)];
 
 pub extern "C" fn ibv_query_port(_: ContextHandle, port: u8, out: Out<OldPortAttributes>) -> c_int {
+    const DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
+    let is_active = guard("ibv_query_port", || Ok(port::get()?.is_active())).unwrap_or(false);
     let attributes = ibv_port_attr {
-        state: IBV_PORT_ACTIVE,
+        state: if is_active { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN },
         max_mtu: IBV_MTU_4096,
         active_mtu: IBV_MTU_4096,
         gid_tbl_len: GIDS as c_int,
@@ -152,7 +166,7 @@ pub extern "C" fn ibv_query_port(_: ContextHandle, port: u8, out: Out<OldPortAtt
         // One lane of 10 Gb/s. The fields must hold something, and no link is meant.
         active_width: 1,
         active_speed: 4,
-        phys_state: LINK_UP,
+        phys_state: if is_active { LINK_UP } else { DISABLED },
         link_layer: IBV_LINK_LAYER_ETHERNET as u8,
         ..Default::default()
     };
@@ -163,7 +177,8 @@ pub extern "C" fn ibv_query_port(_: ContextHandle, port: u8, out: Out<OldPortAtt
 
 fn gid_entry(local: Local, gid_index: u32) -> ibv_gid_entry {
     let (gid, port_num) = (ibv_gid { raw: local.gid().octets() }, PORT.into());
-    let (gid_type, ndev_ifindex) = (IBV_GID_TYPE_IB, local.interface);
+    let (gid_type, ndev_ifindex) =
+        (if is_roce() { IBV_GID_TYPE_ROCE_V2 } else { IBV_GID_TYPE_IB }, local.interface);
     ibv_gid_entry { gid, gid_index, port_num, gid_type, ndev_ifindex }
 }
 
@@ -184,7 +199,9 @@ pub extern "C" fn ibv_query_gid_type(
     index: u32,
     out: Out<c_int>,
 ) -> c_int {
-    or_minus_one("ibv_query_gid_type", || gid_at(port.into(), index).and_then(|_| put(out, 0)))
+    // sysfs knows only RoCE v2, and all that came before it.
+    let kind = |local: Option<Local>| (local.is_some() && is_roce()).into();
+    or_minus_one("ibv_query_gid_type", || put(out, kind(gid_at(port.into(), index)?)))
 }
 
 pub extern "C" fn _ibv_query_gid_ex(
@@ -209,12 +226,11 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
     entry_size: usize,
 ) -> isize {
     let filled = guard("ibv_query_gid_table", || {
-        let mut locals = locals()?;
-        locals.truncate(GIDS);
+        let locals = Vec::from_iter(port::get()?.gids());
         require(flags == 0 && entry_size >= size_of::<ibv_gid_entry>() && locals.len() <= room)?;
-        for (index, &local) in locals.iter().enumerate() {
+        for (place, &(index, local)) in locals.iter().enumerate() {
             // SAFETY: the caller has room for `room` entries of that size.
-            unsafe { entries.byte_add(index * entry_size).write(gid_entry(local, index as u32)) };
+            unsafe { entries.byte_add(place * entry_size).write(gid_entry(local, index)) };
         }
         Ok(locals.len() as isize)
     });

@@ -1,5 +1,6 @@
 //! Protection domains, regions and windows.
 
+use super::watched;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::{Arc, Mutex};
 
@@ -76,6 +77,7 @@ fn register(
     require(access & writes == 0 || access & IBV_ACCESS_LOCAL_WRITE != 0)?;
     // As in Linux, where a window may be bound for writing.
     let is_written = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND) != 0;
+    watched::before_registering()?;
     let buffer = mappings::buffer(address.cast(), len, is_written)?;
     let region = pd.domain.register(buffer, grant(access, base))?;
     Ok(Region { region, access, pd })
@@ -140,6 +142,7 @@ pub extern "C" fn ibv_rereg_mr(
 pub extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
     or_errno("ibv_dereg_mr", || {
         lock(mr.get()?).require_no_window()?;
+        watched::before_deregistering(field!(mr.get()?, lkey))?;
         mr.destroy()
     })
 }

@@ -2,164 +2,118 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_int;
+use std::ptr;
 use std::sync::atomic::Ordering;
-use std::{ptr, slice};
 
-use placewire::{Buffer, ErrorKind, QueuePair, ScatterList, Span, Work};
+use placewire::{ErrorKind, Work};
 
-use super::memory;
-use super::memory::Mw;
+use super::entries::{entries, scatter_list};
+use super::memory::{self, Mw};
+use super::watched;
+use super::work::{copy_inline, with_flags, work_for};
 use crate::abi::call::{Failure, Out, Result, lock, or_errno, put, require};
 use crate::abi::object::{Handle, field};
+use crate::connection::{datagram, outage};
 use crate::log::log_once;
-use crate::objects::device::MAX_INLINE;
-use crate::objects::queue_pair::Qp;
+use crate::objects::address::Ah;
+use crate::objects::datagrams::{Datagrams, Destination};
+use crate::objects::device::MTU;
+use crate::objects::queue_pair::{Ends, Qp};
 use crate::objects::shared_receives::Srq;
-use crate::objects::status::SendError;
 use crate::sys::*;
+use crate::{runtime, settings};
 
-/// # Safety
-///
-/// Unless `count` is 0, `first` must lead to that many entries, which outlive the result.
-#[inline]
-unsafe fn entries<'a>(first: *const ibv_sge, count: c_int, most: u32) -> Result<&'a [ibv_sge]> {
-    if count == 0 {
-        return Ok(&[]);
-    }
-    require(!first.is_null() && count as u32 <= most.max(1))?;
-    // SAFETY: the caller vouches for it.
-    Ok(unsafe { slice::from_raw_parts(first, count as usize) })
-}
-
-#[inline(always)]
-fn scatter_list(entries: &[ibv_sge]) -> ScatterList {
-    let span = |sge: &ibv_sge| Span { stag: sge.lkey, offset: sge.addr, len: sge.length.into() };
-    let mut list = entries.first().map(span).map(ScatterList::from).unwrap_or_default();
-    entries.iter().skip(1).for_each(|sge| list.push(span(sge)));
-    list
-}
-
-/// Unsignalled work gives its buffers back with the next completion, which may never come.
+/// Has the request with this id fail in its turn, which ends the connection.
 #[cold]
-fn find_buffer(qp: &Qp, queue_pair: &QueuePair) -> Buffer {
-    let mut idle = queue_pair.reclaim();
-    let buffer = idle.next().unwrap_or_else(|| Buffer::zeroed(MAX_INLINE as usize));
-    lock(&qp.send_cq.spare).extend(idle);
-    buffer
-}
-
-/// Copies inline data, which needs no registration and may change as soon as it is posted.
-///
-/// # Safety
-///
-/// The entries must name readable memory.
-#[inline]
-unsafe fn copy_inline(qp: &Qp, queue_pair: &QueuePair, entries: &[ibv_sge]) -> Result<ScatterList> {
-    let len: u64 = entries.iter().map(|sge| u64::from(sge.length)).sum();
-    require(len <= MAX_INLINE.into())?;
-    let spare = lock(&qp.send_cq.spare).pop();
-    let mut buffer = spare.unwrap_or_else(|| find_buffer(qp, queue_pair));
-    buffer.set_len(len as usize);
-    let mut filled = 0;
-    for sge in entries.iter().filter(|sge| sge.length > 0) {
-        // SAFETY: the caller vouches for it.
-        let bytes = unsafe { slice::from_raw_parts(sge.addr as *const u8, sge.length as usize) };
-        buffer[filled..][..bytes.len()].copy_from_slice(bytes);
-        filled += bytes.len();
+fn fail(qp: &Qp, ends: &Ends, id: u64, status: ibv_wc_status, why: &'static str) -> Result {
+    require(ends.sender().send_room() > 0).map_err(|_| Failure::plain(libc::ENOMEM))?;
+    qp.choose_send_error(ends, status);
+    ends.sender().post(Work::failure(why).id(id))?;
+    if qp.datagrams.is_some() {
+        ends.abort();
     }
-    Ok(buffer.into())
+    Ok(())
 }
 
-/// # Safety
-///
-/// `request` must be filled in as its opcode demands, here and in all functions that take one.
-#[inline(always)]
-unsafe fn work_for(qp: &Qp, queue_pair: &QueuePair, request: &ibv_send_wr) -> Result<Work> {
-    let (opcode, has) = (request.opcode, |flag| request.send_flags & flag != 0);
-    // SAFETY: the unions hold plain numbers, of which the opcode says which count.
-    let (rdma, atomic, word) =
-        unsafe { (request.wr.rdma, request.wr.atomic, request.__bindgen_anon_1.imm_data) };
-    let remote = Span { stag: rdma.rkey, offset: rdma.remote_addr, len: u64::MAX };
-    let target = Span { stag: atomic.rkey, offset: atomic.remote_addr, len: 8 };
-    let memory = |may_inline: bool| {
-        // SAFETY: the program vouches for its list, and for the memory of inline data.
-        unsafe {
-            let entries = entries(request.sg_list, request.num_sge, qp.capacity.max_send_sge)?;
-            if may_inline && has(IBV_SEND_INLINE) {
-                return copy_inline(qp, queue_pair, entries);
-            }
-            Ok(scatter_list(entries))
-        }
-    };
-    // Adapters take a longer entry for the result of an atomic, and fill its first 8 bytes.
-    let result = || {
-        // SAFETY: the program vouches for its list.
-        let entries = unsafe { entries(request.sg_list, request.num_sge, 1) }?;
-        let first = entries.first().map(|sge| ibv_sge { length: sge.length.min(8), ..*sge });
-        Ok::<_, Failure>(scatter_list(first.as_slice()))
-    };
-    let solicited = has(IBV_SEND_SOLICITED);
-    let work = match opcode {
-        IBV_WR_SEND => Work::send(memory(true)?).solicited(solicited),
-        IBV_WR_SEND_WITH_INV => {
-            Work::send(memory(true)?).with_invalidate(word).solicited(solicited)
-        }
-        IBV_WR_RDMA_WRITE => Work::write(memory(true)?, remote),
-        IBV_WR_RDMA_WRITE_WITH_IMM => Work::write(memory(true)?, remote)
-            .with_immediate(u32::from_be(word).into())
-            .solicited(solicited),
-        IBV_WR_RDMA_READ => Work::read(memory(false)?, remote),
-        IBV_WR_ATOMIC_FETCH_AND_ADD => Work::fetch_add(result()?, target, atomic.compare_add),
-        IBV_WR_ATOMIC_CMP_AND_SWP => {
-            Work::compare_swap(result()?, target, atomic.compare_add, atomic.swap)
-        }
-        IBV_WR_LOCAL_INV => Work::invalidate(word),
-        IBV_WR_BIND_MW => {
-            // SAFETY: the opcode says that this member counts, and it names a window.
-            let (binding, mw) = unsafe {
-                let binding = request.__bindgen_anon_2.bind_mw;
-                (binding, Handle::<Mw>::from_public(binding.mw))
-            };
-            require(field!(mw.get()?, type_) == IBV_MW_TYPE_2)?;
-            memory::binding(mw.get()?, binding.rkey, &binding.bind_info, queue_pair.id())?
-        }
-        IBV_WR_SEND_WITH_IMM => {
-            let note = "iWARP has no Send with immediate data; use IBV_WR_RDMA_WRITE_WITH_IMM";
-            return Err(Failure::noted(libc::EINVAL, note));
-        }
-        _ => return Err(Failure::noted(libc::EINVAL, format!("iWARP has no opcode {opcode}"))),
-    };
-    Ok(with_flags(qp, work.id(request.wr_id), request.send_flags))
-}
-
-#[inline(always)]
-fn with_flags(qp: &Qp, work: Work, flags: c_uint) -> Work {
-    let signalled = qp.signals_all || flags & IBV_SEND_SIGNALED != 0;
-    // Without rdma_cm, a Write that has completed has been placed. See `crate::connection::direct`.
-    let confirmed = signalled && qp.is_direct.load(Ordering::Relaxed);
-    work.signalled(signalled).confirmed(confirmed).fenced(flags & IBV_SEND_FENCE != 0)
-}
-
-/// The target of empty work. Some adapters refuse STag 0 even there.
-const NOWHERE: Span = Span { stag: 1, offset: 0, len: 0 };
-
-/// Programs expect bad local memory to fail in a completion, which ends the connection.
+/// Programs expect bad local memory to fail in a completion.
 #[cold]
-fn refuse(qp: &Qp, queue_pair: &QueuePair, id: u64, error: placewire::Error) -> Result {
+fn refuse(qp: &Qp, ends: &Ends, id: u64, error: placewire::Error) -> Result {
     if error.kind() != ErrorKind::LocalProtection {
         return Err(error.into());
     }
     log_once(format!("ibv_post_send: {error}"));
-    qp.abort_with(queue_pair, SendError { work: Some(id), status: IBV_WC_LOC_PROT_ERR });
-    Ok(queue_pair.post(Work::write((), NOWHERE).id(id))?)
+    fail(qp, ends, id, IBV_WC_LOC_PROT_ERR, "its work named memory that is not registered for that")
 }
 
 #[inline]
-unsafe fn post_one(qp: &Qp, queue_pair: &QueuePair, request: &ibv_send_wr) -> Result {
+unsafe fn post_one(qp: &Qp, ends: &Ends, request: &ibv_send_wr) -> Result {
     // SAFETY: the caller vouches for the request.
-    let work = unsafe { work_for(qp, queue_pair, request) }?;
-    queue_pair.post(work).or_else(|refusal| refuse(qp, queue_pair, request.wr_id, refusal.into()))
+    let work = unsafe { work_for(qp, ends, request) }?;
+    ends.sender().post(work).or_else(|refusal| refuse(qp, ends, request.wr_id, refusal.into()))
+}
+
+/// It is copied, and completes at once, whatever then becomes of it.
+unsafe fn post_datagram(qp: &Qp, datagrams: &Datagrams, request: &ibv_send_wr) -> Result {
+    let (id, has) = (request.wr_id, |flag| request.send_flags & flag != 0);
+    require(matches!(request.opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM))?;
+    // SAFETY: the program vouches for its address handle and its list, and the rest is plain numbers.
+    let (to, path, word, entries) = unsafe {
+        let (to, word) = (request.wr.ud, request.__bindgen_anon_1.imm_data);
+        let path = Handle::<Ah>::from_public(to.ah).get()?.path;
+        (to, path, word, entries(request.sg_list, request.num_sge, qp.capacity.max_send_sge)?)
+    };
+    let (ends, len) = (qp.queue_pair(), entries.iter().map(|it| it.length as usize).sum());
+    if ends.state() == placewire::State::Closed {
+        return Ok(ends.post(Work::send(()).id(id))?);
+    }
+    if len > MTU {
+        return fail(qp, &ends, id, IBV_WC_LOC_LEN_ERR, "a datagram was longer than the MTU");
+    }
+    let memory = match has(IBV_SEND_INLINE) {
+        // SAFETY: the program vouches for the memory of inline data.
+        true => unsafe { copy_inline(qp, &ends, entries) }?,
+        false => scatter_list(entries),
+    };
+    let mut bytes = datagram::header(path, len).to_vec();
+    if let Err(error) = qp.pd.domain.gather(memory, &mut bytes) {
+        return refuse(qp, &ends, id, error);
+    }
+    drop(ends);
+    // With its highest bit set, it stands for the queue pair's own.
+    let qkey =
+        if to.remote_qkey >> 31 == 0 { to.remote_qkey } else { lock(&qp.link).attributes.qkey };
+    let (runtime, to) = (runtime::get()?, Destination { path, number: to.remote_qpn, qkey });
+    let link = datagram::link_to(datagrams, &to).or_else(|| {
+        datagram::dial(&mut runtime.registry(), qp.number, to).map_err(Failure::log).ok()
+    });
+    if let Some(link) = link.filter(|_| qp.watch.is_none() || !outage::is_on()) {
+        datagram::send(&runtime.endpoint, &link, bytes, |bytes| {
+            match request.opcode {
+                IBV_WR_SEND => Work::send(bytes),
+                _ => Work::send_with_immediate(bytes, u32::from_be(word)),
+            }
+            .solicited(has(IBV_SEND_SOLICITED))
+        });
+    }
+    if qp.signals_all || has(IBV_SEND_SIGNALED) {
+        qp.send_cq.queue.add_send(&qp.queue_pair(), id);
+    }
+    Ok(())
+}
+
+/// The way of datagrams, and of all work under `--fault` or `--check`.
+unsafe fn post_apart(qp: &Qp, request: &ibv_send_wr) -> Result {
+    if let Some(status) = watched::fault_for_send(qp)? {
+        return fail(qp, &qp.queue_pair(), request.wr_id, status, "a fault was asked for");
+    }
+    // SAFETY: the caller vouches for the request.
+    unsafe {
+        match &qp.datagrams {
+            Some(datagrams) => watched::send(qp, request, || post_datagram(qp, datagrams, request)),
+            None => watched::send(qp, request, || post_one(qp, &qp.queue_pair(), request)),
+        }
+    }
 }
 
 thread_local! {
@@ -171,14 +125,14 @@ thread_local! {
 /// went. What stops it is left to [`post_one`].
 unsafe fn post_batch<'a>(
     qp: &Qp,
-    queue_pair: &QueuePair,
+    ends: &Ends,
     list: impl Iterator<Item = &'a ibv_send_wr>,
 ) -> usize {
     let mut batch = BATCH.try_with(Cell::take).unwrap_or_default();
     // SAFETY: the caller vouches for the requests.
-    batch.extend(list.map_while(|request| unsafe { work_for(qp, queue_pair, request) }.ok()));
+    batch.extend(list.map_while(|request| unsafe { work_for(qp, ends, request) }.ok()));
     let offered = batch.len();
-    let _ = queue_pair.post_all(&mut batch);
+    let _ = ends.sender().post_all(&mut batch);
     let posted = offered - batch.len();
     batch.clear();
     let _ = BATCH.try_with(|kept| kept.set(batch));
@@ -201,26 +155,40 @@ fn post_each<'a, R: 'a>(
     Ok(())
 }
 
+/// # Safety
+///
+/// `first` must start a list of requests that are filled in as their opcodes demand.
+#[inline]
+pub unsafe fn post_list(
+    qp: &Qp,
+    first: Option<&ibv_send_wr>,
+    bad: Out<*const ibv_send_wr>,
+) -> Result {
+    // SAFETY: the caller vouches for the list, and for each request.
+    unsafe {
+        let list = || std::iter::successors(first, |request| request.next.as_ref());
+        if !qp.may_send() {
+            return post_each(list(), bad, |_| require(false));
+        }
+        qp.has_sent.store(true, Ordering::Relaxed);
+        if qp.datagrams.is_some() || qp.watch.is_some() {
+            return post_each(list(), bad, |request| post_apart(qp, request));
+        }
+        let ends = qp.queue_pair();
+        let posted = if list().nth(1).is_some() { post_batch(qp, &ends, list()) } else { 0 };
+        post_each(list().skip(posted), bad, |request| post_one(qp, &ends, request))
+    }
+}
+
 pub unsafe extern "C" fn post_send(
     qp: Handle<Qp>,
     first: Option<&ibv_send_wr>,
     bad: Out<*const ibv_send_wr>,
 ) -> c_int {
-    or_errno("ibv_post_send", || {
+    or_errno("ibv_post_send", || match qp.get() {
         // SAFETY: the program vouches for its list.
-        let list = || std::iter::successors(first, |request| unsafe { request.next.as_ref() });
-        let qp = match qp.get().and_then(|qp| require(qp.may_send()).map(|()| qp)) {
-            Ok(qp) => qp,
-            Err(failure) => return post_each(list(), bad, |_| Err(failure.clone())),
-        };
-        qp.has_sent.store(true, Ordering::Relaxed);
-        let queue_pair = qp.queue_pair();
-        // SAFETY: the program vouches for each request.
-        unsafe {
-            let is_batch = list().nth(1).is_some();
-            let posted = if is_batch { post_batch(qp, &queue_pair, list()) } else { 0 };
-            post_each(list().skip(posted), bad, |request| post_one(qp, &queue_pair, request))
-        }
+        Ok(qp) => unsafe { post_list(qp, first, bad) },
+        Err(failure) => post_each(first.into_iter(), bad, |_| Err(failure.clone())),
     })
 }
 
@@ -230,7 +198,7 @@ pub extern "C" fn bind_mw(qp: Handle<Qp>, mw: Handle<Mw>, bind: &ibv_mw_bind) ->
         require(qp.may_send())?;
         let (queue_pair, key) = (qp.queue_pair(), field!(mw, rkey).wrapping_add(1));
         let work = memory::binding(mw, key, &bind.bind_info, queue_pair.id())?;
-        queue_pair.post(with_flags(qp, work.id(bind.wr_id), bind.send_flags))?;
+        queue_pair.sender().post(with_flags(qp, work.id(bind.wr_id), bind.send_flags))?;
         memory::note_key(mw, key);
         Ok(())
     })
@@ -244,15 +212,27 @@ unsafe fn post_receives(
     first: Option<&ibv_recv_wr>,
     bad: Out<*const ibv_recv_wr>,
     most_entries: u32,
-    post: impl Fn(u64, ScatterList) -> Result,
+    post: impl Fn(u64, &[ibv_sge]) -> Result,
 ) -> Result {
     // SAFETY: the caller vouches for the list.
     unsafe {
         post_each(std::iter::successors(first, |request| request.next.as_ref()), bad, |request| {
             let entries = entries(request.sg_list, request.num_sge, most_entries)?;
-            post(request.wr_id, scatter_list(entries))
+            post(request.wr_id, entries)
         })
     }
+}
+
+#[inline]
+fn post_receive(qp: &Qp, id: u64, entries: &[ibv_sge]) -> Result {
+    require(qp.state.load(Ordering::Relaxed) != IBV_QPS_RESET || !settings::is_roce())?;
+    let post = || match &qp.datagrams {
+        Some(own) if qp.srq.is_none() && qp.state.load(Ordering::Relaxed) != IBV_QPS_ERR => {
+            Ok(own.receives.post_receive(id, scatter_list(entries))?)
+        }
+        _ => Ok(qp.queue_pair().post_receive(id, scatter_list(entries))?),
+    };
+    if qp.watch.is_some() { watched::receive(qp, entries, post) } else { post() }
 }
 
 pub unsafe extern "C" fn post_recv(
@@ -262,7 +242,7 @@ pub unsafe extern "C" fn post_recv(
 ) -> c_int {
     or_errno("ibv_post_recv", || {
         let most = qp.inherited()?.capacity.max_recv_sge;
-        let post = |id, memory| Ok(qp.get()?.queue_pair().post_receive(id, memory)?);
+        let post = |id, entries: &_| post_receive(qp.get()?, id, entries);
         // SAFETY: the program vouches for its list.
         unsafe { post_receives(first, bad, most, post) }
     })
@@ -275,7 +255,9 @@ pub unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     or_errno("ibv_post_srq_recv", || {
         let most = srq.inherited()?.max_sge;
-        let post = |id, memory| Ok(srq.get()?.queue.post_receive(id, memory)?);
+        watched::before_shared_receive(srq.get()?)?;
+        let post =
+            |id, entries: &_| Ok(srq.get()?.queue.post_receive(id, scatter_list(entries))?);
         // SAFETY: the program vouches for its list.
         unsafe { post_receives(first, bad, most, post) }
     })

@@ -1,48 +1,37 @@
-//! Making, modifying, querying and destroying queue pairs.
+//! Making, querying and destroying queue pairs.
 
 use std::ffi::{c_int, c_uint};
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, RwLock, Weak};
 
 use placewire::{QueuePairOptions, State};
 
-use super::memory::rights;
+use super::extended_queue_pair::{add_operations, require_operations};
 use crate::abi::call::{Failure, INVALID, Out, Result, lock, or_errno, or_null, put, require};
 use crate::abi::events::Owner;
 use crate::abi::object::{Handle, field, set_fields};
-use crate::addresses::Reservation;
-use crate::connection::{direct, lifecycle};
+use crate::connection::{datagram, direct, lifecycle};
+use crate::faults::{Event, Schedule};
 use crate::objects::completions::Cq;
 use crate::objects::context::ContextHandle;
+use crate::objects::datagrams::Datagrams;
 use crate::objects::device::{MAX_INLINE, MAX_SGE, MAX_WORK, PORT};
 use crate::objects::domain::Pd;
-use crate::objects::queue_pair::{Pair, Qp};
+use crate::objects::numbers::Reach;
+use crate::objects::queue_pair::{Ends, Pair, Qp, Watch};
 use crate::objects::registry::Registry;
 use crate::objects::shared_receives::Srq;
 use crate::sys::*;
-use crate::{open_mpi, runtime};
+use crate::{open_mpi, runtime, settings};
 
-/// Whether rdma_cm will connect a queue pair, or `ibv_modify_qp` may have to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CreatedBy {
-    Cm,
-    Verbs,
-}
-
-fn number_for(
-    created_by: CreatedBy,
-    registry: &mut Registry,
-) -> Result<(u32, Option<Reservation>)> {
-    const PORTS: u32 = 1 << 16;
-    if created_by == CreatedBy::Cm {
-        registry.last_number = (registry.last_number + 1) % ((1 << 24) - PORTS);
-        return Ok((PORTS + registry.last_number, None));
-    }
-    let port = Reservation::new((Ipv6Addr::UNSPECIFIED, 0).into())
-        .or_else(|_| Reservation::new((Ipv4Addr::UNSPECIFIED, 0).into()))?;
-    Ok((port.address.port().into(), Some(port)))
+/// How a queue pair is made, beyond its plain attributes.
+#[derive(Clone, Copy, Default)]
+pub struct Making {
+    /// rdma_cm will connect it, so no peer has to be able to name it.
+    pub is_for_cm: bool,
+    /// Those of the `ibv_wr_` calls that it needs, if it is to have them.
+    pub operations: Option<u64>,
 }
 
 impl Qp {
@@ -53,11 +42,15 @@ impl Qp {
         registry: &mut Registry,
         pd: Arc<Pd>,
         init: &mut ibv_qp_init_attr,
-        created_by: CreatedBy,
+        making: Making,
     ) -> Result<Arc<Self>> {
-        if init.qp_type != IBV_QPT_RC {
-            return Err(Failure::unsupported("a queue pair that is not reliable connected"));
-        }
+        let reach = match init.qp_type {
+            IBV_QPT_RC if making.is_for_cm => Reach::Cm,
+            IBV_QPT_RC => Reach::Direct,
+            IBV_QPT_UD => Reach::Datagram,
+            _ => return Err(Failure::unsupported("a queue pair that is neither RC nor UD")),
+        };
+        require_operations(init.qp_type, making.operations.unwrap_or(0))?;
         // SAFETY: the caller vouches for them.
         let (send_cq, receive_cq, srq) = unsafe {
             let cq = |cq| Handle::<Cq>::from_public(cq).share();
@@ -78,7 +71,26 @@ impl Qp {
         if let Some(srq) = &srq {
             options = options.shared_receives(&srq.queue);
         }
-        let (number, port) = number_for(created_by, registry)?;
+        let mut datagrams = None;
+        if reach == Reach::Datagram {
+            let own = || pd.domain.shared_receive_queue(capacity.max_recv_wr.max(1) as usize);
+            let receives = srq.as_ref().map_or_else(own, |srq| Ok(srq.queue.clone()))?;
+            datagrams = Some(Datagrams {
+                receives,
+                lost: send_cq.queue.sibling(),
+                links: Mutex::default(),
+            });
+        }
+        let watch = settings::is_watching().then(|| {
+            let [sends, receives] = [Event::Send, Event::Receive].map(Schedule::new);
+            Box::new(Mutex::new(Watch {
+                sends,
+                receives,
+                has_failed: false,
+                ledger: Default::default(),
+            }))
+        });
+        let number = registry.numbers.pick(reach)?;
         let public = ibv_qp {
             context: pd.context.public(),
             qp_context: init.qp_context,
@@ -87,32 +99,41 @@ impl Qp {
             recv_cq: init.recv_cq,
             srq: init.srq,
             qp_num: number,
-            qp_type: IBV_QPT_RC,
+            qp_type: init.qp_type,
             ..Default::default()
         };
-        let queue_pair = pd.domain.queue_pair(options.clone())?;
-        if open_mpi::is_calling() {
-            queue_pair.complete_once_sent();
-        }
         let pair = Pair {
-            queue_pair: RwLock::new(queue_pair),
+            queue_pair: RwLock::new(Ends {
+                own: pd.domain.queue_pair(options.clone())?,
+                twin: None,
+            }),
             state: AtomicU32::new(IBV_QPS_RESET),
             capacity,
             signals_all: init.sq_sig_all != 0,
             has_sent: AtomicBool::new(false),
             owes_last_wqe: AtomicBool::new(false),
             is_direct: AtomicBool::new(false),
+            confirms: AtomicBool::new(false),
+            limits_retries: AtomicBool::new(false),
+            completes_once_sent: open_mpi::is_calling(),
             number,
             link: Mutex::default(),
+            datagrams,
+            builder: making.operations.map(|_| Default::default()),
+            watch,
             owner: Owner::default(),
             send_cq,
             receive_cq,
             srq,
             pd,
             options,
-            _port: port,
         };
         let qp = Self::new(public, pair);
+        if qp.builder.is_some() {
+            // SAFETY: nobody else has the queue pair yet.
+            add_operations(unsafe { &mut *qp.whole() });
+        }
+        registry.numbers.insert(&qp);
         lifecycle::register(registry, &qp);
         init.cap = capacity;
         Ok(qp)
@@ -122,102 +143,46 @@ impl Qp {
         let state = self.queue_pair().state();
         match state {
             State::Closed if !direct::withholds_flushes(self) => IBV_QPS_ERR,
+            _ if settings::is_roce() => self.state.load(Ordering::Relaxed),
             // iWARP has one idle state, which its devices report as INIT.
             _ => self.state.load(Ordering::Relaxed).max(IBV_QPS_INIT),
         }
     }
-
-    fn modify(self: &Arc<Self>, attributes: &ibv_qp_attr, mask: c_uint) -> Result {
-        let (runtime, has) = (runtime::get()?, |bit| mask & bit != 0);
-        let registry = &mut *runtime.registry();
-        require(!has(IBV_QP_PORT) || attributes.port_num == PORT)?;
-        let from = self.state.load(Ordering::Relaxed);
-        let to = if has(IBV_QP_STATE) { attributes.qp_state } else { from };
-        let set_access = || {
-            if has(IBV_QP_ACCESS_FLAGS) {
-                self.queue_pair().restrict_peer(rights(attributes.qp_access_flags));
-                lock(&self.link).attributes.qp_access_flags = attributes.qp_access_flags;
-            }
-        };
-        match (from, to) {
-            (_, IBV_QPS_RESET) => {
-                let fresh = self.pd.domain.queue_pair(self.options.clone())?;
-                lifecycle::unregister(registry, self);
-                *self.queue_pair.write().unwrap_or_else(PoisonError::into_inner) = fresh;
-                self.has_sent.store(false, Ordering::Relaxed);
-                self.owes_last_wqe.store(false, Ordering::Relaxed);
-                self.is_direct.store(false, Ordering::Relaxed);
-                lifecycle::register(registry, self);
-            }
-            (_, IBV_QPS_ERR) => {
-                direct::release_flushes(self);
-                self.queue_pair().abort();
-                self.report_last_wqe();
-            }
-            (IBV_QPS_INIT, IBV_QPS_RTR) if has(IBV_QP_AV) && has(IBV_QP_DEST_QPN) => {
-                // First, since the peer may be there at once.
-                set_access();
-                direct::connect(&runtime.endpoint, registry, self, attributes)?;
-                runtime.wakeup.wake();
-            }
-            (IBV_QPS_RESET | IBV_QPS_INIT, IBV_QPS_INIT)
-            | (IBV_QPS_INIT | IBV_QPS_RTR, IBV_QPS_RTR | IBV_QPS_RTS) => {}
-            // Programs that make their own queue pairs for rdma_cm step them up once connected.
-            (IBV_QPS_RTS, IBV_QPS_INIT | IBV_QPS_RTR) if registry.cm_ids.get(self).is_some() => {
-                set_access();
-                return Ok(());
-            }
-            (IBV_QPS_RTS, IBV_QPS_RTS) => {}
-            (IBV_QPS_RTS, IBV_QPS_SQD) => self.queue_pair().disconnect(),
-            _ => return Err(INVALID),
-        }
-        set_access();
-        self.set_state(to);
-        remember(&mut lock(&self.link).attributes, attributes, mask);
-        Ok(())
-    }
 }
 
-/// Keeps attributes for `ibv_query_qp`. TCP has no use for them.
-fn remember(kept: &mut ibv_qp_attr, given: &ibv_qp_attr, mask: c_uint) {
-    macro_rules! copy {
-        ($($bit:ident => $field:ident),*) => {$(
-            if mask & $bit != 0 {
-                kept.$field = given.$field;
-            }
-        )*};
-    }
-    copy!(
-        IBV_QP_AV => ah_attr, IBV_QP_PATH_MTU => path_mtu,
-        IBV_QP_TIMEOUT => timeout, IBV_QP_RETRY_CNT => retry_cnt, IBV_QP_RNR_RETRY => rnr_retry,
-        IBV_QP_RQ_PSN => rq_psn, IBV_QP_SQ_PSN => sq_psn, IBV_QP_DEST_QPN => dest_qp_num,
-        IBV_QP_MAX_QP_RD_ATOMIC => max_rd_atomic, IBV_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,
-        IBV_QP_MIN_RNR_TIMER => min_rnr_timer
-    );
+/// # Safety
+///
+/// The queues in `init` must be null or live.
+unsafe fn create(
+    pd: Handle<Pd>,
+    init: &mut ibv_qp_init_attr,
+    making: Making,
+) -> Result<*mut ibv_qp> {
+    // SAFETY: the caller vouches for them.
+    Ok(unsafe { Qp::create(&mut runtime::get()?.registry(), pd.share()?, init, making) }?.publish())
 }
 
 pub unsafe extern "C" fn ibv_create_qp(
     pd: Handle<Pd>,
     init: Option<&mut ibv_qp_init_attr>,
 ) -> *mut ibv_qp {
-    or_null("ibv_create_qp", || {
-        let (registry, init) = (&mut *runtime::get()?.registry(), init.ok_or(INVALID)?);
-        // SAFETY: the program vouches for its queues.
-        Ok(unsafe { Qp::create(registry, pd.share()?, init, CreatedBy::Verbs) }?.publish())
-    })
+    // SAFETY: the program vouches for its queues.
+    or_null("ibv_create_qp", || unsafe { create(pd, init.ok_or(INVALID)?, Making::default()) })
 }
 
-/// The domain, which may be null, and the plain attributes. Fails if `init` asks for more.
-pub fn plain_attributes(
+/// The domain, which may be null, the plain attributes, and the operations. Fails if `init` asks for more.
+pub fn split_attributes(
     init: &mut ibv_qp_init_attr_ex,
-) -> Result<(*mut ibv_pd, &mut ibv_qp_init_attr)> {
+) -> Result<(*mut ibv_pd, &mut ibv_qp_init_attr, Option<u64>)> {
     let no_flags = if init.create_flags == 0 { IBV_QP_INIT_ATTR_CREATE_FLAGS } else { 0 };
-    if init.comp_mask & !(IBV_QP_INIT_ATTR_PD | no_flags) != 0 {
-        return Err(Failure::unsupported("an extended queue pair"));
+    if init.comp_mask & !(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | no_flags) != 0 {
+        return Err(Failure::unsupported("a queue pair with XRC, offloads or creation flags"));
     }
-    let pd = if init.comp_mask & IBV_QP_INIT_ATTR_PD == 0 { ptr::null_mut() } else { init.pd };
+    let has = |bit| init.comp_mask & bit != 0;
+    let pd = if has(IBV_QP_INIT_ATTR_PD) { init.pd } else { ptr::null_mut() };
+    let operations = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(init.send_ops_flags);
     // SAFETY: the plain attributes are a prefix of the extended ones.
-    Ok((pd, unsafe { &mut *ptr::from_mut(init).cast() }))
+    Ok((pd, unsafe { &mut *ptr::from_mut(init).cast() }, operations))
 }
 
 pub unsafe extern "C" fn create_qp_ex(
@@ -225,18 +190,10 @@ pub unsafe extern "C" fn create_qp_ex(
     init: Option<&mut ibv_qp_init_attr_ex>,
 ) -> *mut ibv_qp {
     or_null("ibv_create_qp_ex", || {
-        let (pd, init) = plain_attributes(init.ok_or(INVALID)?)?;
+        let (pd, init, operations) = split_attributes(init.ok_or(INVALID)?)?;
         // SAFETY: the program vouches for its domain and queues.
-        Ok(unsafe { ibv_create_qp(Handle::from_public(pd), Some(init)) })
+        unsafe { create(Handle::from_public(pd), init, Making { is_for_cm: false, operations }) }
     })
-}
-
-pub extern "C" fn ibv_modify_qp(
-    qp: Handle<Qp>,
-    attributes: Option<&ibv_qp_attr>,
-    mask: c_uint,
-) -> c_int {
-    or_errno("ibv_modify_qp", || qp.share()?.modify(attributes.ok_or(INVALID)?, mask))
 }
 
 pub extern "C" fn ibv_query_qp(
@@ -257,7 +214,7 @@ pub extern "C" fn ibv_query_qp(
             recv_cq: qp.receive_cq.public(),
             srq: field!(qp, srq),
             cap: qp.capacity,
-            qp_type: IBV_QPT_RC,
+            qp_type: qp.kind(),
             sq_sig_all: qp.signals_all.into(),
         };
         put(out, attributes).and_then(|()| put(init_out, init))
@@ -267,8 +224,10 @@ pub extern "C" fn ibv_query_qp(
 pub extern "C" fn ibv_destroy_qp(qp: Handle<Qp>) -> c_int {
     or_errno("ibv_destroy_qp", || {
         let qp = qp.reclaim()?;
+        datagram::drain(&runtime::get()?.endpoint, &qp);
         let mut registry = runtime::get()?.registry();
         lifecycle::unregister(&mut registry, &qp);
+        registry.numbers.remove(qp.number);
         if let Some(id) = registry.cm_ids.remove(&qp) {
             id.state().qp = Weak::new();
         }

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::abi::call::{Failure, INVALID, Out, Result, or_errno, or_null, put, require};
+use crate::abi::call::{INVALID, Out, Result, or_errno, or_null, put, require};
 use crate::abi::object::Handle;
 use crate::objects::device::{MAX_SGE, MAX_WORK};
 use crate::objects::domain::Pd;
@@ -24,7 +24,8 @@ impl Srq {
         };
         let queue = pd.domain.shared_receive_queue(max_wr as usize)?;
         let (owner, limit) = Default::default();
-        let srq = Self::new(public, Shared { queue, owner, max_sge, max_wr, limit, pd });
+        let srq =
+            Self::new(public, Shared { queue, owner, max_sge, max_wr: max_wr.into(), limit, pd });
         runtime::get()?.registry().shared_receives.insert(srq.queue.id(), Arc::downgrade(&srq));
         Ok(srq)
     }
@@ -40,12 +41,17 @@ pub extern "C" fn ibv_modify_srq(
     mask: c_uint,
 ) -> c_int {
     or_errno("ibv_modify_srq", || {
-        let (srq, limit) = (srq.get()?, attributes.ok_or(INVALID)?.srq_limit);
+        let (srq, &ibv_srq_attr { max_wr, srq_limit: limit, .. }) =
+            (srq.get()?, attributes.ok_or(INVALID)?);
         if mask & IBV_SRQ_MAX_WR != 0 {
-            return Err(Failure::unsupported("resizing"));
+            require(
+                (srq.queue.available().max(1)..=MAX_WORK as usize).contains(&(max_wr as usize)),
+            )?;
+            srq.max_wr.store(max_wr, Ordering::Relaxed);
+            srq.queue.set_depth(max_wr as usize);
         }
         if mask & IBV_SRQ_LIMIT != 0 {
-            require(limit <= srq.max_wr)?;
+            require(limit <= srq.max_wr.load(Ordering::Relaxed))?;
             srq.limit.store(limit, Ordering::Relaxed);
             srq.queue.arm_low_water(limit as usize);
         }
@@ -56,8 +62,8 @@ pub extern "C" fn ibv_modify_srq(
 pub extern "C" fn ibv_query_srq(srq: Handle<Srq>, out: Out<ibv_srq_attr>) -> c_int {
     or_errno("ibv_query_srq", || {
         let srq = srq.get()?;
-        let srq_limit = srq.limit.load(Ordering::Relaxed);
-        put(out, ibv_srq_attr { max_wr: srq.max_wr, max_sge: srq.max_sge, srq_limit })
+        let [max_wr, srq_limit] = [&srq.max_wr, &srq.limit].map(|it| it.load(Ordering::Relaxed));
+        put(out, ibv_srq_attr { max_wr, max_sge: srq.max_sge, srq_limit })
     })
 }
 

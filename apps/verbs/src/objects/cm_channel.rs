@@ -1,5 +1,6 @@
 //! An event channel of rdma_cm. `I` is the private part of the identifiers that report to it.
 
+use crate::abi::public;
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,12 +28,14 @@ pub struct CmEvent<I> {
     pub private_data: Vec<u8>,
     /// What we should allow the peer, and what it allows us.
     pub read_depths: (u8, u8),
+    /// The way to a UD queue pair, its number and its Q_Key.
+    pub datagrams: Option<(ibv_ah_attr, u32, u32)>,
 }
 
 impl<I> CmEvent<I> {
     pub fn new(id: &Object<rdma_cm_id, I>, kind: rdma_cm_event_type, status: c_int) -> Self {
         let (id, private_data) = (Pointer(id.public()), Vec::new());
-        Self { kind, status, id, new_id: None, private_data, read_depths: (0, 0) }
+        Self { kind, status, id, new_id: None, private_data, read_depths: (0, 0), datagrams: None }
     }
 }
 
@@ -78,6 +81,7 @@ impl<I> EventChannel<I> {
     }
 
     pub fn close(&self) {
+        public::count::<rdma_event_channel>(-1);
         self.is_closed.store(true, Ordering::SeqCst);
         let queue = lock(&self.queue).take();
         drop(queue);
@@ -102,6 +106,11 @@ impl<I> EventChannel<I> {
                 initiator_depth: event.read_depths.1,
                 ..Default::default()
             };
+            // Both forms start with the private data.
+            if let Some(found) = event.datagrams {
+                let param = &mut (*delivered).public.param.ud;
+                (param.ah_attr, param.qp_num, param.qkey) = found;
+            }
         }
         Some(delivered.cast())
     }

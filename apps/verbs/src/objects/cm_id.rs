@@ -1,11 +1,13 @@
 //! An identifier of rdma_cm, which is to a queue pair what a socket is to TCP.
 
+use super::{address, port};
+use crate::settings;
 use std::ffi::c_void;
 use std::net::SocketAddr;
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use placewire::{ConnectionInfo, ConnectionRequest, Error, ErrorKind, Listener};
+use placewire::{ConnectionInfo, ConnectionRequest, Error, ErrorKind, Listener, QueuePair};
 
 use super::cm_channel::{CmEvent, Delivered, EventChannel};
 use super::completions::Cq;
@@ -16,7 +18,7 @@ use super::queue_pair::Qp;
 use crate::abi::call::{errno_of, lock};
 use crate::abi::events::{Owner, Pointer};
 use crate::abi::object::{Handle, Object, field, set_fields};
-use crate::addresses::{Reservation, to_c};
+use crate::addresses::{BindOptions, Reservation, to_c};
 use crate::sys::*;
 
 pub type Id = Object<rdma_cm_id, Identifier>;
@@ -32,6 +34,7 @@ pub struct Identifier {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     New,
+    Resolving,
     AddressResolved,
     RouteResolved,
     Listening,
@@ -46,7 +49,10 @@ pub struct IdState {
     pub channel: Arc<Channel>,
     /// Its calls wait for their own events, on a channel that it owns.
     pub is_synchronous: bool,
-    pub is_v6_only: bool,
+    pub bind_options: BindOptions,
+    pub traffic_class: u8,
+    /// Only to show in `ibv_query_qp`, since TCP has its own timers.
+    pub ack_timeout: u8,
     /// The program has called `rdma_disconnect`.
     pub has_disconnected: bool,
     pub local: Option<SocketAddr>,
@@ -55,11 +61,17 @@ pub struct IdState {
     pub listener: Option<Listener>,
     pub request: Option<ConnectionRequest>,
     pub qp: Weak<Qp>,
+    /// A connection for no more than the private data, if no queue pair of the program's can have it.
+    pub bare: Option<QueuePair>,
     /// The completion queues that `rdma_create_qp` made for it.
     pub own_queues: Vec<Arc<Cq>>,
     /// The queue pair that `rdma_get_request` makes for each request.
     pub template: Option<Pointer<ibv_qp_init_attr>>,
 }
+
+/// With `RDMA_PS_UDP`, these start the private data of a request, and of the rejection that answers it.
+pub const LOOKUP: &[u8] = b"pwsr";
+pub const FOUND: &[u8] = b"pwsa";
 
 /// The open device and the protection domain that all identifiers share.
 pub struct Defaults {
@@ -72,20 +84,22 @@ impl Id {
         defaults: &'static Defaults,
         channel: Arc<Channel>,
         is_synchronous: bool,
-        context: *mut c_void,
+        (context, ps): (*mut c_void, rdma_port_space),
     ) -> Arc<Self> {
         let public = rdma_cm_id {
             channel: channel.public(),
             context,
-            ps: RDMA_PS_TCP,
-            qp_type: IBV_QPT_RC,
+            ps,
+            qp_type: if ps == RDMA_PS_UDP { IBV_QPT_UD } else { IBV_QPT_RC },
             ..Default::default()
         };
         let state = IdState {
             phase: Phase::New,
             channel,
             is_synchronous,
-            is_v6_only: false,
+            bind_options: BindOptions::default(),
+            traffic_class: 0,
+            ack_timeout: 0,
             has_disconnected: false,
             local: None,
             remote: None,
@@ -93,6 +107,7 @@ impl Id {
             listener: None,
             request: None,
             qp: Weak::new(),
+            bare: None,
             own_queues: Vec::new(),
             template: None,
         };
@@ -108,10 +123,13 @@ impl Id {
 
     /// An identifier belongs to the device once it has an address of its own, or a peer. As in
     /// the kernel, binding to loopback is not enough: libfabric does that to ask for all addresses.
+    /// It is where the host has nothing else.
     pub fn set_local(&self, state: &mut IdState, local: SocketAddr) {
         state.local = Some(local);
         set_fields!(self, route.addr.__bindgen_anon_1.src_storage = to_c(local).0);
-        if state.remote.is_some() || !(local.ip().is_unspecified() || local.ip().is_loopback()) {
+        let is_beside_the_port =
+            local.ip().is_loopback() && port::get().is_ok_and(|port| port.has_a_link());
+        if state.remote.is_some() || !(local.ip().is_unspecified() || is_beside_the_port) {
             set_fields!(self, verbs = self.defaults.context.public(), port_num = PORT);
             // Programs register memory in it before they make their queue pair.
             if field!(self, pd).is_null() {
@@ -163,11 +181,48 @@ impl Id {
         self.state().channel = Arc::clone(channel);
     }
 
+    pub fn has_datagrams(&self) -> bool {
+        field!(self, ps) == RDMA_PS_UDP
+    }
+
+    /// `error` is 0 or an errno.
+    pub fn on_resolved(&self, state: &mut IdState, error: i32) {
+        let kind;
+        (state.phase, kind) = match error {
+            0 => (Phase::AddressResolved, RDMA_CM_EVENT_ADDR_RESOLVED),
+            _ => (Phase::New, RDMA_CM_EVENT_ADDR_ERROR),
+        };
+        self.notify(state, CmEvent::new(self, kind, -error));
+    }
+
+    /// The event for a listener's answer, if that names a UD queue pair.
+    fn found(&self, state: &IdState, answer: &[u8]) -> Option<CmEvent<Identifier>> {
+        let (number, rest) = answer.strip_prefix(FOUND)?.split_first_chunk()?;
+        let ((qkey, data), (local, remote)) =
+            (rest.split_first_chunk()?, state.local.zip(state.remote)?);
+        let way = address::attributes(local.ip(), remote.ip(), state.traffic_class).ok()?;
+        let mut event = CmEvent::new(self, RDMA_CM_EVENT_ESTABLISHED, 0);
+        event.datagrams = Some((way, u32::from_be_bytes(*number), u32::from_be_bytes(*qkey)));
+        event.private_data = data.into();
+        Some(event)
+    }
+
     pub fn on_connected(&self, info: &ConnectionInfo) {
         let mut state = self.state();
         if state.phase == Phase::Connecting {
             state.phase = Phase::Connected;
-            self.notify(&state, self.event_with(RDMA_CM_EVENT_ESTABLISHED, info));
+            let kind = match field!(self, qp).is_null() && settings::is_roce() {
+                // The listener is one of `RDMA_PS_TCP`, since the port spaces are not apart.
+                _ if self.has_datagrams() => {
+                    state.phase = Phase::Closed;
+                    let event = CmEvent::new(self, RDMA_CM_EVENT_UNREACHABLE, -libc::ECONNREFUSED);
+                    return self.notify(&state, event);
+                }
+                // On InfiniBand a program that makes its own queue pair now has to make it ready.
+                true => RDMA_CM_EVENT_CONNECT_RESPONSE,
+                false => RDMA_CM_EVENT_ESTABLISHED,
+            };
+            self.notify(&state, self.event_with(kind, info));
         }
     }
 
@@ -175,14 +230,27 @@ impl Id {
         let mut state = self.state();
         let event = match (state.phase, error.map(Error::kind)) {
             (Phase::Connected, _) => CmEvent::new(self, RDMA_CM_EVENT_DISCONNECTED, 0),
+            (Phase::Connecting, _)
+                if let Some(answer) =
+                    error.and_then(Error::private_data).filter(|_| self.has_datagrams())
+                    && let Some(found) = self.found(&state, answer) =>
+            {
+                found
+            }
             (Phase::Connecting, cause) => {
                 let kind = match cause {
+                    _ if self.has_datagrams() => RDMA_CM_EVENT_UNREACHABLE,
                     Some(ErrorKind::Refused | ErrorKind::Rejected) => RDMA_CM_EVENT_REJECTED,
                     Some(ErrorKind::TimedOut | ErrorKind::Unreachable) => RDMA_CM_EVENT_UNREACHABLE,
                     _ => RDMA_CM_EVENT_CONNECT_ERROR,
                 };
-                let mut event =
-                    CmEvent::new(self, kind, -cause.map_or(libc::ECONNABORTED, errno_of));
+                let status = match cause {
+                    // InfiniBand's reasons: an invalid service id, and the consumer's own.
+                    Some(ErrorKind::Refused) if settings::is_roce() && !self.has_datagrams() => 8,
+                    Some(ErrorKind::Rejected) if settings::is_roce() && !self.has_datagrams() => 28,
+                    _ => -cause.map_or(libc::ECONNABORTED, errno_of),
+                };
+                let mut event = CmEvent::new(self, kind, status);
                 event.private_data = error.and_then(Error::private_data).unwrap_or(&[]).into();
                 event
             }

@@ -1,5 +1,9 @@
 //! The links between objects, and the objects that wait for a timer.
 
+use super::completions::Cq;
+use super::numbers::Numbers;
+use crate::faults::Schedule;
+use placewire::verbs::NextHopProbe;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -18,16 +22,29 @@ pub struct Registry {
     pub shared_receives: FxHashMap<u64, Weak<Srq>>,
     pub listeners: FxHashMap<u64, Weak<Id>>,
     pub cm_ids: CmIds,
-    /// The queue pairs that listen for one peer, by their listener.
-    pub direct_listeners: FxHashMap<u64, Weak<Qp>>,
+    pub numbers: Numbers,
+    /// The identifiers whose connection carries no work, by its id.
+    pub bare_ids: FxHashMap<u64, Weak<Id>>,
+    pub resolutions: Vec<Resolution>,
     /// The queue pairs that `ibv_modify_qp` has given a peer, and that are not connected yet.
     pub connecting: FxHashMap<u32, Weak<Qp>>,
     /// Those whose peer has left, and that have not told the program.
     pub deferred_flushes: FxHashMap<u32, DeferredFlush>,
     /// Those whose identifier has yet to tell that they are disconnected.
     pub deferred_disconnects: FxHashMap<u32, DeferredDisconnect>,
-    pub last_number: u32,
+    /// What `--fault` keeps for the whole process.
+    pub late_queues: Vec<Weak<Cq>>,
+    pub sends: Option<Schedule>,
+    pub registrations: Option<Schedule>,
+    pub port_up_at: Option<Instant>,
     pub statistics: Statistics,
+}
+
+/// An identifier that waits for its first hop to answer.
+pub struct Resolution {
+    pub id: Weak<Id>,
+    pub probe: NextHopProbe,
+    pub until: Instant,
 }
 
 /// A queue pair whose peer has left.

@@ -16,7 +16,7 @@ pub struct Shared {
     pub queue: SharedReceiveQueue,
     pub owner: Owner,
     pub max_sge: u32,
-    pub max_wr: u32,
+    pub max_wr: AtomicU32,
     /// 0 while it is not armed.
     pub limit: AtomicU32,
     pub pd: Arc<Pd>,

@@ -10,17 +10,27 @@ pub struct QpRecord {
     pub number: u32,
     /// The ids of flushed receives that the program is not to see yet. See [`crate::connection::direct`].
     pub withheld: Option<Vec<u64>>,
-    /// A send was flushed while receives were withheld.
     pub has_failed_a_send: bool,
-    /// Why we ended the connection ourselves, which one flushed send has yet to tell.
-    pub send_error: Option<SendError>,
+    /// As on InfiniBand, the first send that a departed peer cannot take has run out of retries.
+    pub counts_retries: bool,
+    /// Why we ended the connection ourselves, which the first send to fail will tell.
+    pub send_error: Option<ibv_wc_status>,
+    /// Who sends the datagrams.
+    pub source: Option<Source>,
 }
 
 #[derive(Clone, Copy)]
-pub struct SendError {
-    /// `None` for whichever is first.
-    pub work: Option<u64>,
-    pub status: ibv_wc_status,
+pub struct Source {
+    pub number: u32,
+    pub is_ipv4: bool,
+}
+
+/// A completion, with what only the extended calls and the notifications show.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub wc: ibv_wc,
+    pub timestamp: u64,
+    pub is_solicited: bool,
 }
 
 impl QpRecord {
@@ -34,11 +44,12 @@ impl QpRecord {
                 if let Some(stag) = completion.invalidated() {
                     (wc.wc_flags, wc.__bindgen_anon_1.invalidated_rkey) = (IBV_WC_WITH_INV, stag);
                 }
+                add_immediate(&mut wc, completion);
+                self.source.inspect(|&source| add_source(&mut wc, source));
                 IBV_WC_RECV
             }
             Operation::ReceiveImmediate => {
-                let value = (completion.value().unwrap_or(0) as u32).to_be();
-                (wc.wc_flags, wc.__bindgen_anon_1.imm_data) = (IBV_WC_WITH_IMM, value);
+                add_immediate(&mut wc, completion);
                 IBV_WC_RECV_RDMA_WITH_IMM
             }
             Operation::Write => IBV_WC_RDMA_WRITE,
@@ -58,51 +69,70 @@ impl QpRecord {
     #[cold]
     fn describe_failure(&mut self, mut wc: ibv_wc, error: &Error) -> Option<ibv_wc> {
         let is_receive = wc.opcode & IBV_WC_RECV != 0;
-        wc.status = self.status(error, wc.wr_id, is_receive);
-        if (wc.opcode, wc.status) == (IBV_WC_BIND_MW, IBV_WC_LOC_QP_OP_ERR) {
-            wc.status = IBV_WC_MW_BIND_ERR;
-        }
+        wc.status = status(error, wc.opcode);
         if let Some((layer, kind, code)) = error.terminate().map(|terminate| terminate.code()) {
             wc.vendor_err = u32::from_be_bytes([0, 0, layer << 4 | kind, code]);
-        } else if let Some(withheld) = &mut self.withheld
-            && wc.status == IBV_WC_WR_FLUSH_ERR
-        {
-            if is_receive {
+        }
+        let is_unnoticed = wc.status == IBV_WC_WR_FLUSH_ERR
+            && matches!(cause_of(error), Cause::None | Cause::Local | Cause::NoReceive);
+        if is_receive {
+            if let Some(withheld) = self.withheld.as_mut().filter(|_| is_unnoticed) {
                 withheld.push(wc.wr_id);
                 return None;
             }
-            if !std::mem::replace(&mut self.has_failed_a_send, true) {
-                wc.status = IBV_WC_RETRY_EXC_ERR;
-            }
+        } else if !std::mem::replace(&mut self.has_failed_a_send, true) {
+            let retries = (is_unnoticed && self.counts_retries).then_some(IBV_WC_RETRY_EXC_ERR);
+            wc.status = self.send_error.or(retries).unwrap_or(wc.status);
         }
         Some(wc)
     }
+}
 
-    fn status(&mut self, error: &Error, id: u64, is_receive: bool) -> ibv_wc_status {
-        let applies =
-            |send_error: &mut SendError| !is_receive && send_error.work.is_none_or(|at| at == id);
-        if let Some(send_error) = self.send_error.take_if(applies) {
-            self.has_failed_a_send = true;
-            return send_error.status;
-        }
-        match (error.kind(), cause_of(error)) {
-            (ErrorKind::Flushed, _) => IBV_WC_WR_FLUSH_ERR,
-            (ErrorKind::LocalProtection, _) => IBV_WC_LOC_PROT_ERR,
-            (ErrorKind::TerminateReceived, Cause::Protection) => IBV_WC_REM_ACCESS_ERR,
-            (ErrorKind::TerminateReceived, Cause::Other) => IBV_WC_REM_OP_ERR,
-            (ErrorKind::TerminateReceived, _) => IBV_WC_REM_INV_REQ_ERR,
-            (ErrorKind::TerminateSent, Cause::TooLong) => IBV_WC_LOC_LEN_ERR,
-            (ErrorKind::TerminateSent, _) if is_receive => IBV_WC_LOC_ACCESS_ERR,
-            (ErrorKind::TerminateSent, _) => IBV_WC_BAD_RESP_ERR,
-            (ErrorKind::InvalidInput, _) => IBV_WC_LOC_QP_OP_ERR,
-            _ => IBV_WC_RETRY_EXC_ERR,
-        }
+#[inline(always)]
+fn add_immediate(wc: &mut ibv_wc, completion: &Completion) {
+    if let Some(value) = completion.value() {
+        (wc.wc_flags, wc.__bindgen_anon_1.imm_data) = (IBV_WC_WITH_IMM, (value as u32).to_be());
     }
 }
 
+fn add_source(wc: &mut ibv_wc, source: Source) {
+    wc.wc_flags |= IBV_WC_GRH;
+    // Programs subtract the header, whatever a peer has sent.
+    wc.byte_len = wc.byte_len.max(size_of::<ibv_grh>() as u32);
+    // RoCE has no service levels. As on Mellanox's adapters it tells the kind of header, which UCX needs.
+    (wc.src_qp, wc.sl) = (source.number, if source.is_ipv4 { 0b1010 } else { 0b1001 });
+}
+
+fn status(error: &Error, opcode: ibv_wc_opcode) -> ibv_wc_status {
+    let is_receive = opcode & IBV_WC_RECV != 0;
+    match (error.kind(), cause_of(error)) {
+        (ErrorKind::TerminateReceived, Cause::NoReceive)
+            if matches!(opcode, IBV_WC_SEND | IBV_WC_RDMA_WRITE) =>
+        {
+            IBV_WC_RNR_RETRY_EXC_ERR
+        }
+        (ErrorKind::InvalidInput, _) if opcode == IBV_WC_BIND_MW => IBV_WC_MW_BIND_ERR,
+        (ErrorKind::Flushed, _) => IBV_WC_WR_FLUSH_ERR,
+        (ErrorKind::LocalProtection, _) => IBV_WC_LOC_PROT_ERR,
+        (ErrorKind::TerminateReceived, Cause::Protection) => IBV_WC_REM_ACCESS_ERR,
+        (ErrorKind::TerminateReceived, Cause::Other) => IBV_WC_REM_OP_ERR,
+        (ErrorKind::TerminateReceived, _) => IBV_WC_REM_INV_REQ_ERR,
+        (ErrorKind::TerminateSent, Cause::TooLong) => IBV_WC_LOC_LEN_ERR,
+        (ErrorKind::TerminateSent, _) if is_receive => IBV_WC_LOC_ACCESS_ERR,
+        (ErrorKind::TerminateSent, _) => IBV_WC_BAD_RESP_ERR,
+        (ErrorKind::InvalidInput, _) => IBV_WC_LOC_QP_OP_ERR,
+        _ => IBV_WC_RETRY_EXC_ERR,
+    }
+}
+
+#[derive(PartialEq, Eq)]
 enum Cause {
+    None,
+    /// The end that terminated could not do its own work.
+    Local,
     Protection,
     TooLong,
+    NoReceive,
     Request,
     Other,
 }
@@ -111,17 +141,37 @@ enum Cause {
 fn cause_of(error: &Error) -> Cause {
     match error.terminate().map(|terminate| terminate.code()) {
         Some((0 | 1, 1, _)) => Cause::Protection,
+        None => Cause::None,
+        Some((0, 0, 0)) => Cause::Local,
+        Some((1, 2, 2)) => Cause::NoReceive,
         Some((1, 2, 5)) => Cause::TooLong,
         Some((0 | 1, 2, _)) => Cause::Request,
         _ => Cause::Other,
     }
 }
 
+/// Whether on InfiniBand this end would not notice it, until it next sends.
+pub fn is_the_peers(error: &Error) -> bool {
+    matches!(
+        (error.kind(), cause_of(error)),
+        (ErrorKind::TerminateSent, Cause::NoReceive)
+            | (ErrorKind::TerminateReceived, Cause::Local)
+            | (
+                ErrorKind::ConnectionLost | ErrorKind::TimedOut | ErrorKind::Unreachable,
+                Cause::None
+            )
+    )
+}
+
 /// The asynchronous event for a connection that failed with `error`.
-pub fn event_for(error: &Error) -> ibv_event_type {
+pub fn event_for(error: &Error, is_direct: bool) -> Option<ibv_event_type> {
     match cause_of(error) {
-        Cause::Protection => IBV_EVENT_QP_ACCESS_ERR,
-        Cause::TooLong | Cause::Request => IBV_EVENT_QP_REQ_ERR,
-        Cause::Other => IBV_EVENT_QP_FATAL,
+        // A completion tells of these.
+        _ if error.kind() == ErrorKind::ConnectionLost => None,
+        Cause::Local | Cause::NoReceive if is_direct => None,
+        Cause::None => None,
+        Cause::Protection => Some(IBV_EVENT_QP_ACCESS_ERR),
+        Cause::TooLong | Cause::NoReceive | Cause::Request => Some(IBV_EVENT_QP_REQ_ERR),
+        Cause::Local | Cause::Other => Some(IBV_EVENT_QP_FATAL),
     }
 }

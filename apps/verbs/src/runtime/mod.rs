@@ -4,11 +4,15 @@
 
 mod wakeup;
 
+use crate::abi::public;
+use crate::connection::{datagram, lifecycle};
+use crate::faults::{Event, Schedule};
+use crate::objects::port;
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use placewire::{Endpoint, EventQueue};
+use placewire::{CompletionQueue, Endpoint, EventQueue};
 use placewire_sys::thread;
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -24,6 +28,8 @@ static CURRENT: PerProcess<Result<Runtime>> = PerProcess::new();
 
 pub struct Runtime {
     pub endpoint: Endpoint,
+    /// It stays empty, and lends its descriptor to all others.
+    pub first_queue: CompletionQueue,
     pub wakeup: Wakeup,
     pub defaults: OnceLock<Result<Defaults>>,
     events: EventQueue,
@@ -33,6 +39,7 @@ pub struct Runtime {
 extern "C" fn forget_parent() {
     CURRENT.forget();
     process::note_fork();
+    public::forget_held();
 }
 
 /// The runtime if it has started. It takes no lock.
@@ -79,12 +86,20 @@ pub fn wait_for_acks(owner: &Owner) {
 impl Runtime {
     fn open() -> Result<Self> {
         let endpoint = settings::open()?;
+        if settings::options()?.dpdk.is_some() {
+            port::get()?.renumber()?;
+        }
+        if settings::is_roce() {
+            endpoint.check_receives_late();
+        }
+        let [sends, registrations] = [Event::SendOfAny, Event::Registration].map(Schedule::new);
         Ok(Self {
             events: endpoint.event_queue()?,
+            first_queue: endpoint.completion_queue(1)?,
             endpoint,
             wakeup: Wakeup::new()?,
             defaults: OnceLock::new(),
-            registry: Mutex::default(),
+            registry: Mutex::new(Registry { sends, registrations, ..Registry::default() }),
         })
     }
 
@@ -119,11 +134,14 @@ impl Runtime {
 
     fn close_connections(&self) -> Result {
         let mut registry = self.registry();
-        let pairs: Vec<_> = registry.pairs.values().filter_map(|pair| pair.upgrade()).collect();
-        for pair in &pairs {
-            let queue_pair = pair.queue_pair();
-            queue_pair.abort();
-            registry.statistics.add(&queue_pair);
+        for qp in registry.numbers.all() {
+            lifecycle::check_held_send(&qp, "exit");
+            datagram::drain(&self.endpoint, &qp);
+            datagram::close_links(&mut registry, &qp, false);
+            for end in qp.queue_pair().both() {
+                end.abort();
+                registry.statistics.add(end);
+            }
         }
         // This takes the engine's lock even if no queue pair is left.
         self.endpoint.progress();
