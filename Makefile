@@ -30,7 +30,8 @@ test: lint
 	cargo build --locked --workspace --features placewire-cli/dpdk
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 
-# hpcc and OpenFOAM over Open MPI.
+# hpcc and OpenFOAM over Open MPI, Open MPI 5 from conda-forge, which needs micromamba, and a program on
+# the crate sideway.
 test-applications: test-tools
 	scripts/install-packages tests/tests/applications/packages.txt
 	cargo build --locked --release --workspace

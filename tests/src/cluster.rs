@@ -48,17 +48,31 @@ impl Cluster {
         fields
     }
 
+    fn each(&self, text: impl Fn(&Node) -> String) -> Vec<String> {
+        self.nodes.iter().map(text).collect()
+    }
+
+    fn with_hosts(&self, wrapper: Command) -> Command {
+        let hosts = self.each(|node| format!("{}={}", node.v4, node.path())).join(" ");
+        wrapper.env("LAB_HOSTS", hosts).env("TMPDIR", self.directory())
+    }
+
+    /// As [`Cluster::mpirun`], for MPICH with one rank a host.
+    pub fn hydra(&self, wrapper: Command) -> Command {
+        self.with_hosts(wrapper)
+            .words(&format!("mpirun.mpich -localhost {} -launcher rsh", self.nodes[0].v4))
+            .args(["-launcher-exec", REMOTE_SHELL])
+            .args(["-hosts", &self.each(|node| node.v4.to_string()).join(",")])
+    }
+
     /// Adds `mpirun` to a command of the first node, such as `placewire run --` or `env`. The
     /// flags are those that any job needs in the lab, and none is there for placewire.
     pub fn mpirun(&self, wrapper: Command, ranks_per_host: usize) -> Command {
-        let each = |text: &dyn Fn(&Node) -> String| self.nodes.iter().map(text).collect::<Vec<_>>();
-        wrapper
-            .env("LAB_HOSTS", each(&|node| format!("{}={}", node.v4, node.path())).join(" "))
-            .env("TMPDIR", self.directory())
+        self.with_hosts(wrapper)
             .current_dir(self.directory())
             .words("mpirun --allow-run-as-root --bind-to none --leave-session-attached")
             .words("--mca plm_rsh_no_tree_spawn 1")
             .args(["--mca", "plm_rsh_agent", REMOTE_SHELL])
-            .args(["--host", &each(&|node| format!("{}:{ranks_per_host}", node.v4)).join(",")])
+            .args(["--host", &self.each(|node| format!("{}:{ranks_per_host}", node.v4)).join(",")])
     }
 }

@@ -48,6 +48,15 @@ impl Guest {
         guest
     }
 
+    /// Boots a guest whose one RDMA device is Soft-RoCE's `rxe0`.
+    pub fn boot_with_rxe(bridge: &Bridge) -> Self {
+        let guest = Self::boot(bridge);
+        let script = "rdma link delete siw0 && modprobe rdma_rxe && rdma link add rxe0 type rxe netdev eth0 \
+                      && find /etc/libibverbs.d -type f ! -name rxe.driver -delete";
+        guest.run(script).success();
+        guest
+    }
+
     /// Boots a guest with more options of `siw-guest run`, such as `["--share", DIRECTORY]`.
     pub fn boot_with(bridge: &Bridge, options: &[&str]) -> Self {
         prepare();

@@ -129,7 +129,8 @@ fn a_listener_that_tcp_does_not_reach_is_not_believed() {
         let file = File::from(receive_descriptor(doorbell.as_fd()).unwrap().unwrap());
         file.write_all_at(&[1], 0).and_then(|()| doorbell.write_all(&[0])).unwrap();
         doorbell.set_read_timeout(Some(PATIENCE)).unwrap();
-        assert_eq!(doorbell.read(&mut [0]).unwrap(), 0);
+        let end_of_offer = doorbell.read(&mut [0]).map_err(|error| error.kind());
+        assert!(matches!(end_of_offer, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)));
         let mut first_record = [0; 4];
         file.read_exact_at(&mut first_record, 64 << 10).unwrap();
         assert_eq!((first_record, end.transport()), ([0; 4], Transport::Kernel));

@@ -1,6 +1,7 @@
 //! Debian's own RDMA programs, and some of ours in C, under `placewire run`.
 
 mod calls;
+mod drop_in;
 mod fabric;
 mod lifetime;
 mod memory;
@@ -11,5 +12,7 @@ mod perftest;
 mod pyverbs;
 mod rig;
 mod run;
+mod testing;
 mod tools;
+mod unprivileged;
 mod work;

@@ -19,12 +19,16 @@ pub fn pair() -> Pair {
 
 /// `placewire run` with a report, ready for the program and its arguments.
 pub fn run(host: &Host, transport: &str) -> Command {
+    run_with(host, &placewire(), &format!("--transport {transport}"))
+}
+
+pub fn run_with(host: &Host, program: &Path, options: &str) -> Command {
     // Under sudo the build's directory is another user's, and `run` puts no links there.
     let cache = std::env::temp_dir().join("placewire-tests");
-    let command = host.command(placewire()).env("XDG_CACHE_HOME", cache);
+    let command = host.command(program).env("XDG_CACHE_HOME", cache);
     // perftest times the CPU at each size, which takes minutes on a busy machine.
     let command = command.timeout(Duration::from_secs(600));
-    command.args(["run", "--report", "--timeout", "30", "--transport", transport, "--"])
+    command.words("run --report --timeout 30").words(options).arg("--")
 }
 
 pub fn over_xdp(host: &Host, words: &str) -> Command {
@@ -83,7 +87,9 @@ fn source(name: &str) -> PathBuf {
 pub fn compile(compiler: &str, name: &str, libraries: &str) -> PathBuf {
     static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let variant = if libraries.contains("-fsanitize") { "sanitized" } else { compiler };
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(variant).join(name);
+    std::fs::create_dir_all(program.parent().expect("a directory")).expect("a directory");
     if !built.contains(&program) {
         let files =
             [source(&format!("{name}.c")).into_os_string(), "-o".into(), program.clone().into()];

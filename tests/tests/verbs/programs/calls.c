@@ -236,13 +236,16 @@ static void departed_peer(void)
     CHECK(next_completion(&a).status == IBV_WC_WR_FLUSH_ERR && seconds() - start >= 9);
 }
 
-/* On InfiniBand a Send that has completed has found its receive, however late that came. */
+/* Sends that were not signalled have left the queue pair, and outlast it. */
 static void late_receiver(void)
 {
     connect_ends_without_cm();
-    for (int length = 1; length <= 3; length++) {
-        CHECK(!post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, length));
-        completed(&a, IBV_WC_SEND);
+    CHECK(!post(&a, at_b(IBV_WR_RDMA_WRITE, b.mr->rkey, 0), 0));
+    completed(&a, IBV_WC_RDMA_WRITE);
+    for (unsigned length = 1; length <= 3; length++) {
+        struct ibv_sge sge = {(uintptr_t)a.bytes, length, a.mr->lkey};
+        struct ibv_send_wr send = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND}, *bad;
+        CHECK(!ibv_post_send(a.qp, &send, &bad));
     }
     CHECK(!ibv_destroy_qp(a.qp));
     sleep(2);
@@ -274,17 +277,18 @@ static void refusals(void)
 {
     connect_ends();
     struct ibv_pd *pd = a.qp->pd;
-    CHECK(!ibv_create_ah(pd, &(struct ibv_ah_attr){0}) && errno == EOPNOTSUPP);
+    CHECK(!ibv_create_ah(pd, &(struct ibv_ah_attr){.port_num = 1}) && errno == EINVAL);
     CHECK(ibv_attach_mcast(a.qp, NULL, 0) == EOPNOTSUPP);
     CHECK(rdma_join_multicast(a.id, NULL, NULL) == -1 && errno == EOPNOTSUPP);
-    CHECK(post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_IMM}, 0) == EINVAL);
+    CHECK(post(&a, (struct ibv_send_wr){.opcode = IBV_WR_TSO}, 0) == EINVAL);
     CHECK(!ibv_reg_mr(pd, (void *)4096, 4096, 0) && errno == EFAULT);
     CHECK(!ibv_reg_mr(pd, a.bytes, 8, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
     CHECK(ibv_dealloc_pd(pd) == EBUSY);
-    CHECK(!ibv_create_cq_ex(pd->context, &(struct ibv_cq_init_attr_ex){0}) && errno == EOPNOTSUPP);
+    CHECK(!ibv_create_cq_ex(pd->context, &(struct ibv_cq_init_attr_ex){.wc_flags = IBV_WC_EX_WITH_CVLAN}) && errno == EOPNOTSUPP);
     CHECK(!ibv_alloc_dm(pd->context, &(struct ibv_alloc_dm_attr){0}) && errno == EOPNOTSUPP);
     CHECK(ibv_modify_cq(a.cq, &(struct ibv_modify_cq_attr){0}) == EOPNOTSUPP);
-    CHECK(rsend(0, "", 0, 0) == -1 && ibv_rate_to_mbps(IBV_RATE_10_GBPS) == -1);
+    CHECK(rsend(0, "", 0, 0) == -1 && ibv_rate_to_mbps(IBV_RATE_10_GBPS) == 10000);
+    CHECK(ibv_rate_to_mult(IBV_RATE_400_GBPS) == 160 && mbps_to_ibv_rate(25781) == IBV_RATE_25_GBPS);
 }
 
 static void opened_by_name(void)

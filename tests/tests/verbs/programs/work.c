@@ -150,10 +150,10 @@ static void late_shared_receive(void)
     a = bare_end(pd, NULL), b = bare_end(pd, srq);
     make_ready(a.qp, b.qp->qp_num);
     make_ready(b.qp, a.qp->qp_num);
-    for (int count = 0; count < 2; count++) {
-        CHECK(!post(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, 8));
-        completed(&a, IBV_WC_SEND);
-    }
+    CHECK(!post(&a, at_b(IBV_WR_RDMA_WRITE, b.mr->rkey, 0), 0));
+    completed(&a, IBV_WC_RDMA_WRITE);
+    for (int count = 0; count < 2; count++)
+        CHECK(!ibv_post_send(a.qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, &(struct ibv_send_wr *){0}));
     CHECK(!ibv_destroy_qp(a.qp));
     CHECK(!is_readable(pd->context->async_fd, 1200));
     struct ibv_sge sge = {(uintptr_t)b.bytes, 8, b.mr->lkey};
