@@ -7,6 +7,8 @@ pub(super) const REDIAL_PAUSE: [Duration; 2] =
     [Duration::from_millis(2), Duration::from_millis(200)];
 /// How long the news of a close waits for a Send to find a receive.
 pub(crate) const LAST_CALL: Duration = Duration::from_millis(500);
+/// How long a datagram that has begun may take, which is enough for TCP to send its rest twice more.
+pub(super) const HALF_A_DATAGRAM: Duration = Duration::from_secs(1);
 /// How long an SCTP socket that others need is left unread for the sake of one session.
 pub(super) const SHARED_SOCKET_PAUSE: Duration = Duration::from_millis(1);
 

@@ -68,9 +68,13 @@ impl Messages {
                 Segment::write(stag, to, &payload)
             }
             3 | 4 => {
-                let kind = script.pick(&[opcode::SEND, opcode::SEND_SOLICITED]);
-                Segment::send(self.msn(0), &payload).with_opcode(kind)
+                // The last two, and the bit that asks for a confirmation, are our extensions.
+                let kind = script.pick(&[opcode::SEND, opcode::SEND_SOLICITED, 12, 13]);
+                let mut send = Segment::send(self.msn(0), &payload).with_opcode(kind);
+                send.rdmap_control |= script.byte() & 0x20;
+                send
             }
+            14 if script.rarely() => Segment::untagged(14, 1, self.msn(1), script.bytes(2)),
             5 => {
                 let kind =
                     script.pick(&[opcode::SEND_INVALIDATE, opcode::SEND_SOLICITED_INVALIDATE]);

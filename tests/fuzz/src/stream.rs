@@ -186,7 +186,7 @@ impl Run {
 /// A start-up frame that the connection has no reason to refuse.
 fn peer_startup(script: &mut Script, settings: &LoopbackSettings) -> Startup {
     let plain = if settings.initiator { Startup::reply() } else { Startup::request() };
-    let plain = plain.with_flags(script.byte() & 0xc0);
+    let plain = plain.with_flags(script.byte() & 0xc6);
     if !settings.enhanced {
         return plain;
     }

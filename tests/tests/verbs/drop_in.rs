@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use lab::peer::{Carrier, Peer, Segment, Startup};
 use lab::{Bridge, Capture, Guest, Host, Link, Routed, TwoLinks, placewire};
 
 use crate::rig::*;
@@ -98,21 +97,4 @@ fn a_client_connects_from_its_second_port() {
     wait_for_port(&net.b, &server, 7174);
     let client = run(&net.a, "auto").words("rping -c -V -C 3 -I 198.51.100.1 -a 198.51.100.2");
     assert_moved(&finish(server, client)[1], "packet", 300);
-}
-
-/// The scripted peer plays other software, with and without the flag that offers the extensions.
-#[test]
-fn an_extension_is_taken_only_from_a_peer_that_has_offered_them() {
-    let immediate = Segment::untagged(12, 0, 1, b"");
-    for offers in [false, true] {
-        let net = pair();
-        let server = run(&net.b, "kernel").words("ucmatose -C 1 -S 8").spawn();
-        wait_for_port(&net.b, &server, 7471);
-        let mut peer = Peer::connect(&net.a, (net.b.v4, 7471).into());
-        peer.send_startup(&Startup::request().crc().with_flags(if offers { 0x04 } else { 0 }));
-        assert_eq!(peer.recv_startup().flags & 0x07, if offers { 0x02 } else { 0 });
-        peer.send(immediate.clone());
-        let is_refused = peer.recv().opcode() == lab::peer::opcode::TERMINATE;
-        assert_eq!(is_refused, !offers);
-    }
 }

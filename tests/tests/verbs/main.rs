@@ -2,6 +2,7 @@
 
 mod calls;
 mod drop_in;
+mod extensions;
 mod fabric;
 mod lifetime;
 mod memory;

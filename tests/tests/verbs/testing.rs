@@ -92,6 +92,7 @@ fn each_misuse_is_reported_in_one_line_and_fails_the_run() {
 fn a_correct_program_draws_no_report() {
     printed("--check", "sends");
     printed("--check", "answered_buffer");
+    printed("--check", "bound_buffer");
     printed("--check --as roce", "late_receive");
     for (port, server, client) in [
         (7174, "rping -s -V -C 50 -a 192.0.2.2", "rping -c -V -C 50 -a 192.0.2.2"),

@@ -129,7 +129,7 @@ pub fn accept(
     queue_pair.set_receive_wait(DATAGRAM_WAIT);
     queue_pair.take_datagrams();
     let (id, is_ipv4) = (queue_pair.id(), request.info().remote.is_ipv4());
-    let source = Some(Source { number: from & 0xff_ffff, is_ipv4 });
+    let source = Some(Source { number: from & 0xff_ffff, is_ipv4, polled: 0, total: None });
     let record = QpRecord { number: qp.number, source, ..QpRecord::default() };
     lock(&qp.receive_cq.records).insert(id, record);
     let link = add_link(registry, (qp, datagrams), queue_pair, None);
@@ -151,21 +151,23 @@ pub fn on_closed(registry: &mut Registry, qp: &Qp, id: u64) {
     let Some(link) = links.by_id.remove(&id) else { return };
     registry.pairs.remove(&id);
     registry.statistics.add(&link.queue_pair);
-    match link.destination {
-        // A newer link may have taken its place.
-        Some(to) if links.by_destination.get(&to).is_some_and(|it| Arc::ptr_eq(it, &link)) => {
-            links.by_destination.remove(&to);
-        }
-        Some(_) => {}
-        None => links.closed.push(id),
+    // A newer link may have taken its place.
+    if let Some(to) = link.destination
+        && links.by_destination.get(&to).is_some_and(|it| Arc::ptr_eq(it, &link))
+    {
+        links.by_destination.remove(&to);
     }
-    drop(link);
+    // After this it takes no more receives, so their number is final.
+    link.queue_pair.abort();
     while datagrams.lost.poll().is_some() {}
+    let total = link.queue_pair.info().map_or(0, |info| info.receives_used);
     let mut records = lock(&qp.receive_cq.records);
-    links.closed.retain(|&id| {
-        let is_needed = qp.receive_cq.queue.count(|it| it.queue_pair() == id) > 0;
-        is_needed || records.remove(&id).is_none()
-    });
+    if let Some(record) = records.get_mut(&id) {
+        record.source.iter_mut().for_each(|source| source.total = Some(total));
+        if record.is_spent() {
+            records.remove(&id);
+        }
+    }
 }
 
 /// Ends the links that lead here, or all of them.
@@ -173,7 +175,6 @@ pub fn close_links(registry: &mut Registry, qp: &Qp, only_incoming: bool) {
     let Some(datagrams) = &qp.datagrams else { return };
     let links = Vec::from_iter(lock(&datagrams.links).by_id.values().cloned());
     for link in links.iter().filter(|link| link.destination.is_none() || !only_incoming) {
-        link.queue_pair.abort();
         on_closed(registry, qp, link.queue_pair.id());
     }
 }
@@ -181,15 +182,15 @@ pub fn close_links(registry: &mut Registry, qp: &Qp, only_incoming: bool) {
 /// Ends all links, and drops the receives that the program has not polled.
 pub fn forget_links(registry: &mut Registry, qp: &Qp) {
     close_links(registry, qp, false);
-    for id in qp.datagrams.iter().flat_map(|it| std::mem::take(&mut lock(&it.links).closed)) {
-        lock(&qp.receive_cq.records).remove(&id);
+    if qp.datagrams.is_some() {
+        lock(&qp.receive_cq.records).retain(|_, it| it.source.is_none() || it.number != qp.number);
     }
 }
 
 /// Gives datagrams whose sends have completed the time to leave.
-pub fn drain(endpoint: &Endpoint, qp: &Qp) {
-    let Some(datagrams) = &qp.datagrams else { return };
-    let links = Vec::from_iter(lock(&datagrams.links).by_destination.values().cloned());
+pub fn drain<'a>(endpoint: &Endpoint, pairs: impl IntoIterator<Item = &'a Qp>) {
+    let of_pair = |it: &Datagrams| Vec::from_iter(lock(&it.links).by_destination.values().cloned());
+    let links = Vec::from_iter(pairs.into_iter().flat_map(|qp| &qp.datagrams).flat_map(of_pair));
     let until = Instant::now() + DATAGRAM_DRAIN;
     while links.iter().any(|link| link.queue_pair.send_room() < DEPTH) && Instant::now() < until {
         endpoint.progress();

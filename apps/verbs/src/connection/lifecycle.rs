@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use placewire::ErrorKind;
 
-use super::{datagram, direct, disconnect};
+use super::{datagram, direct, disconnect, outage};
 use crate::abi::call::lock;
 use crate::abi::events::Pointer;
 use crate::log::log_once;
@@ -88,6 +88,9 @@ pub fn on_bare_closed(id: &Id) {
 
 pub fn on_connected(registry: &mut Registry, qp: &Qp) {
     let Some(info) = qp.queue_pair().info() else { return };
+    if outage::is_on() {
+        return qp.queue_pair().abort();
+    }
     registry.statistics.note_connection(&info);
     direct::stop_connecting(registry, qp);
     if let Some(id) = registry.cm_ids.get(qp) {

@@ -4,7 +4,7 @@ use super::{datagram, direct, outage};
 use crate::objects::registry::Registry;
 use std::sync::Arc;
 
-use placewire::{Error, ErrorKind};
+use placewire::{Error, ErrorKind, Listener};
 
 use crate::abi::object::field;
 use crate::log::log_once;
@@ -37,6 +37,10 @@ pub fn take_for_cm(id: &Id) {
         event.new_id = Some(new_id);
         id.notify(&state, event);
     }
+    log_failure(listener);
+}
+
+fn log_failure(listener: &Listener) {
     // When two MPI ranks connect to each other at once, one of them hangs up.
     let is_unexpected = |failure: &Error| failure.kind() != ErrorKind::ConnectionLost;
     if let Some(failure) = listener.take_failure().filter(is_unexpected) {
@@ -61,4 +65,5 @@ pub fn take_for_numbers(registry: &mut Registry, listener: u64) {
             None => {}
         }
     }
+    registry.numbers.listener(listener).into_iter().for_each(log_failure);
 }

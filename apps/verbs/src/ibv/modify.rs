@@ -173,6 +173,10 @@ pub extern "C" fn ibv_modify_qp(
     mask: c_uint,
 ) -> c_int {
     or_errno("ibv_modify_qp", || {
-        qp.share()?.modify(&mut runtime::get()?.registry(), attributes.ok_or(INVALID)?, mask)
+        let (qp, runtime, attributes) = (qp.share()?, runtime::get()?, attributes.ok_or(INVALID)?);
+        if mask & IBV_QP_STATE != 0 && matches!(attributes.qp_state, IBV_QPS_RESET | IBV_QPS_ERR) {
+            datagram::drain(&runtime.endpoint, [&*qp]);
+        }
+        qp.modify(&mut runtime.registry(), attributes, mask)
     })
 }

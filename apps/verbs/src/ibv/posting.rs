@@ -22,7 +22,7 @@ use crate::objects::device::MTU;
 use crate::objects::queue_pair::{Ends, Qp};
 use crate::objects::shared_receives::Srq;
 use crate::sys::*;
-use crate::{runtime, settings};
+use crate::{check, runtime, settings};
 
 /// Has the request with this id fail in its turn, which ends the connection.
 #[cold]
@@ -63,12 +63,26 @@ unsafe fn post_datagram(qp: &Qp, datagrams: &Datagrams, request: &ibv_send_wr) -
         let path = Handle::<Ah>::from_public(to.ah).get()?.path;
         (to, path, word, entries(request.sg_list, request.num_sge, qp.capacity.max_send_sge)?)
     };
+    let complete = |ends: &Ends| {
+        if qp.signals_all || has(IBV_SEND_SIGNALED) {
+            qp.send_cq.queue.add_send(ends, id);
+        }
+    };
     let (ends, len) = (qp.queue_pair(), entries.iter().map(|it| it.length as usize).sum());
     if ends.state() == placewire::State::Closed {
         return Ok(ends.post(Work::send(()).id(id))?);
     }
     if len > MTU {
-        return fail(qp, &ends, id, IBV_WC_LOC_LEN_ERR, "a datagram was longer than the MTU");
+        // Some adapters fail it, but rxe only drops it.
+        let text =
+            format!("a datagram of {len} bytes is longer than the MTU of {MTU}, and was dropped");
+        if settings::is_checking() {
+            check::report("ibv_post_send", text)
+        } else {
+            log_once(text)
+        }
+        complete(&ends);
+        return Ok(());
     }
     let memory = match has(IBV_SEND_INLINE) {
         // SAFETY: the program vouches for the memory of inline data.
@@ -84,10 +98,9 @@ unsafe fn post_datagram(qp: &Qp, datagrams: &Datagrams, request: &ibv_send_wr) -
     let qkey =
         if to.remote_qkey >> 31 == 0 { to.remote_qkey } else { lock(&qp.link).attributes.qkey };
     let (runtime, to) = (runtime::get()?, Destination { path, number: to.remote_qpn, qkey });
-    let link = datagram::link_to(datagrams, &to).or_else(|| {
-        datagram::dial(&mut runtime.registry(), qp.number, to).map_err(Failure::log).ok()
-    });
-    if let Some(link) = link.filter(|_| qp.watch.is_none() || !outage::is_on()) {
+    let dial = || datagram::dial(&mut runtime.registry(), qp.number, to).map_err(Failure::log).ok();
+    let is_up = qp.watch.is_none() || !outage::is_on();
+    if let Some(link) = is_up.then(|| datagram::link_to(datagrams, &to).or_else(dial)).flatten() {
         datagram::send(&runtime.endpoint, &link, bytes, |bytes| {
             match request.opcode {
                 IBV_WR_SEND => Work::send(bytes),
@@ -96,9 +109,7 @@ unsafe fn post_datagram(qp: &Qp, datagrams: &Datagrams, request: &ibv_send_wr) -
             .solicited(has(IBV_SEND_SOLICITED))
         });
     }
-    if qp.signals_all || has(IBV_SEND_SIGNALED) {
-        qp.send_cq.queue.add_send(&qp.queue_pair(), id);
-    }
+    complete(&qp.queue_pair());
     Ok(())
 }
 
@@ -196,9 +207,17 @@ pub extern "C" fn bind_mw(qp: Handle<Qp>, mw: Handle<Mw>, bind: &ibv_mw_bind) ->
     or_errno("ibv_bind_mw", || {
         let (qp, mw) = (qp.get()?, mw.get()?);
         require(qp.may_send())?;
-        let (queue_pair, key) = (qp.queue_pair(), field!(mw, rkey).wrapping_add(1));
-        let work = memory::binding(mw, key, &bind.bind_info, queue_pair.id())?;
-        queue_pair.sender().post(with_flags(qp, work.id(bind.wr_id), bind.send_flags))?;
+        let (key, ibv_mw_bind { wr_id, send_flags, .. }) =
+            (field!(mw, rkey).wrapping_add(1), *bind);
+        let post = || {
+            let ends = qp.queue_pair();
+            let work = memory::binding(mw, key, &bind.bind_info, ends.id())?;
+            Ok(ends.sender().post(with_flags(qp, work.id(wr_id), send_flags))?)
+        };
+        let request =
+            ibv_send_wr { wr_id, send_flags, opcode: IBV_WR_BIND_MW, ..Default::default() };
+        // SAFETY: the request has no entries.
+        unsafe { watched::send(qp, &request, post) }?;
         memory::note_key(mw, key);
         Ok(())
     })

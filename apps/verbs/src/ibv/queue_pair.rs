@@ -224,7 +224,7 @@ pub extern "C" fn ibv_query_qp(
 pub extern "C" fn ibv_destroy_qp(qp: Handle<Qp>) -> c_int {
     or_errno("ibv_destroy_qp", || {
         let qp = qp.reclaim()?;
-        datagram::drain(&runtime::get()?.endpoint, &qp);
+        datagram::drain(&runtime::get()?.endpoint, [&*qp]);
         let mut registry = runtime::get()?.registry();
         lifecycle::unregister(&mut registry, &qp);
         registry.numbers.remove(qp.number);

@@ -38,7 +38,7 @@ with_a_path! {
     openat, openat64: (directory: c_int) (flags: c_int, mode: c_uint) -> c_int;
     __open_2, __open64_2, access, euidaccess, eaccess: () (flags: c_int) -> c_int;
     __openat_2, __openat64_2: (directory: c_int) (flags: c_int) -> c_int;
-    fopen, fopen64, realpath: () (second: Pointer) -> Pointer;
+    fopen, fopen64: () (second: Pointer) -> Pointer;
     __realpath_chk: () (out: Pointer, room: usize) -> Pointer;
     opendir, canonicalize_file_name: () () -> Pointer;
     chdir: () () -> c_int;
@@ -69,6 +69,15 @@ const NO_FOLLOW: c_int = libc::AT_SYMLINK_NOFOLLOW;
 old_stat!(__xstat: 0, __xstat64: 0, __lxstat: NO_FOLLOW, __lxstat64: NO_FOLLOW);
 
 interpose! {
+    /// Before glibc 2.36, `dlsym` finds the old version, which refuses to allocate.
+    fn realpath[next](path: Path, out: Pointer) -> Pointer {
+        unsafe extern "C-unwind" {
+            fn canonicalize_file_name(path: Path) -> Pointer;
+        }
+        // SAFETY: the program vouches for its path.
+        if out.is_null() { unsafe { canonicalize_file_name(path) } } else { at(path, |path| next(path, out)) }
+    }
+
     fn getifaddrs[next](out: *mut *mut libc::ifaddrs) -> c_int {
         let result = next(out);
         if result == 0 {

@@ -88,8 +88,12 @@ impl Cq {
         }
         let (mut records, mut count) = (lock(&self.records), 0);
         for completion in taken {
-            let record = records.get_mut(&completion.queue_pair());
-            if let Some(wc) = record.and_then(|record| record.describe(&completion)) {
+            let mut record = records.get_mut(&completion.queue_pair());
+            let described = record.as_mut().and_then(|record| record.describe(&completion));
+            if record.is_some_and(|record| record.is_spent()) {
+                records.remove(&completion.queue_pair());
+            }
+            if let Some(wc) = described {
                 put(Entry {
                     wc,
                     timestamp: completion.timestamp(),

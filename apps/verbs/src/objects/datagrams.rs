@@ -36,6 +36,4 @@ pub struct Link {
 pub struct Links {
     pub by_id: FxHashMap<u64, Arc<Link>>,
     pub by_destination: FxHashMap<Destination, Arc<Link>>,
-    /// The ids of those that have closed, and whose receives the program may not have polled.
-    pub closed: Vec<u64>,
 }

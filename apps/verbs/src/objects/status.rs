@@ -23,6 +23,9 @@ pub struct QpRecord {
 pub struct Source {
     pub number: u32,
     pub is_ipv4: bool,
+    /// How many of its receives have been polled, and how many it has used once it has closed.
+    pub polled: u64,
+    pub total: Option<u64>,
 }
 
 /// A completion, with what only the extended calls and the notifications show.
@@ -34,6 +37,12 @@ pub struct Entry {
 }
 
 impl QpRecord {
+    /// Whether it is of a link that has closed, and whose receives have all been polled.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.source.is_some_and(|source| source.total == Some(source.polled))
+    }
+
     /// `None` if the program is not to see it.
     #[inline(always)]
     pub fn describe(&mut self, completion: &Completion) -> Option<ibv_wc> {
@@ -45,7 +54,7 @@ impl QpRecord {
                     (wc.wc_flags, wc.__bindgen_anon_1.invalidated_rkey) = (IBV_WC_WITH_INV, stag);
                 }
                 add_immediate(&mut wc, completion);
-                self.source.inspect(|&source| add_source(&mut wc, source));
+                self.source.iter_mut().for_each(|source| add_source(&mut wc, source));
                 IBV_WC_RECV
             }
             Operation::ReceiveImmediate => {
@@ -95,7 +104,8 @@ fn add_immediate(wc: &mut ibv_wc, completion: &Completion) {
     }
 }
 
-fn add_source(wc: &mut ibv_wc, source: Source) {
+fn add_source(wc: &mut ibv_wc, source: &mut Source) {
+    source.polled += 1;
     wc.wc_flags |= IBV_WC_GRH;
     // Programs subtract the header, whatever a peer has sent.
     wc.byte_len = wc.byte_len.max(size_of::<ibv_grh>() as u32);

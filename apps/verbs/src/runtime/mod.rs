@@ -134,9 +134,10 @@ impl Runtime {
 
     fn close_connections(&self) -> Result {
         let mut registry = self.registry();
-        for qp in registry.numbers.all() {
+        let pairs = registry.numbers.all();
+        datagram::drain(&self.endpoint, pairs.iter().map(|qp| &**qp));
+        for qp in pairs {
             lifecycle::check_held_send(&qp, "exit");
-            datagram::drain(&self.endpoint, &qp);
             datagram::close_links(&mut registry, &qp, false);
             for end in qp.queue_pair().both() {
                 end.abort();

@@ -77,6 +77,11 @@ impl Inbound {
         self.source.prefetch_next(resources, self.scope);
     }
 
+    #[inline]
+    pub(super) fn has_half_a_datagram(&self) -> bool {
+        self.takes_datagrams && self.claimed.is_some()
+    }
+
     /// Finds a receive for the current message. False if none is posted.
     #[inline(always)]
     pub(super) fn claim(&mut self, resources: &mut Resources) -> bool {
@@ -159,6 +164,7 @@ impl Inbound {
             && let Some(receive) = self.claimed.take_if(|_| !self.at_fault)
         {
             resources.shared_receives[queue].posted.push_front(receive);
+            self.receives_used -= 1;
         }
         while let Some(receive) = self.claimed.take().or_else(|| self.source.take_own()) {
             let at_fault = std::mem::take(&mut self.at_fault);

@@ -297,6 +297,8 @@ impl Requester {
         if !*hidden {
             check_terms(work, self.ord, self.has_extensions)?;
         }
+        // With no way to ask, the peer's ACK has to do.
+        work.confirmed &= self.has_extensions || self.ord != Some(0);
         *msn = segmenter.next_msn(Queue::Request);
         let (len, solicited) = (work.local.len(), work.solicited);
         let source = (&mut work.local, &mut resources.regions, has_lent);
@@ -626,7 +628,7 @@ fn check_terms(work: &Work, ord: Option<u16>, has_extensions: bool) -> Result<()
         Action::Send(SendWith::Immediate(_)) if !has_extensions => {
             "only placewire takes a Send with immediate data, and this peer has not agreed to it"
         }
-        _ if ord == Some(0) && makes_a_request(work, has_extensions) => {
+        _ if ord == Some(0) && work.fetches() => {
             "the connection allows no Reads or atomics from this end: its ORD is 0"
         }
         _ => return Ok(()),

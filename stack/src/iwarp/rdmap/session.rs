@@ -269,7 +269,9 @@ impl Session {
         let (header, body) = Header::parse(segment.head).map_err(found)?;
         let Header { opcode, last, confirm, target } = header;
         let has_extensions = self.requester.has_extensions;
-        if opcode.is_extension() && !has_extensions {
+        if opcode.is_extension() && !has_extensions
+            || self.inbound.takes_datagrams && (opcode.is_immediate() || opcode.invalidates())
+        {
             return Err(found(Code::UNEXPECTED_OPCODE));
         }
         let payload = segment.bytes.part(target.header_len()..segment.len());

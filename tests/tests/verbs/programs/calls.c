@@ -119,7 +119,9 @@ static void local_fault(void)
     struct ibv_qp_attr attributes;
     struct ibv_qp_init_attr init;
     connect_ends();
+    CHECK(!post(&a, at_b(IBV_WR_RDMA_READ, b.mr->rkey, 0), 8));
     CHECK(!post(&a, (struct ibv_send_wr){.wr_id = 3, .opcode = IBV_WR_SEND}, SIZE + 1));
+    completed(&a, IBV_WC_RDMA_READ);
     struct ibv_wc wc = next_completion(&a);
     CHECK(wc.status == IBV_WC_LOC_PROT_ERR && wc.wr_id == 3);
     CHECK(!ibv_query_qp(a.qp, &attributes, IBV_QP_STATE, &init) && attributes.qp_state == IBV_QPS_ERR);

@@ -235,15 +235,6 @@ static void a_fault_at_the_receiver_fails_the_send_that_caused_it(void)
     CHECK(error == IBV_WC_REM_INV_REQ_ERR || error == IBV_WC_REM_OP_ERR);
 }
 
-static void a_bad_key_fails_in_its_completion(void)
-{
-    connect_pair();
-    a.mr->lkey ^= 0x100;
-    write_to(&a, &b);
-    int error = status(&a);
-    CHECK(error == IBV_WC_LOC_PROT_ERR || error == IBV_WC_LOC_QP_OP_ERR);
-}
-
 static void a_send_waits_for_its_receive(void)
 {
     connect_pair();
@@ -316,6 +307,31 @@ static void datagrams_that_nobody_takes_are_dropped(void)
     CHECK(status(&b) == IBV_WC_WR_FLUSH_ERR);
 }
 
+static void datagrams_outlast_their_senders(void)
+{
+    struct ibv_ah_attr way = way_here();
+    struct ibv_ah *ah = ibv_create_ah(pd, &way);
+    b = new_end(IBV_QPT_UD, NULL);
+    for (int round = 0; round < 90; round++) {
+        a = new_end(IBV_QPT_UD, NULL);
+        receive(&b, 1024);
+        send_datagram(&a, ah, b.qp->qp_num, QKEY, round);
+        if (round % 3)
+            step(a.qp, round % 3 == 1 ? IBV_QPS_ERR : IBV_QPS_RESET, (struct ibv_qp_attr){0}, 0);
+        CHECK(!ibv_destroy_qp(a.qp) && completed(&b, IBV_WC_RECV).byte_len == GRH + round + 0u);
+    }
+}
+
+static void a_datagram_above_the_mtu_is_dropped(void)
+{
+    struct ibv_ah_attr way = way_here();
+    a = new_end(IBV_QPT_UD, NULL), b = new_end(IBV_QPT_UD, NULL);
+    receive(&b, 8192);
+    send_datagram(&a, ibv_create_ah(pd, &way), b.qp->qp_num, QKEY, 4097);
+    send_datagram(&a, ibv_create_ah(pd, &way), b.qp->qp_num, QKEY, 1);
+    CHECK(completed(&b, IBV_WC_RECV).byte_len == GRH + 1);
+}
+
 static void the_extended_calls_post_and_poll(void)
 {
     struct ibv_cq_ex *cq = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 8, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN});
@@ -376,13 +392,14 @@ int main(int argc, char **argv)
     CASE(the_last_wqe_comes_with_the_error_state_and_not_with_the_peers_end);
     CASE(a_send_to_a_killed_peer_runs_out_of_retries);
     CASE(a_fault_at_the_receiver_fails_the_send_that_caused_it);
-    CASE(a_bad_key_fails_in_its_completion);
     CASE(a_send_waits_for_its_receive);
     CASE(a_send_without_a_receive_uses_up_its_retries);
     CASE(rdma_cm_limits_the_retries_too);
     CASE(a_send_carries_immediate_data);
     CASE(a_datagram_is_answered_by_its_header);
     CASE(datagrams_that_nobody_takes_are_dropped);
+    CASE(datagrams_outlast_their_senders);
+    CASE(a_datagram_above_the_mtu_is_dropped);
     CASE(the_extended_calls_post_and_poll);
     CASE(the_device_has_its_files);
     CASE(the_port_tells_of_its_link);

@@ -110,6 +110,42 @@ static void answered_buffer(void)
     tidy();
 }
 
+/* The completion of a binding stands for the Write before it too. */
+static void bound_buffer(void)
+{
+    connect_pair();
+    struct ibv_mw *window = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
+    struct ibv_sge sge = {(uintptr_t)a.bytes, 8, a.mr->lkey};
+    struct ibv_send_wr write = {.sg_list = &sge, .num_sge = 1, .wr.rdma = {(uintptr_t)b.bytes, b.mr->rkey}}, *bad;
+    CHECK(!ibv_post_send(a.qp, &write, &bad));
+    CHECK(!ibv_bind_mw(a.qp, window, &(struct ibv_mw_bind){7, IBV_SEND_SIGNALED, {a.mr, (uintptr_t)a.bytes, 8, 0}}));
+    CHECK(status(&a) == IBV_WC_SUCCESS);
+    a.bytes[0]++;
+    write_to(&a, &b);
+    CHECK(status(&a) == IBV_WC_SUCCESS && !ibv_dealloc_mw(window));
+    tidy();
+}
+
+/* Prints its number, and then the length of the first datagram that its one receive takes. */
+static void one_datagram(void)
+{
+    a = new_end(IBV_QPT_UD, NULL);
+    receive(&a, 1024);
+    printf("number %u\n", a.qp->qp_num);
+    fflush(stdout);
+    printf("length %u\n", completed(&a, IBV_WC_RECV).byte_len);
+}
+
+/* With no Read depth, to whatever listens on loopback. */
+static void send_only(void)
+{
+    a = equip(new_id("127.0.0.1", 0));
+    CHECK(!rdma_connect(a.id, &(struct rdma_conn_param){0}));
+    await(a.id, RDMA_CM_EVENT_ESTABLISHED);
+    send_bytes(&a, 8);
+    CHECK(status(&a) == IBV_WC_SUCCESS);
+}
+
 static void deregistered_source(void)
 {
     connect_pair();
@@ -174,5 +210,8 @@ int main(int argc, char **argv)
     CASE(late_receive);
     CASE(small_queue);
     CASE(leak);
+    CASE(bound_buffer);
+    CASE(one_datagram);
+    CASE(send_only);
     return 2;
 }

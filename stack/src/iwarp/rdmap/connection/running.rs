@@ -1,5 +1,6 @@
 //! Running: a turn of input and output, and the limits on how long either may wait.
 
+use crate::iwarp::wire::code::Code;
 use std::time::Duration;
 
 use placewire_sys::Time;
@@ -10,7 +11,7 @@ use crate::iwarp::quirks::{Activity, Workaround};
 use crate::iwarp::rdmap::fault::Fault;
 use crate::iwarp::rdmap::session::EarlySend;
 use crate::iwarp::rdmap::watchdog::{Progress, Watchdog};
-use crate::iwarp::timing::LAST_CALL;
+use crate::iwarp::timing::{HALF_A_DATAGRAM, LAST_CALL};
 use crate::iwarp::wire::segment::Queue;
 use crate::queues::Resources;
 use crate::stream::{StreamError, StreamStatus};
@@ -135,6 +136,9 @@ impl Connection {
             _ => EarlySend::Hold,
         };
         let input = self.session.receive(lower, resources, early)?;
+        if self.session.inbound.takes_datagrams && self.state == State::Connected {
+            self.watch_datagram(used, now)?;
+        }
         if !self.is_held() || used != self.session.inbound.receives_used {
             (self.hold_until, self.last_call_until) = (Time::NEVER, None);
         }
@@ -157,6 +161,20 @@ impl Connection {
             _ if now < until => Input::Held,
             input => input,
         })
+    }
+
+    /// Half a datagram holds a receive that all senders share, so its rest must not take long.
+    fn watch_datagram(&mut self, used_before: u64, now: Time) -> Result<(), Fault> {
+        let inbound = &self.session.inbound;
+        if !inbound.has_half_a_datagram() {
+            self.give_up_at = Time::NEVER;
+        } else if inbound.receives_used != used_before {
+            self.give_up_at = now + HALF_A_DATAGRAM;
+        } else if now >= self.give_up_at {
+            let error = Error::fixed(ErrorKind::TimedOut, "the rest of a datagram did not come");
+            return Err(Fault::Local(Code::LOCAL_FAULT, error));
+        }
+        Ok(())
     }
 
     #[cold]
