@@ -57,7 +57,13 @@ pub fn feed(script: &[u8]) {
             }
             11 => ends[me].rings.free_pages(),
             12 if value == 0 => ends[me].shutdown(),
-            12 => ends[me].note_doorbell(value == 1),
+            12 => {
+                // An end that has hung up writes no more.
+                if value == 1 {
+                    ends[1 - me].shutdown();
+                }
+                ends[me].note_doorbell(value == 1);
+            }
             13 if !is_sound => {
                 ends[me].send_startup(&StartupFrame::default());
                 drop((ends[1 - me].take_startup(), ends[me].backlog()));
