@@ -16,6 +16,6 @@ pub mod xdp;
 
 pub use host::{Mac, NextHop, Routes, Unreachable};
 pub use port::{
-    Capture, Checksum, Frame, LargeFrame, Offloads, Port, PortCounters, PortError, Recorder,
-    takeover,
+    Capture, Checksum, Frame, LargeFrame, MOST_ENGINES, Offloads, Port, PortCounters, PortError,
+    Recorder, SharedPort, share, takeover,
 };

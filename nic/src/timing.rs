@@ -9,7 +9,7 @@ pub const XDP_DETACH_TIMEOUT: Duration = Duration::from_millis(100);
 /// For a closed socket's queue and locked memory, which the kernel frees in the background.
 pub const XDP_UNBIND_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// For a DPDK port's link. An adapter may take several seconds to agree on a speed.
+/// For a link that was started or reset. An adapter may take several seconds to agree on a speed.
 pub const LINK_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Between two looks at any of those, or at a memif link that is down. None has an event to wait

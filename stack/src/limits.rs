@@ -20,3 +20,7 @@ pub const MAX_QUEUE_DEPTH: usize = 1 << 20;
 
 /// The deepest completion queue.
 pub const MAX_COMPLETIONS: usize = 1 << 24;
+
+/// The most [engines](crate::EndpointBuilder::engines) of one endpoint.
+pub const MAX_ENGINES: usize = 64;
+const _: () = assert!(MAX_ENGINES <= placewire_nic::MOST_ENGINES);

@@ -22,6 +22,14 @@ pub fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<usize> {
     }
 }
 
+/// A number that tells the socket's network namespace from every other.
+pub fn namespace_of(socket: BorrowedFd<'_>) -> io::Result<u64> {
+    const SO_NETNS_COOKIE: c_int = 71;
+    let mut cookie = [0; 8];
+    get_option(socket, libc::SOL_SOCKET, SO_NETNS_COOKIE, &mut cookie)?;
+    Ok(u64::from_ne_bytes(cookie))
+}
+
 /// Lets [`ASK_FOR_ACK_REPORT`] work on a TCP socket. A report is an empty entry of its error queue.
 pub fn allow_ack_reports(socket: BorrowedFd<'_>) -> io::Result<()> {
     let flags = libc::SOF_TIMESTAMPING_OPT_TSONLY.to_ne_bytes();

@@ -11,8 +11,8 @@ use crate::tcp_info::{TCPI_OPT_SACK, TCPI_OPT_TIMESTAMPS};
 
 const TCP_ESTABLISHED: u8 = 1;
 const TCPI_OPT_WSCALE: u8 = 4;
-/// ECN, and timestamps in microseconds.
-const TCPI_OPT_UNSUPPORTED: u8 = 8 | 64;
+const TCPI_OPT_ECN: u8 = 8;
+const TCPI_OPT_USEC_TS: u8 = 64;
 const TCP_REPAIR_OFF_NO_WP: c_int = -1;
 const TCP_RECV_QUEUE: c_int = 1;
 const TCP_SEND_QUEUE: c_int = 2;
@@ -34,6 +34,8 @@ pub struct SocketState {
     pub window_scales: Option<(u8, u8)>,
     /// Whether both offered SACK.
     pub has_sack: bool,
+    /// Whether both agreed on ECN, of any kind.
+    pub has_ecn: bool,
     /// Our timestamp clock, in milliseconds, if both offered timestamps.
     pub timestamp: Option<u32>,
     /// The handshake's round trip in microseconds, or 0.
@@ -62,8 +64,8 @@ impl SocketState {
             if info[0] != TCP_ESTABLISHED {
                 return Err(io::Error::other("the connection was already ending"));
             }
-            if has(TCPI_OPT_UNSUPPORTED) {
-                return Err(io::Error::other("our TCP has neither ECN nor microsecond timestamps"));
+            if has(TCPI_OPT_USEC_TS) {
+                return Err(io::Error::other("our TCP has no microsecond timestamps"));
             }
             let (first, second) = (scales & 0xf, scales >> 4);
             let scales =
@@ -78,6 +80,7 @@ impl SocketState {
                 peer_mss: u16::try_from(peer_mss).unwrap_or(u16::MAX),
                 window_scales: has(TCPI_OPT_WSCALE).then_some(scales),
                 has_sack: has(TCPI_OPT_SACK),
+                has_ecn: has(TCPI_OPT_ECN),
                 timestamp: has(TCPI_OPT_TIMESTAMPS).then_some(timestamp),
                 rtt: u32_at(&info, 68),
             })

@@ -22,7 +22,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "interfaces": interfaces.iter().map(to_json).collect::<Vec<_>>(),
         }));
     }
-    interfaces.iter().try_for_each(show)?;
+    for interface in &interfaces {
+        describe(interface, addresses(interface))
+            .into_iter()
+            .chain([String::new()])
+            .try_for_each(print)?;
+    }
     print("shm needs no interface: auto takes it for a peer that is placewire on this host")?;
     print(if has_dpdk {
         "dpdk is built in: name a port with --dpdk 'EAL ARGS' and --address CIDR"
@@ -44,31 +49,27 @@ pub fn link_gbps(interface: &InterfaceReport) -> Option<f64> {
     interface.speed_mbps.map(|megabits| f64::from(megabits) / 1000.0)
 }
 
-fn show(interface: &InterfaceReport) -> Result<()> {
+/// The first line starts with `facts`.
+pub fn describe(interface: &InterfaceReport, mut facts: Vec<String>) -> Vec<String> {
     let InterfaceReport { name, mtu, queues, .. } = interface;
-    let mut facts = addresses(interface);
     facts.push(format!("MTU {mtu}"));
     facts.push(format!("{queues} queue{}", if *queues == 1 { "" } else { "s" }));
     facts.extend(link_gbps(interface).map(|speed| format!("{speed} Gb/s")));
-    print(format_args!("{name}: {}", facts.join(", ")))?;
+    facts.extend(interface.driver.as_ref().map(|driver| format!("driver {driver}")));
+    let mut lines = vec![format!("{name}: {}", facts.join(", "))];
     for (transport, result) in &interface.transports {
-        match result {
-            Ok(()) if best(interface) == Some(*transport) => {
-                print(format_args!("  {transport:7} yes, and auto takes it"))?;
+        let verdict = match (result, &interface.auto) {
+            (Ok(()), _) if best(interface) == Some(*transport) => "yes, and auto takes it".into(),
+            (Ok(()), Some(auto)) if *transport == Transport::Packet => {
+                format!("yes, by name; under auto, {}", auto.reason())
             }
-            Ok(()) => match interface.auto.as_ref().filter(|_| *transport == Transport::Packet) {
-                Some(auto) => {
-                    print(format_args!(
-                        "  {transport:7} yes, by name; under auto, {}",
-                        auto.reason()
-                    ))?;
-                }
-                None => print(format_args!("  {transport:7} yes"))?,
-            },
-            Err(cause) => print(format_args!("  {transport:7} no: {cause}"))?,
-        }
+            (Ok(()), _) => "yes".into(),
+            (Err(cause), _) => format!("no: {cause}"),
+        };
+        lines.push(format!("  {transport:7} {verdict}"));
     }
-    print("")
+    lines.extend(interface.advice.iter().map(|advice| format!("  faster: {advice}")));
+    lines
 }
 
 fn to_json(interface: &InterfaceReport) -> Value {
@@ -81,6 +82,8 @@ fn to_json(interface: &InterfaceReport) -> Value {
         "addresses": addresses(interface),
         "mtu": interface.mtu,
         "queues": interface.queues,
+        "driver": interface.driver,
+        "advice": interface.advice,
         "link_gbps": link_gbps(interface),
         "auto": best(interface).map(|transport| transport.to_string()),
         "transports": transports.collect::<Map<_, _>>(),

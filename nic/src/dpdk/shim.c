@@ -1,6 +1,7 @@
 // The parts of DPDK that Rust cannot call: inline functions, and structures whose layout changes
 // between releases. Functions return a negative errno on failure.
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 
 #include <rte_alarm.h>
 #include <rte_bus.h>
+#include <rte_cycles.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
 #include <rte_eal.h>
@@ -18,9 +20,10 @@
 #include <rte_mbuf.h>
 #include <rte_memory.h>
 #include <rte_net.h>
+#include <rte_pause.h>
 
 #define BURST 32
-enum { POOL_CACHE = 256 };
+enum { POOL_CACHE = 256, RESETS_A_SECOND = 10 };
 // Large frames are chains of these. Some adapters take under 16 KiB in one descriptor.
 enum { LARGE_BUFFER = 8192, LARGE_BUFFERS = 2047, LARGE_POOL_CACHE = 64 };
 // An adapter that is told how much to merge may set that many buffers aside for every frame.
@@ -67,7 +70,11 @@ struct pw_delivery {
 struct pw_device {
     uint16_t port, pending_count;
     unsigned lcore;
-    bool is_zero_copy, merges;
+    bool is_zero_copy, merges, is_running;
+    struct pw_settings settings;
+    uint64_t reset_at; // The earliest for the next try.
+    // DPDK's interrupt thread sets these.
+    atomic_bool wants_reset, is_removed;
     struct rte_mempool *pool, *large_pool;
     struct rte_mbuf *reserved, *pending[BURST];
 };
@@ -145,6 +152,7 @@ static int configure(uint16_t port, const struct rte_eth_dev_info *info, struct 
         .large_frame = transmit & RTE_ETH_TX_OFFLOAD_TCP_TSO ? RTE_MIN(chain * LARGE_BUFFER, (uint32_t)UINT16_MAX) : 0,
     };
     struct rte_eth_conf settings = {.rxmode = {.mtu = given.mtu, .offloads = receive}, .txmode.offloads = transmit};
+    settings.intr_conf.rmv = !!(*info->dev_flags & RTE_ETH_DEV_INTR_RMV);
     if (out->merges) settings.rxmode.max_lro_pkt_size = RTE_MIN(info->max_lro_pkt_size, (uint32_t)MERGED_BUFFERS * given.buffer);
     return rte_eth_dev_configure(port, 1, 1, &settings);
 }
@@ -156,6 +164,16 @@ static struct rte_mempool *make_pool(unsigned buffers, unsigned cache, uint16_t 
     return rte_pktmbuf_pool_create(name, buffers, cache, 0, room + RTE_PKTMBUF_HEADROOM, node);
 }
 
+static const enum rte_eth_event_type EVENTS[] = {RTE_ETH_EVENT_INTR_RESET, RTE_ETH_EVENT_INTR_RMV};
+
+static int on_event(uint16_t port, enum rte_eth_event_type event, void *argument, void *unused) {
+    (void)port, (void)unused;
+    struct pw_device *device = argument;
+    atomic_store(event == RTE_ETH_EVENT_INTR_RMV ? &device->is_removed : &device->wants_reset, true);
+    return 0;
+}
+
+// After a reset it keeps the pools that it has.
 int pw_start(struct pw_device *device, struct pw_settings settings, struct pw_offloads *offloads) {
     enter(device);
     uint16_t port = device->port, receive_ring = settings.ring, transmit_ring = settings.ring;
@@ -168,22 +186,40 @@ int pw_start(struct pw_device *device, struct pw_settings settings, struct pw_of
         settings.may_segment = settings.may_merge = false;
         if ((error = configure(port, &info, settings, offloads))) return error;
     }
-    device->is_zero_copy = settings.is_zero_copy, device->merges = offloads->merges;
+    device->is_zero_copy = settings.is_zero_copy, device->merges = offloads->merges, device->settings = settings;
     if (offloads->merges) receive_ring *= 2;
     if ((error = rte_eth_dev_adjust_nb_rx_tx_desc(port, &receive_ring, &transmit_ring))) return error;
 
     unsigned buffers = receive_ring + transmit_ring + 2 * POOL_CACHE + 4 * BURST;
     if (offloads->merges) buffers += BURST * (UINT16_MAX / settings.buffer);
     int node = rte_eth_dev_socket_id(port);
-    if (!(device->pool = make_pool(buffers, POOL_CACHE, settings.buffer, node))) return -ENOMEM;
-    if (offloads->large_frame && !(device->large_pool = make_pool(LARGE_BUFFERS, LARGE_POOL_CACHE, LARGE_BUFFER, node)))
+    if (!device->pool && !(device->pool = make_pool(buffers, POOL_CACHE, settings.buffer, node))) return -ENOMEM;
+    if (offloads->large_frame && !device->large_pool && !(device->large_pool = make_pool(LARGE_BUFFERS, LARGE_POOL_CACHE, LARGE_BUFFER, node)))
         return -ENOMEM;
     if ((error = rte_eth_rx_queue_setup(port, 0, receive_ring, node, NULL, device->pool))) return error;
     if ((error = rte_eth_tx_queue_setup(port, 0, transmit_ring, node, NULL))) return error;
     if ((error = rte_eth_dev_start(port))) return error;
     // Neighbour discovery needs it. A driver without the setting has no filter either.
     rte_eth_allmulticast_enable(port);
+    device->is_running = true;
     return 0;
+}
+
+// A virtual function asks for a reset after its physical function has had one. A device that is gone
+// must not be touched. Until a device runs again, its link counts as down.
+static inline bool is_usable(struct pw_device *device) {
+    if (atomic_load_explicit(&device->is_removed, memory_order_relaxed)) return false;
+    if (atomic_load_explicit(&device->wants_reset, memory_order_relaxed) && rte_get_timer_cycles() >= device->reset_at) {
+        struct pw_offloads as_before;
+        atomic_store(&device->wants_reset, false);
+        device->is_running = false;
+        // Some drivers ask for a reset and have none. It fails while the physical function is down.
+        int error = rte_eth_dev_reset(device->port);
+        if (error == -ENOTSUP) error = rte_eth_dev_stop(device->port);
+        if (error || pw_start(device, device->settings, &as_before)) atomic_store(&device->wants_reset, true);
+        device->reset_at = rte_get_timer_cycles() + rte_get_timer_hz() / RESETS_A_SECOND;
+    }
+    return device->is_running;
 }
 
 // Closes the port and removes its device, which pw_probe can bring back.
@@ -191,6 +227,8 @@ void pw_close(struct pw_device *device) {
     enter(device);
     rte_pktmbuf_free(device->reserved);
     rte_pktmbuf_free_bulk(device->pending, device->pending_count);
+    for (unsigned i = 0; i < RTE_DIM(EVENTS); i++)
+        while (rte_eth_dev_callback_unregister(device->port, EVENTS[i], on_event, device) == -EAGAIN) rte_pause();
     struct rte_eth_dev_info info;
     bool is_known = rte_eth_dev_info_get(device->port, &info) == 0;
     rte_eth_dev_stop(device->port);
@@ -212,24 +250,27 @@ void pw_close(struct pw_device *device) {
 // Takes the first port. Returns null for want of memory.
 struct pw_device *pw_open(void) {
     struct pw_device *device = calloc(1, sizeof *device);
-    if (device) device->port = rte_eth_find_next(0), device->lcore = rte_get_main_lcore();
+    if (!device) return NULL;
+    device->port = rte_eth_find_next(0), device->lcore = rte_get_main_lcore();
+    for (unsigned i = 0; i < RTE_DIM(EVENTS); i++) rte_eth_dev_callback_register(device->port, EVENTS[i], on_event, device);
     return device;
 }
 
 bool pw_link_is_up(struct pw_device *device) {
     struct rte_eth_link link;
+    if (!device->is_running || atomic_load(&device->is_removed)) return false;
     return rte_eth_link_get_nowait(device->port, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
 }
 
 uint64_t pw_dropped(struct pw_device *device) {
     struct rte_eth_stats statistics;
-    return rte_eth_stats_get(device->port, &statistics) ? 0 : statistics.imissed;
+    return atomic_load(&device->is_removed) || rte_eth_stats_get(device->port, &statistics) ? 0 : statistics.imissed;
 }
 
 // Takes up to BURST frames, which are the caller's until pw_free.
 uint32_t pw_receive(struct pw_device *device, struct rte_mbuf **frames) {
     enter(device);
-    uint16_t count = rte_eth_rx_burst(device->port, 0, frames, BURST);
+    uint16_t count = is_usable(device) ? rte_eth_rx_burst(device->port, 0, frames, BURST) : 0;
     for (unsigned i = 0; i < count; i++) rte_prefetch0(rte_pktmbuf_mtod(frames[i], void *));
     return count;
 }
@@ -290,7 +331,7 @@ void pw_free(struct pw_device *device, struct rte_mbuf **frames, uint32_t count)
 // Offers the queued frames to the driver, and returns how many are left.
 uint32_t pw_flush(struct pw_device *device) {
     enter(device);
-    uint16_t taken = rte_eth_tx_burst(device->port, 0, device->pending, device->pending_count);
+    uint16_t taken = is_usable(device) ? rte_eth_tx_burst(device->port, 0, device->pending, device->pending_count) : 0;
     device->pending_count -= taken;
     memmove(device->pending, device->pending + taken, device->pending_count * sizeof *device->pending);
     return device->pending_count;
@@ -313,7 +354,7 @@ uint8_t *pw_reserve(struct pw_device *device) {
 // The first puts in the pseudo-header's sum, without the length if the frame is to be cut. Not every
 // driver does that for itself. The second turns it into what the driver wants, and checks its limits.
 static bool prepare(struct pw_device *device, struct rte_mbuf *frame) {
-    return rte_net_intel_cksum_prepare(frame) == 0 && rte_eth_tx_prepare(device->port, 0, &frame, 1) == 1;
+    return device->is_running && rte_net_intel_cksum_prepare(frame) == 0 && rte_eth_tx_prepare(device->port, 0, &frame, 1) == 1;
 }
 
 // Queues the reserved frame. With `offload`, the device fills in its checksum if it is TCP.

@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 
-use super::ethtool;
+use super::ethtool::{Ethtool, Features};
 use super::netlink::{Netlink, Request, attribute, ip, number, text, u16_at, u32_at};
 
 /// The lengths of `struct ifinfomsg` and `struct ifaddrmsg`.
@@ -13,6 +13,8 @@ const ADDRESS_HEADER_LEN: usize = 8;
 const IFLA_XDP_ATTACHED: u16 = 2;
 /// `IFLA_GSO_MAX_SIZE`, `IFLA_GRO_MAX_SIZE`, and their forms for IPv4.
 const IFLA_FRAME_SIZES: [u16; 4] = [41, 58, 63, 64];
+/// `IFLA_BR_NF_CALL_IPTABLES` and `IFLA_BR_NF_CALL_IP6TABLES`.
+const IFLA_BR_NF_CALLS: [u16; 2] = [36, 37];
 const IFLA_INET6_CONF: u16 = 2;
 const DEVCONF_MTU6: usize = 2;
 
@@ -47,6 +49,20 @@ pub struct Interface {
     pub kind: Option<String>,
     /// How many receive queues are in use.
     pub receive_queues: u32,
+    /// The most that it can be given.
+    pub most_queues: u32,
+    /// How many buffers the driver keeps in each queue's ring, or 0 if it does not tell.
+    pub receive_ring: u32,
+    /// The largest MTU that it can be given.
+    pub most_mtu: usize,
+    /// Such as `virtio_net`.
+    pub driver: Option<String>,
+    /// Its offloads.
+    pub features: Features,
+    /// The index of the interface in this namespace that a VLAN or a macvlan is on.
+    pub parent: Option<u32>,
+    /// Whether it is a bridge that is itself set to show its frames to the IP firewall.
+    pub calls_ip_firewall: bool,
     /// The speed of its link in Mb/s, if that is known.
     pub speed: Option<u32>,
     /// The index of the bond, bridge or other device that it is a member of.
@@ -62,6 +78,26 @@ impl Interface {
     pub fn is_veth(&self) -> bool {
         self.kind.as_deref() == Some("veth")
     }
+}
+
+/// The interface with this index and all that carry its frames, without what only drivers tell.
+#[cfg(feature = "xdp")]
+pub(super) fn with_lower_interfaces(
+    netlink: &mut Netlink,
+    index: u32,
+) -> io::Result<Vec<Interface>> {
+    let mut found = Vec::from_iter(link(netlink, index)?);
+    let mut next = 0;
+    while let Some(upper) = found.get(next).cloned() {
+        next += 1;
+        found.extend(upper.parent.map(|parent| link(netlink, parent)).transpose()?.flatten());
+        if matches!(upper.kind.as_deref(), Some("bond" | "bridge")) {
+            let members = Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &link_header(0))
+                .with(libc::IFLA_MASTER, &upper.index.to_ne_bytes());
+            found.extend(netlink.query(&members, parse_link)?);
+        }
+    }
+    Ok(found)
 }
 
 /// Every interface of the calling thread's network namespace, in the order of their indexes.
@@ -93,12 +129,16 @@ pub(super) fn no_such_interface(index: u32) -> io::Error {
 fn complete(interface: &mut Interface, netlink: &Netlink, addresses: &[Address]) {
     let own = addresses.iter().filter(|address| address.interface == interface.index);
     interface.addresses = own.map(|address| address.ip).collect();
-    if let Some(queues) = ethtool::receive_queues(netlink.as_fd(), &interface.name) {
-        interface.receive_queues = queues;
+    let ethtool = Ethtool(netlink.as_fd(), &interface.name);
+    if let Some(queues) = ethtool.receive_queues() {
+        (interface.receive_queues, interface.most_queues) = queues;
     }
+    interface.driver = ethtool.driver();
+    interface.receive_ring = ethtool.receive_ring().unwrap_or(0);
+    interface.features = ethtool.features().unwrap_or_default();
     // These have no link, and report a made-up speed.
     if !matches!(interface.kind.as_deref(), Some("veth" | "tun")) {
-        interface.speed = ethtool::speed(netlink.as_fd(), &interface.name);
+        interface.speed = ethtool.speed();
     }
 }
 
@@ -154,7 +194,19 @@ fn parse_link(body: &[u8]) -> Option<Interface> {
     let mtu = number(attributes, &[libc::IFLA_MTU])?;
     let ipv6_mtu = find(&[libc::IFLA_AF_SPEC, libc::AF_INET6 as u16, IFLA_INET6_CONF])
         .and_then(|settings| u32_at(settings, 4 * DEVCONF_MTU6));
+    let kind = find(&[libc::IFLA_LINKINFO, libc::IFLA_INFO_KIND]).map(text);
+    let is_on = |setting| find(&[libc::IFLA_LINKINFO, libc::IFLA_INFO_DATA, setting]) == Some(&[1]);
+    let has_parent = matches!(kind.as_deref(), Some("vlan" | "macvlan"))
+        && find(&[libc::IFLA_LINK_NETNSID]).is_none();
     Some(Interface {
+        parent: number(attributes, &[libc::IFLA_LINK]).filter(|_| has_parent),
+        calls_ip_firewall: kind.as_deref() == Some("bridge")
+            && IFLA_BR_NF_CALLS.into_iter().any(is_on),
+        most_queues: 0,
+        receive_ring: 0,
+        most_mtu: number(attributes, &[libc::IFLA_MAX_MTU]).unwrap_or(0) as usize,
+        driver: None,
+        features: Features::default(),
         index: index_in(header)?,
         name: text(find(&[libc::IFLA_IFNAME])?),
         mac: find(&[libc::IFLA_ADDRESS]).and_then(|mac| mac.try_into().ok()).unwrap_or_default(),
@@ -165,7 +217,7 @@ fn parse_link(body: &[u8]) -> Option<Interface> {
         is_loopback: flags & libc::IFF_LOOPBACK != 0,
         is_ethernet: u16_at(header, 2)? == libc::ARPHRD_ETHER,
         addresses: Vec::new(),
-        kind: find(&[libc::IFLA_LINKINFO, libc::IFLA_INFO_KIND]).map(text),
+        kind,
         receive_queues: number(attributes, &[libc::IFLA_NUM_RX_QUEUES]).unwrap_or(1),
         speed: None,
         master: number(attributes, &[libc::IFLA_MASTER]),

@@ -5,6 +5,8 @@
 
 #[cfg(feature = "dpdk")]
 pub(crate) mod configure;
+#[cfg(feature = "xdp")]
+mod egress;
 mod ethtool;
 mod follow;
 mod interface;
@@ -14,11 +16,12 @@ mod netlink;
 mod next_hop;
 mod probe;
 #[cfg(feature = "xdp")]
-mod qdisc;
+mod restore;
 mod route;
 mod sockets;
 mod watch;
 
+pub use ethtool::Features;
 #[cfg(feature = "dpdk")]
 pub(crate) use ethtool::ifreq;
 pub use follow::HostRoutes;
@@ -26,9 +29,12 @@ pub use interface::{Interface, Mac, interface, interfaces};
 pub use ipsec::IpsecPolicies;
 pub use next_hop::{NextHop, Routes, Unreachable};
 pub use probe::NextHopProbe;
-#[cfg(feature = "xdp")]
-pub(crate) use qdisc::TrafficControl;
 pub use route::{Route, route};
 pub use sockets::{TcpSocket, TcpSockets};
 pub use watch::watch_addresses;
 pub(crate) use watch::{CurrentMac, watch};
+#[cfg(feature = "xdp")]
+pub(crate) use {
+    egress::{Egress, obstacle_in},
+    restore::LostFeatures,
+};

@@ -141,6 +141,12 @@ impl Netlink {
         Self::join(Some(net::netlink::SOCK_DIAG), &[])
     }
 
+    /// A socket for requests about the firewall.
+    #[cfg(feature = "xdp")]
+    pub fn open_netfilter() -> io::Result<Self> {
+        Self::join(Some(net::netlink::NETFILTER), &[])
+    }
+
     fn join(protocol: Option<net::Protocol>, groups: &[u32]) -> io::Result<Self> {
         let socket = net::socket_with(
             AddressFamily::NETLINK,

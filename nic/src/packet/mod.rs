@@ -49,8 +49,12 @@ pub fn assess(interface: &Interface) -> Result<(), PortError> {
 /// The same for [`PacketPort::open_for_takeover`]. It attaches nothing.
 #[cfg(feature = "xdp")]
 pub fn assess_takeover(interface: &Interface) -> Result<(), PortError> {
-    let checks = check_for_takeover(interface).and_then(|()| takeover::load().map(drop));
-    checks.map_err(|cause| cause.on(interface, Usage::Takeover))
+    let checks = || {
+        check(interface).and_then(|()| takeover::load())?;
+        let obstacle = crate::host::Egress::open(interface.index)?.obstacle()?;
+        obstacle.map_or(Ok(()), |it| Err(Cause::Obstacle(it)))
+    };
+    checks().map_err(|cause| cause.on(interface, Usage::Takeover))
 }
 
 fn check(interface: &Interface) -> Result<(), Cause> {
@@ -72,17 +76,6 @@ fn check(interface: &Interface) -> Result<(), Cause> {
     socket.map(drop).map_err(|error| Cause::of("opening a socket", error))
 }
 
-/// Below a stacked device or a tunnel, rules and routes still act on what has passed our programs,
-/// and go by things that only a socket's packets carry.
-#[cfg(feature = "xdp")]
-fn check_for_takeover(interface: &Interface) -> Result<(), Cause> {
-    crate::port::error::check_unstacked(interface).and_then(|()| check(interface))?;
-    match interface.kind.clone() {
-        Some(kind) if !matches!(&*kind, "veth" | "macvlan" | "tun") => Err(Cause::Tunnel { kind }),
-        _ => Ok(()),
-    }
-}
-
 impl PacketPort {
     /// A port that takes all TCP for the local ends that are steered. It loads no program.
     pub fn open(interface: &Interface) -> Result<Self, PortError> {
@@ -101,7 +94,11 @@ impl PacketPort {
         interface: &Interface,
     ) -> Result<(Self, Box<dyn crate::takeover::TcpMonitor>), PortError> {
         let open = || {
-            check_for_takeover(interface)?;
+            check(interface)?;
+            // A qdisc may come and go, so each connection is asked about again.
+            if let Some(obstacle) = crate::host::obstacle_in(interface) {
+                return Err(Cause::Obstacle(obstacle));
+            }
             let receiver = Receiver::open()?;
             let (steered, monitor) = takeover::attach(receiver.socket.as_fd(), interface.index)?;
             Ok((Self::bind(interface, receiver, Filter::Connections(steered))?, monitor))

@@ -15,7 +15,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use slab::Slab;
 
 use crate::bpf::{self, Key, MOST_STEERED, Map, Object, Steered, too_many_steered};
-use crate::host::TrafficControl;
+use crate::host;
 use crate::port::error::Cause;
 use crate::takeover::{EgressFilter, Handshake, TcpMonitor};
 
@@ -30,7 +30,7 @@ const RESETS_LEN: usize = MOST_STEERED * size_of::<AtomicU64>();
 struct Monitor {
     _ingress: Private<OwnedFd>,
     syns: Map<Key, Syn>,
-    traffic_control: TrafficControl,
+    way_out: host::Egress,
     egress: Arc<Egress>,
 }
 
@@ -89,7 +89,7 @@ impl Monitor {
         let (program, resets) =
             (object.program(c"placewire_out")?, object.map::<u32, u64>(c"resets")?);
         let (syns, taken) = (object.map(c"syns")?, object.map(c"taken")?);
-        let traffic_control = TrafficControl::open(interface)?;
+        let way_out = host::Egress::open(interface)?;
         // First on the way in and last on the way out, they see the frames as our socket does.
         let (incoming, first) = (
             object.program(c"placewire_in")?,
@@ -101,7 +101,7 @@ impl Monitor {
         let resets = MmapOptions::new().len(RESETS_LEN).map_raw(resets.as_fd().as_raw_fd())?;
         let (indexes, generation) = (Mutex::default(), fork::generation());
         let egress = Arc::new(Egress { _link, taken, resets, indexes, generation });
-        Ok(Self { _ingress, syns, traffic_control, egress })
+        Ok(Self { _ingress, syns, way_out, egress })
     }
 }
 
@@ -130,8 +130,8 @@ impl TcpMonitor for Monitor {
         })
     }
 
-    fn traffic_control(&mut self) -> io::Result<Option<String>> {
-        self.traffic_control.queueing_discipline()
+    fn obstacle(&mut self) -> io::Result<Option<String>> {
+        self.way_out.obstacle()
     }
 
     fn filter_egress(

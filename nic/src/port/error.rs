@@ -44,7 +44,8 @@ pub(crate) enum Cause {
     Gone,
     Stacked { kind: String },
     Member,
-    Tunnel { kind: String },
+    Obstacle(String),
+    FewQueues { engines: u32 },
     ManyPrograms,
     ProgramAttached,
     QueueBusy { queue: u32 },
@@ -118,7 +119,7 @@ impl Cause {
             Self::Gone => ErrorKind::NotFound,
             Self::ProgramAttached | Self::QueueBusy { .. } => ErrorKind::ResourceBusy,
             Self::LockedMemory { .. } => ErrorKind::OutOfMemory,
-            Self::RingSize { .. } => ErrorKind::InvalidInput,
+            Self::RingSize { .. } | Self::FewQueues { .. } => ErrorKind::InvalidInput,
             Self::Failed { error, .. } => error.kind(),
             _ => ErrorKind::Unsupported,
         };
@@ -145,15 +146,18 @@ impl Cause {
             Self::Down => format!("{name} is down: bring it up with `ip link set {name} up`"),
             Self::Gone => format!("the interface {name} is gone: choose another"),
             Self::Stacked { kind } => format!(
-                "{name} is a {kind} device, where frames might not reach {port}: use a plain \
-                 Ethernet interface, or {FALL_BACK}"
+                "{name} is a {kind} device, where frames might not reach {port}: name no \
+                 transport, or packet"
             ),
             Self::Member => format!(
                 "{name} is a member of a bond, a bridge or a like device, so frames might arrive \
                  another way: use a plain Ethernet interface, or {FALL_BACK}"
             ),
-            Self::Tunnel { kind } => format!(
-                "{name} is a {kind} device, which may treat a socket's packets apart: {FALL_BACK}"
+            Self::Obstacle(obstacle) => obstacle,
+            Self::FewQueues { engines } => format!(
+                "xdp needs a queue for each of {engines} engines, and {name} has {}: run `ethtool \
+                 -L {name} combined {engines}`",
+                interface.receive_queues
             ),
             Self::ManyPrograms => format!(
                 "{name} has 48 programs already, as of so many processes: ask for packet by name"

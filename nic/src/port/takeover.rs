@@ -21,8 +21,8 @@ pub trait TcpMonitor: Send {
     /// A connection's handshake, once, if it passed the port in both directions.
     fn handshake(&mut self, local: SocketAddr, remote: SocketAddr) -> Option<Handshake>;
 
-    /// The name of what would act on the kernel's frames after they were seen, and not on ours.
-    fn traffic_control(&mut self) -> io::Result<Option<String>>;
+    /// What now lies on or below the interface that may treat our frames apart from a socket's.
+    fn obstacle(&mut self) -> io::Result<Option<String>>;
 
     /// Stops what the kernel sends for a connection, until the result is dropped.
     fn filter_egress(

@@ -19,6 +19,7 @@ const BATCH: usize = 64;
 pub struct SimPort {
     network: Network,
     host: Host,
+    queue: usize,
     large_payload: usize,
     reserved: Vec<u8>,
     committed: Vec<Vec<u8>>,
@@ -28,9 +29,14 @@ pub struct SimPort {
 impl Network {
     /// The host's port. Dropping it undoes its steering, as the end of a process does.
     pub fn port(&self, host: Host) -> SimPort {
+        self.port_on(host, 0)
+    }
+
+    /// The same, for one of several receive queues.
+    pub fn port_on(&self, host: Host, queue: usize) -> SimPort {
         let (reserved, committed, batch) = Default::default();
         let large_payload = self.state().node(host).interface.large_payload;
-        SimPort { network: self.clone(), host, large_payload, reserved, committed, batch }
+        SimPort { network: self.clone(), host, queue, large_payload, reserved, committed, batch }
     }
 
     /// The host's routes. They have no descriptor: call `follow` on every step.
@@ -66,8 +72,13 @@ impl Port for SimPort {
         state.spare.append(&mut self.batch);
         let now = state.now;
         let node = state.node(self.host);
-        let count = if now < node.paused_until { 0 } else { node.received.len().min(BATCH) };
-        self.batch.extend(node.received.drain(..count));
+        let queue = &mut node.queues[self.queue];
+        if now < node.paused_until.max(queue.busy_until) {
+            return 0;
+        }
+        let count = queue.frames.len().min(BATCH);
+        self.batch.extend(queue.frames.drain(..count));
+        queue.busy_until = now + node.interface.frame_cost * count as u32;
         node.counters.received += count as u64;
         count
     }
@@ -144,7 +155,7 @@ impl Drop for SimPort {
         let mut state = self.network.state();
         let node = state.node(self.host);
         node.steered.clear();
-        node.received.clear();
+        node.queues[self.queue].frames.clear();
     }
 }
 

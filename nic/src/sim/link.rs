@@ -16,6 +16,8 @@ pub struct Link {
     pub delay: Duration,
     /// How many bytes may wait for a downlink. A frame that finds it full is dropped.
     pub queue: usize,
+    /// A frame that finds more than this in that queue is marked, if it is ECN-capable.
+    pub marks_above: usize,
     /// The largest IP packet. A larger one draws an ICMP error, as from a router.
     pub mtu: usize,
     /// The chance that a loss begins.
@@ -39,6 +41,7 @@ impl Default for Link {
             bits_per_second: 25_000_000_000,
             delay: Duration::from_nanos(12_500),
             queue: 4 << 20,
+            marks_above: usize::MAX,
             mtu: usize::MAX,
             loss: 0.0,
             burst: 1,
@@ -68,6 +71,10 @@ impl Wire {
     pub(super) fn has_room(&self, link: &Link, now: Time, len: usize) -> bool {
         self.busy_until <= now
             || self.busy_until - now + link.time_for(len) <= link.time_for(link.queue)
+    }
+
+    pub(super) fn is_congested(&self, link: &Link, now: Time) -> bool {
+        link.marks_above < link.queue && self.busy_until - now > link.time_for(link.marks_above)
     }
 
     /// Sends `frame`, and tells when it and any copy arrive.

@@ -1,6 +1,7 @@
 //! What a caller knows of a host.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use placewire_sys::Time;
 
@@ -14,8 +15,12 @@ pub struct Interface {
     pub mtu: usize,
     /// How many frames may wait to be sent. The port refuses more.
     pub transmit_ring: usize,
-    /// How many frames may wait to be received. More are dropped, and counted.
+    /// How many frames may wait in a receive queue. More are dropped, and counted.
     pub receive_ring: usize,
+    /// How many receive queues there are. A hash of a frame's ports picks one.
+    pub queues: usize,
+    /// How long a queue's reader is busy with each frame, and takes no other.
+    pub frame_cost: Duration,
     /// See [`Offloads::large_payload`](crate::Offloads::large_payload).
     pub large_payload: usize,
     /// From the host to the switch. Frames wait for it in the transmit ring, not in its queue.
@@ -32,6 +37,8 @@ impl Default for Interface {
             mtu: 1500,
             transmit_ring: 2048,
             receive_ring: 2048,
+            queues: 1,
+            frame_cost: Duration::ZERO,
             large_payload: 0,
             uplink,
             downlink: uplink,

@@ -72,6 +72,20 @@ fn answer(frame: &[u8], protocol: u8, parts: [&[u8]; 2], reply: &mut Vec<u8>) ->
     Some(())
 }
 
+/// Sets Congestion Experienced in a frame that is ECN-capable (RFC 3168 §5).
+pub(super) fn mark(frame: &mut [u8]) {
+    let Some(ip) = frame.get_mut(ETHERNET_HEADER..ETHERNET_HEADER + 20) else { return };
+    let is_ipv4 = ip[0] >> 4 == 4;
+    let field = if is_ipv4 { 0x03 } else { 0x30 };
+    if ip[1] & field != 0 {
+        ip[1] |= field;
+        if is_ipv4 {
+            let sum = checksum(&[&ip[..10], &ip[12..]]);
+            ip[10..12].copy_from_slice(&sum);
+        }
+    }
+}
+
 /// A router's answer to a frame that is too big (RFC 1191 §4, RFC 4443 §3.2).
 pub(super) fn too_big(frame: &[u8], mtu: usize, reply: &mut Vec<u8>) -> Option<()> {
     let quoted = frame.get(ETHERNET_HEADER..ETHERNET_HEADER + 64)?;

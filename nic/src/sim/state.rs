@@ -13,11 +13,17 @@ use super::{Host, Interface, Tap, packet};
 use crate::port::{ETHERNET_HEADER, ends};
 use crate::{PortCounters, Unreachable};
 
+#[derive(Clone, Default)]
+pub(super) struct Queue {
+    pub frames: VecDeque<Vec<u8>>,
+    pub busy_until: Time,
+}
+
 #[derive(Default)]
 pub(super) struct Node {
     pub interface: Interface,
     pub steered: FxHashSet<(SocketAddr, Option<SocketAddr>)>,
-    pub received: VecDeque<Vec<u8>>,
+    pub queues: Vec<Queue>,
     /// When each frame in the transmit ring will have left.
     pub departures: VecDeque<Time>,
     pub counters: PortCounters,
@@ -96,7 +102,11 @@ impl State {
 
     pub(super) fn add_host(&mut self, interface: Interface) -> Host {
         assert!(self.nodes.len() < 254, "a simulated network has at most 254 hosts");
-        self.nodes.push(Node { interface, ..Node::default() });
+        self.nodes.push(Node {
+            interface,
+            queues: vec![Queue::default(); interface.queues],
+            ..Node::default()
+        });
         self.arrivals.extend([VecDeque::new(), VecDeque::new()]);
         self.firsts.extend([u128::MAX; 2]);
         Host(self.nodes.len() as u8 - 1)
@@ -190,6 +200,9 @@ impl State {
         if self.fits(&frame, link.mtu) {
             let node = &mut self.nodes[usize::from(to.0)];
             if !node.is_cut_off(self.now) && node.downlink.has_room(&link, self.now, frame.len()) {
+                if node.downlink.is_congested(&link, self.now) && !corrupt {
+                    packet::mark(&mut frame);
+                }
                 times = node.downlink.carry(
                     &link,
                     self.now,
@@ -213,10 +226,14 @@ impl State {
                     None => self.spare.push(reply),
                 }
             }
-            Some(_) if node.received.len() < node.interface.receive_ring => {
-                return node.received.push_back(frame);
+            Some((local, remote)) => {
+                let queue = usize::from(local.port() ^ remote.port()) % node.queues.len();
+                let frames = &mut node.queues[queue].frames;
+                if frames.len() < node.interface.receive_ring {
+                    return frames.push_back(frame);
+                }
+                node.counters.dropped += 1;
             }
-            Some(_) => node.counters.dropped += 1,
             None => {}
         }
         self.spare.push(frame);
@@ -224,8 +241,11 @@ impl State {
 
     pub(super) fn next_event_time(&self) -> Time {
         let wakes = self.nodes.iter().filter_map(|node| {
-            let waits = node.paused_until > self.now || !node.received.is_empty();
-            waits.then(|| node.paused_until.max(self.now))
+            let waiting = node.queues.iter().filter(|queue| !queue.frames.is_empty());
+            match node.paused_until {
+                until if until > self.now => Some(until),
+                _ => waiting.map(|queue| queue.busy_until.max(self.now)).min(),
+            }
         });
         wakes
             .chain(self.arrivals.iter().filter_map(|queue| Some(queue.front()?.at)))

@@ -1,8 +1,11 @@
 //! Tells whether AF_XDP should work on an interface, and at what cost, without touching it.
 
+use std::fs;
+
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use super::program::Variant;
+use super::settings::XdpSettings;
 use crate::bpf::Object;
 use crate::host::Interface;
 use crate::port::error::{Cause, PortError, Usage, check_interface, check_unstacked};
@@ -21,16 +24,31 @@ pub fn assess(interface: &Interface) -> Result<(), PortError> {
     checks().map_err(|cause| cause.on(interface, Usage::Xdp))
 }
 
-/// What opening a port may do to the rest of the host. A veth takes a program with no reset and no
-/// lasting change, and copies, so that the kernel's traffic never waits for our rings.
-pub fn side_effects(interface: &Interface) -> Option<String> {
+/// What opening a port may do to the rest of the host, and what would not work as asked. A veth takes
+/// a program with no reset and no lasting change.
+pub fn warnings(interface: &Interface, settings: &XdpSettings) -> Vec<String> {
     let name = interface.name.escape_debug();
-    (!interface.is_veth()).then(|| {
+    let mut warnings = Vec::from_iter((!interface.is_veth()).then(|| {
         format!(
-            "xdp is about to attach to {name}, which may reset its link and leave its LRO off; in \
-             zero-copy mode, stopping this process also stops the host's traffic there"
+            "xdp is about to attach to {name}, which may reset its link; a process that is killed \
+             may leave its LRO off"
         )
-    })
+    }));
+    // /sys may show another network namespace than ours.
+    let read = |file| fs::read_to_string(format!("/sys/class/net/{}/{file}", interface.name)).ok();
+    let is_ours = read("ifindex") == Some(format!("{}\n", interface.index));
+    let is_unset = |file| read(file).is_some_and(|value| value == "0\n");
+    if settings.busy_poll
+        && interface.kind.is_none()
+        && is_ours
+        && ["napi_defer_hard_irqs", "gro_flush_timeout"].into_iter().any(is_unset)
+    {
+        warnings.push(format!(
+            "busy polling gains nothing while {name} interrupts: in /sys/class/net/{name}, write 2 \
+             to napi_defer_hard_irqs and 200000 to gro_flush_timeout"
+        ));
+    }
+    warnings
 }
 
 /// By trying, since in a user namespace capabilities promise more than they give.

@@ -42,7 +42,7 @@ impl Queue {
         let mut consume = |chunks: &mut [FrameDesc]| unsafe { rx.get_mut().consume(chunks) };
         self.lent = consume(&mut self.chunks[..most]);
         if self.lent == 0 {
-            return self.wake_driver(self.config.busy_poll);
+            return self.poll_driver();
         }
         // The kernel publishes whole frames, so the rest of the last one is in the ring.
         while self.chunks[self.lent - 1].has_more_frames()
@@ -69,7 +69,6 @@ impl Queue {
             let given = unsafe { self.fill.produce(&self.chunks[..self.lent]) };
             debug_assert_eq!(given, self.lent, "the fill ring has room for every chunk");
             self.lent = 0;
-            self.wake_driver(false);
         }
     }
 
@@ -84,10 +83,9 @@ impl Queue {
         false
     }
 
-    /// Runs the driver if it has run out of chunks, or `always`.
     #[inline]
-    fn wake_driver(&self, always: bool) {
-        if always || (self.socket.is_zero_copy() && self.fill.needs_wakeup()) {
+    fn poll_driver(&self) {
+        if self.config.busy_poll {
             // It fails only while the link is down, when there is nothing to receive.
             let _ = net::recv(&*self.socket, &mut [0u8; 0], RecvFlags::DONTWAIT);
         }

@@ -41,20 +41,31 @@ pub struct XdpSettings {
 pub(super) struct Config {
     pub interface: u32,
     pub queues: u32,
+    /// Each takes the queues in turn, and sends on its first.
+    pub engines: u32,
     pub max_frame: usize,
     pub chunk: usize,
     /// How much of a frame one chunk holds.
     pub chunk_data: usize,
     pub ring: usize,
-    /// Queue 0 has so many more than its ring.
+    /// Those of a queue for receiving. With our ring full and a batch lent, the driver's ring is still
+    /// full too, so that a stopped process leaves the kernel its traffic.
+    pub receive_chunks: usize,
+    /// A queue that sends has so many more.
     pub transmit_chunks: usize,
     pub busy_poll: bool,
 }
 
 impl Config {
-    pub fn new(interface: &Interface, settings: &XdpSettings) -> Result<Self, Cause> {
+    pub fn new(interface: &Interface, settings: &XdpSettings, engines: u32) -> Result<Self, Cause> {
+        if engines > interface.receive_queues {
+            return Err(Cause::FewQueues { engines });
+        }
         let frame = interface.mtu + ETHERNET_HEADER;
-        let chunk = if frame + HEADROOM <= SMALL_CHUNK { SMALL_CHUNK } else { LARGE_CHUNK };
+        // These tell the adapter a buffer's size in whole KiB, and would cut a full frame in two.
+        let rounds_down = matches!(interface.driver.as_deref(), Some("igb" | "igc" | "ixgbe"));
+        let fits = frame + HEADROOM <= SMALL_CHUNK && !rounds_down;
+        let chunk = if fits { SMALL_CHUNK } else { LARGE_CHUNK };
         let chunk_data = chunk - HEADROOM;
         let ring = match settings.ring_size {
             Some(size) if size.is_power_of_two() && RING_SIZES.contains(&size) => size as usize,
@@ -64,7 +75,14 @@ impl Config {
                 (frames * frame.div_ceil(chunk_data) + MAX_FRAMES).next_power_of_two()
             }
         };
+        // A driver that has no ring of its own never works without copying.
+        let for_driver = match interface.receive_ring as usize {
+            0 => 0,
+            buffers => buffers + MAX_FRAMES + MAX_FRAGS,
+        };
         Ok(Self {
+            engines,
+            receive_chunks: ring + for_driver,
             interface: interface.index,
             queues: interface.receive_queues,
             max_frame: frame.min(MAX_FRAGS * chunk_data),
@@ -78,6 +96,7 @@ impl Config {
 
     /// Of all the queues together.
     pub fn locked_memory(&self) -> usize {
-        (self.queues as usize * self.ring + self.transmit_chunks) * self.chunk
+        let [queues, engines] = [self.queues, self.engines].map(|count| count as usize);
+        (queues * self.receive_chunks + engines * self.transmit_chunks) * self.chunk
     }
 }

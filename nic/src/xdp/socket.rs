@@ -32,6 +32,7 @@ pub(super) struct Socket {
     pub rx: ManuallyDrop<RefCell<RxQueue>>,
     pub umem: Umem,
     pub flags: BindFlags,
+    pub queue: u32,
     descriptor: RawFd,
     generation: u32,
 }
@@ -55,7 +56,8 @@ impl Socket {
         modes: &[BindFlags],
     ) -> Result<(Private<Self>, Rings), Cause> {
         Private::open_with(|| {
-            let count = config.ring + if queue == 0 { config.transmit_chunks } else { 0 };
+            let count = config.receive_chunks
+                + if queue < config.engines { config.transmit_chunks } else { 0 };
             let (umem, chunks) = register(config, count)?;
             let mut bound = Self::bind(config, &umem, queue, modes[0]);
             for &flags in &modes[1..] {
@@ -69,9 +71,9 @@ impl Socket {
         })
     }
 
-    /// Another socket on the queue and the UMEM of this one, which must be of queue 0.
+    /// Another socket on the queue and the UMEM of this one.
     pub fn share(&self, config: &Config) -> Result<(Private<Self>, TxQueue), Cause> {
-        let bind = || Self::bind(config, &self.umem, 0, self.flags);
+        let bind = || Self::bind(config, &self.umem, self.queue, self.flags);
         Private::open_with(|| bind().map(|(socket, tx, _)| (socket, tx)))
     }
 
@@ -92,7 +94,7 @@ impl Socket {
         })?;
         let (descriptor, generation) = (rx.fd().as_raw_fd(), fork::generation());
         let rx = ManuallyDrop::new(RefCell::new(rx));
-        let socket = Self { rx, umem: umem.clone(), flags, descriptor, generation };
+        let socket = Self { rx, umem: umem.clone(), flags, queue, descriptor, generation };
         // libxdp omits `SOCK_CLOEXEC`, and `posix_spawn` is not held back, so this cannot wait.
         fcntl_setfd(&socket, FdFlags::CLOEXEC).map_err(io::Error::from)?;
         socket.dont_fork().map_err(|error| Cause::of("finding its rings in /proc", error))?;
@@ -161,7 +163,7 @@ fn register(config: &Config, chunks: usize) -> Result<(Umem, Vec<FrameDesc>), Ca
     // room to spare, a chunk that came straight back would find the fill ring full.
     let options = UmemConfig::builder()
         .frame_size(FrameSize::new(config.chunk as u32).expect("a chunk has at least 2 KiB"))
-        .fill_queue_size(queue_size(2 * config.ring))
+        .fill_queue_size(queue_size((config.receive_chunks + config.ring).next_power_of_two()))
         .comp_queue_size(queue_size(config.transmit_chunks))
         .build()
         .expect("a chunk's size is a power of two");

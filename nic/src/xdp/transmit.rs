@@ -1,4 +1,4 @@
-//! Sends frames on queue 0.
+//! Sends frames on one queue.
 //!
 //! The chunk that came back last is used first, so frames are written to memory that is still in
 //! the cache.
@@ -159,10 +159,6 @@ impl Transmitter {
     /// Asks the kernel to send, for as long as it makes progress. `TxQueue::wakeup` would hide the
     /// errors that tell of a dead link.
     fn kick(&mut self) {
-        if self.zero_copy && !self.is_down && !self.ring.needs_wakeup() {
-            self.needs_kick = false;
-            return;
-        }
         // SAFETY: the ring keeps its socket open.
         let socket = unsafe { BorrowedFd::borrow_raw(self.ring.fd().as_raw_fd()) };
         let mut left = usize::MAX;

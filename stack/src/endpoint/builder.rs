@@ -10,6 +10,7 @@ use super::Endpoint;
 use crate::engine::{Clock, Engine, Settings};
 use crate::iwarp::mpa::MpaSettings;
 use crate::iwarp::rdmap::Timeouts;
+use crate::limits::MAX_ENGINES;
 use crate::memory::RegionTable;
 use crate::net::warnings::Warnings;
 use crate::net::{Network, NetworkSettings, assess_mptcp, assess_sctp, interface_named, record_to};
@@ -31,6 +32,7 @@ pub struct EndpointBuilder {
     busy_poll: bool,
     tcp_buffer: Option<usize>,
     max_regions: usize,
+    engines: usize,
     pcap: Option<PathBuf>,
     warnings: Warnings,
 }
@@ -56,6 +58,7 @@ impl Default for EndpointBuilder {
             busy_poll: false,
             tcp_buffer: None,
             max_regions: 1 << 20,
+            engines: 1,
             pcap: None,
             warnings: Warnings::default(),
         }
@@ -160,6 +163,19 @@ impl EndpointBuilder {
         self
     }
 
+    /// How many engines there are, up to [`MAX_ENGINES`](crate::limits::MAX_ENGINES). Each has its own
+    /// lock, connections, regions, queues and limits, so threads that keep to one each never wait for
+    /// each other. [`Endpoint::engines`] gives them. Default: 1.
+    ///
+    /// Over `auto`, `kernel` and `xdp`, several may listen on one address, and share its peers.
+    ///
+    /// `xdp` needs an [`interface`](Self::interface) with at least as many queues, and attaches as the
+    /// endpoint opens. The engines deal its queues out, and hand on what arrives for another. So
+    /// without [`background`](Self::background) threads, keep polling them all. `dpdk` has one engine.
+    pub fn engines(self, engines: usize) -> Self {
+        Self { engines, ..self }
+    }
+
     /// Whether AF_XDP asks for preferred busy polling, which is meant for adapters and slows veth
     /// down. Default: false.
     pub fn busy_poll(self, busy_poll: bool) -> Self {
@@ -220,12 +236,19 @@ impl EndpointBuilder {
     /// - [`System`](crate::ErrorKind::System): the process is out of descriptors or threads.
     /// - The kind that is nearest to the cause, if the DPDK port or the pcap file does not open.
     pub fn open(self) -> Result<Endpoint> {
-        let mut engine = self.build(Clock::Real(Instant::now()), random()?)?;
-        engine.listen_for_stat(u64::from_ne_bytes(random()?));
-        Endpoint::start(engine)
+        let origin = Instant::now();
+        let mut engines = self.build(|| Clock::Real(origin), random()?)?;
+        for engine in &mut engines {
+            engine.listen_for_stat(u64::from_ne_bytes(random()?));
+        }
+        Endpoint::start(engines)
     }
 
-    pub(crate) fn build(self, clock: Clock, seed: [u8; 32]) -> Result<Engine> {
+    pub(crate) fn build(
+        self,
+        mut clock: impl FnMut() -> Clock,
+        seed: [u8; 32],
+    ) -> Result<Vec<Engine>> {
         let Self { mut settings, transport, allow, sctp_addresses, busy_poll, .. } = self;
         if !(1..=2).contains(&self.mpa_revision) {
             return Err(Error::invalid(format!(
@@ -240,6 +263,15 @@ impl EndpointBuilder {
             return Err(Error::invalid(format!(
                 "a TCP buffer must have 64 KiB to 16 MiB, not {bytes} bytes"
             )));
+        }
+        if !(1..=MAX_ENGINES).contains(&self.engines) {
+            return Err(Error::invalid(format!(
+                "an endpoint has 1 to {MAX_ENGINES} engines, not {}",
+                self.engines
+            )));
+        }
+        if self.engines > 1 && self.dpdk.is_some() {
+            return Err(Error::invalid("a DPDK port has one queue, and so one engine"));
         }
         if transport != Transport::Sctp && !sctp_addresses.is_empty() {
             return Err(Error::invalid(format!(
@@ -269,23 +301,28 @@ impl EndpointBuilder {
         let record = |path| record_to(path, tcp.timeout / 2, warnings.clone());
         let recorder = self.pcap.as_deref().map(record).transpose()?;
         let mut random = ChaCha12Rng::from_seed(seed);
-        let [network_seed, stag_seed] =
-            [(); 2].map(|()| std::array::from_fn(|_| random.next_u32() as u8));
-        let mut network = Network::new(
-            NetworkSettings {
-                transport,
-                interface,
-                allow,
-                sctp_addresses,
-                busy_poll,
-                tcp,
-                warnings,
-                recorder,
-            },
-            network_seed,
-        )?;
+        let mut seed = || std::array::from_fn(|_| random.next_u32() as u8);
+        let shares_ports = self.engines > 1
+            && matches!(transport, Transport::Auto | Transport::Kernel | Transport::Xdp);
+        let siblings = shares_ports.then(Default::default);
+        let network = NetworkSettings {
+            transport,
+            interface,
+            allow,
+            sctp_addresses,
+            busy_poll,
+            tcp,
+            warnings,
+            recorder,
+        };
+        let networks =
+            (0..self.engines).map(|_| Network::new(network.clone(), siblings.clone(), seed()));
+        let mut networks = networks.collect::<Result<Vec<_>>>()?;
+        if transport == Transport::Xdp && self.engines > 1 {
+            Network::share_interface(&mut networks)?;
+        }
         match (transport, &self.dpdk) {
-            (Transport::Auto | Transport::Dpdk, Some(dpdk)) => network.use_dpdk(dpdk)?,
+            (Transport::Auto | Transport::Dpdk, Some(dpdk)) => networks[0].use_dpdk(dpdk)?,
             (Transport::Dpdk, None) => return Err(Dpdk::missing()),
             (_, Some(_)) => {
                 return Err(Error::invalid(format!(
@@ -294,7 +331,10 @@ impl EndpointBuilder {
             }
             (_, None) => {}
         }
-        Ok(Engine::new(settings, RegionTable::new(stag_seed, self.max_regions), network, clock))
+        let engine = |network| {
+            Engine::new(settings, RegionTable::new(seed(), self.max_regions), network, clock())
+        };
+        Ok(networks.into_iter().map(engine).collect())
     }
 }
 

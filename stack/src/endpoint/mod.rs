@@ -25,7 +25,7 @@ pub use self::handshake::Handshake;
 use self::listener::Listening;
 pub use self::listener::{ConnectionRequest, Listener};
 pub use self::owner::Endpoint;
-use self::owner::{check_depth, drain};
+use self::owner::check_depth;
 pub use self::plain::{Stream, StreamListener};
 pub use self::queue_pair::{QueuePair, QueuePairOptions};
 pub use self::queues::{CompletionQueue, EventQueue};
@@ -125,10 +125,10 @@ impl Endpoint {
     ///
     /// Dropping the last handle does the same. `exit` does not, so call this before it.
     pub fn drain(&self) {
-        drain(self.shared());
+        self.drain_engines();
     }
 
-    /// What the endpoint holds and has counted.
+    /// What the engine holds and has counted.
     pub fn counters(&self) -> Counters {
         self.lock().counters()
     }

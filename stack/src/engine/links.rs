@@ -3,7 +3,7 @@
 use placewire_sys::Time;
 
 use super::Engine;
-use super::objects::{Link, LinkId, Role};
+use super::objects::{Link, LinkId, Mapping, Role};
 use super::timing::LINGER_CHECK;
 use crate::State;
 use crate::iwarp::lower::LowerLayer;
@@ -30,6 +30,7 @@ impl Engine {
             expires: Time::NEVER,
             timer: Time::NEVER,
             scheduled: false,
+            mapping: Mapping::Settled,
         });
         self.schedule(id.key);
         id
@@ -76,6 +77,9 @@ impl Engine {
             self.pairs[pair].connection.repeat_request();
         }
         match link.role {
+            Role::Pair(pair) if !matches!(link.mapping, Mapping::Settled) => {
+                self.drive_dialling(now, key, pair);
+            }
             Role::Pair(pair) => self.drive_pair(now, key, pair),
             Role::Incoming { listener, .. } => self.drive_incoming(now, key, listener),
             Role::Lingering(_) => self.drive_lingering(now, key),

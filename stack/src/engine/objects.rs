@@ -8,7 +8,7 @@ use placewire_sys::Time;
 use crate::iwarp::lower::{LowerLayer, StartupFrame};
 use crate::iwarp::mpa::Mpa;
 use crate::iwarp::rdmap::{Connection, Linger};
-use crate::net::{Channel, Network, Service};
+use crate::net::{Channel, Network, PortQuery, Service};
 use crate::{ConnectionInfo, Error};
 
 /// Names a link that may be gone, and its key reused, by the time the name is used.
@@ -32,6 +32,13 @@ pub(super) enum Role {
     Lingering(Linger),
 }
 
+/// Whether the peer's listener may be on another port than the one that was asked for.
+pub(super) enum Mapping {
+    Settled,
+    AskIfRefused,
+    Asked(Box<PortQuery>),
+}
+
 pub(super) struct Link {
     pub(super) id: LinkId,
     pub(super) channel: Channel,
@@ -41,6 +48,7 @@ pub(super) struct Link {
     pub(super) expires: Time,
     pub(super) timer: Time,
     pub(super) scheduled: bool,
+    pub(super) mapping: Mapping,
 }
 
 impl Link {

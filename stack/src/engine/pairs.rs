@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use placewire_sys::Time;
 
 use super::Engine;
-use super::objects::{Pair, Role};
+use super::objects::{Mapping, Pair, Role};
 use crate::iwarp::ddp::segmenter::SEGMENT_COST;
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::rdmap::{Connection, Offer, Requester, SEND_SHARE, Step};
@@ -14,6 +14,7 @@ use crate::iwarp::wire::startup::Side;
 use crate::memory::Scope;
 use crate::net::{Origin, Service};
 use crate::queues::{Receive, ReceiveQueue, ReceiveSource};
+use crate::stream::{StreamError, StreamStatus};
 use crate::{Buffer, ConnectionInfo, Error, ErrorKind, PostError, Result, State, Work};
 
 /// The keys and sizes that a new queue pair gets.
@@ -110,6 +111,9 @@ impl Engine {
         let request = offer.request()?;
         self.pairs[pair].origin = origin;
         let remote = self.dial(pair, remote)?;
+        if let Some(key) = self.pairs[pair].link {
+            self.links[key].mapping = Mapping::AskIfRefused;
+        }
         let now = self.now();
         self.pairs[pair].connection.connect(remote, offer, request, now);
         self.network.transmit(now);
@@ -124,6 +128,42 @@ impl Engine {
         let remote = channel.remote;
         self.pairs[pair].link = Some(self.add_link(channel, Side::Initiator, Role::Pair(pair)).key);
         Ok(remote)
+    }
+
+    fn redial(&mut self, key: usize, pair: usize, remote: SocketAddr) {
+        self.pairs[pair].last_info = self.pair_info(pair);
+        self.pairs[pair].link = None;
+        self.abort_link(key);
+        if let Err(error) = self.dial(pair, remote) {
+            self.pairs[pair].connection.end(&mut self.resources, Some(error));
+        }
+    }
+
+    /// Keeps a refusal from the connection until the peer's port mapper has had its say.
+    #[cold]
+    pub(super) fn drive_dialling(&mut self, now: Time, key: usize, pair: usize) {
+        let link = &mut self.links[key];
+        let status = link.split(&mut self.network).0.status();
+        match (&link.mapping, status) {
+            (Mapping::Asked(query), _) => match query.outcome(now) {
+                None => return,
+                Some(mapped) if mapped != link.channel.remote => {
+                    return self.redial(key, pair, mapped);
+                }
+                Some(_) => link.mapping = Mapping::Settled,
+            },
+            (_, StreamStatus::Connecting) => {}
+            (_, StreamStatus::Failed(StreamError::Refused))
+                if let Some(query) =
+                    self.network.ask_port_mapper(now, &link.channel, key as u64) =>
+            {
+                let deadline = query.deadline;
+                link.mapping = Mapping::Asked(Box::new(query));
+                return self.set_timer(key, deadline);
+            }
+            _ => link.mapping = Mapping::Settled,
+        }
+        self.drive_pair(now, key, pair);
     }
 
     pub(crate) fn disconnect(&mut self, pair: usize) {
@@ -324,15 +364,7 @@ impl Engine {
                     self.abort_link(key);
                 }
             }
-            Step::Redial => {
-                let remote = self.links[key].channel.remote;
-                self.pairs[pair].last_info = self.pair_info(pair);
-                self.pairs[pair].link = None;
-                self.abort_link(key);
-                if let Err(error) = self.dial(pair, remote) {
-                    self.pairs[pair].connection.end(&mut self.resources, Some(error));
-                }
-            }
+            Step::Redial => self.redial(key, pair, self.links[key].channel.remote),
         }
     }
 

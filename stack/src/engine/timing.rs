@@ -26,7 +26,7 @@ pub(crate) const LOCK_RETRY: Duration = Duration::from_micros(20);
 /// Its time slice, which is the least that Linux allows.
 pub(crate) const TIME_SLICE: Duration = Duration::from_micros(100);
 /// How often a wait for the peer's last acknowledgement looks for it.
-pub(super) const DRAIN_CHECK: Duration = Duration::from_millis(1);
+pub(crate) const DRAIN_CHECK: Duration = Duration::from_millis(1);
 /// How often a closed link does, while nobody waits.
 pub(super) const LINGER_CHECK: Duration = Duration::from_millis(50);
 /// How long the last drop waits for peers to close too, once they have all our bytes, so that

@@ -6,7 +6,7 @@ mod simulation;
 
 pub use self::loopback::{Loopback, LoopbackSettings};
 #[cfg(feature = "internals")]
-pub use self::simulation::{SimulatedHost, deadline, queued, simulated_endpoint};
+pub use self::simulation::{SimulatedHost, deadline, queued, simulated_endpoint, while_locked};
 pub use crate::iwarp::sctp::fuzz::feed as fuzz_sctp;
 pub use crate::net::shm::fuzz::feed as fuzz_shm;
 pub use crate::tcp::fuzz::feed as fuzz_tcp;

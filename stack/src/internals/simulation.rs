@@ -26,9 +26,16 @@ pub struct SimulatedHost {
 pub fn simulated_endpoint(builder: EndpointBuilder, host: SimulatedHost) -> Result<Endpoint> {
     let mut seed = [0; 32];
     seed[..8].copy_from_slice(&host.seed.to_le_bytes());
-    let mut engine = builder.background(false).build(Clock::Virtual(host.clock), seed)?;
-    engine.network.simulate(host.port, host.routes, host.address)?;
-    Endpoint::start(engine)
+    let mut clock = Some(Clock::Virtual(host.clock));
+    let clock = || clock.take().expect("there is one engine");
+    let mut engines = builder.background(false).engines(1).build(clock, seed)?;
+    engines[0].network.simulate(host.port, host.routes, host.address)?;
+    Endpoint::start(engines)
+}
+
+/// Runs `work` with the engine locked, so that a test can see what waits for that lock.
+pub fn while_locked<T>(endpoint: &Endpoint, work: impl FnOnce() -> T) -> T {
+    endpoint.with_engine(|_| work())
 }
 
 /// When [`Endpoint::progress`] has to run even if no frame arrives.

@@ -3,12 +3,17 @@
 use super::channel::Backend;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use placewire_sys::Time;
+use placewire_sys::socket::namespace_of;
+use rand_chacha::rand_core::RngCore;
 
 use super::kernel::{Socket, bound_address, drop_input, new_socket, set_traffic_class};
 use super::network::KernelPlan;
+use super::poller::Source;
+use super::port_mapper::PortQuery;
 use super::select::Selection;
 use super::{Channel, Network, Origin, Service};
 use crate::net::address::canonical;
@@ -45,6 +50,7 @@ impl Network {
         let (selection, source_ip) = self.select_outgoing(remote, wanted, service)?;
         let socket = new_socket(remote, self.settings.transport).map_err(failed)?;
         set_traffic_class(&socket, traffic_class);
+        self.namespace = self.namespace.or_else(|| namespace_of(socket.as_fd()).ok());
         let port = source.map_or(0, |source| source.port());
         if let Some(ip) = source_ip.or(source.map(|source| source.ip()).filter(|_| port != 0)) {
             // A link-local source shares the peer's scope.
@@ -75,6 +81,23 @@ impl Network {
                 Ok(self.bypass_channel(index, flow))
             }
         }
+    }
+
+    /// For a channel that was refused. Its token is signalled when an answer comes.
+    pub(crate) fn ask_port_mapper(
+        &mut self,
+        now: Time,
+        channel: &Channel,
+        token: u64,
+    ) -> Option<PortQuery> {
+        let &Channel { local, remote, backend, .. } = channel;
+        let is_local = local.ip() == remote.ip() || remote.ip().is_loopback();
+        if is_local || matches!(backend, Backend::Sctp(_) | Backend::Shm(_)) {
+            return None;
+        }
+        let (namespace, handle) = (self.namespace?, self.random.next_u64().to_ne_bytes());
+        let query = PortQuery::send(now, (local, remote), namespace, handle).ok()?;
+        self.poller.add(query.as_fd(), Source::PortQuery(token as usize)).ok().map(|()| query)
     }
 
     /// For a connection that was accepted.

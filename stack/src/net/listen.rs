@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use placewire_sys::Time;
@@ -14,8 +14,10 @@ use super::kernel::mptcp::open_to_joins;
 use super::kernel::{Socket, bound_address, bound_socket, drop_input};
 use super::network::{Acceptor, KernelPlan};
 use super::poller::Source;
+use super::port_mapper::Answerer;
 use super::select::{AS_ASKED, Selection};
 use super::shm::Offers;
+use super::siblings::{Sibling, Siblings, locked};
 use super::timing::ACCEPT_RETRY;
 use super::{Families, Network, Service, Signal};
 use crate::net::address::canonical;
@@ -48,7 +50,9 @@ impl Network {
         self.require_service(service)?;
         let mut local = self.complete(local)?;
         let key = self.acceptors.vacant_key();
-        let mut socket = None;
+        let (mut socket, mut joins) = (None, false);
+        let siblings = self.siblings.clone();
+        let mut siblings = siblings.as_ref().map(Siblings::lock);
         let selection = if self.simulated.is_some() {
             Selection::Bypass(0)
         } else if self.settings.transport == Transport::Sctp {
@@ -69,11 +73,18 @@ impl Network {
             let closed = self.closed_listeners.iter().position(|closed| closed.0 == local);
             socket = closed.and_then(|index| self.closed_listeners.swap_remove(index).1.upgrade());
             if socket.is_none() {
-                let mut bound = bound_socket((local, families), self.settings.transport, device)
-                    .map_err(failed)?;
+                // The first to bind does not offer to share, and so finds any other program there.
+                joins = siblings.as_ref().is_some_and(|all| all.iter().any(|it| it.local == local))
+                    && self.acceptors.iter().all(|(_, own)| own.local != local);
+                let mut bound =
+                    bound_socket((local, families), self.settings.transport, device, joins)
+                        .map_err(failed)?;
                 local = bound_address(&bound).map_err(failed)?;
                 if self.settings.transport == Transport::Mptcp && families == Families::Both {
                     bound = open_to_joins(bound);
+                }
+                if siblings.is_some() {
+                    bound.set_reuse_port(true).map_err(failed)?;
                 }
                 socket = Some(Arc::new(bound));
             }
@@ -93,9 +104,23 @@ impl Network {
             Err(error) if self.settings.transport == Transport::Shm => {
                 return Err(Error::system(format_args!("listen on {local}"), error));
             }
-            offers => offers.unwrap_or_default(),
+            offers => offers.unwrap_or_default().map(|offers| Arc::new(Mutex::new(offers))),
         };
-        let acceptor = Acceptor { socket, local, families, bypass, plan, offers };
+        if let (Some(siblings), Some(socket)) = (&mut siblings, &socket) {
+            let offers = offers.as_ref().map(Arc::downgrade).unwrap_or_default();
+            siblings.push(Sibling { local, socket: Arc::downgrade(socket), offers });
+        }
+        let mut acceptor =
+            Acceptor { socket, local, families, bypass, plan, offers, port_mappers: Vec::new() };
+        if service == Service::Rdma
+            && acceptor.socket.is_some()
+            && !joins
+            && !local.ip().is_loopback()
+        {
+            // Without the privilege for it, an adapter connects once it has given up asking.
+            let open = |address| Answerer::open(address, self.settings.device_for(local)).ok();
+            acceptor.port_mappers = acceptor.addresses().filter_map(open).collect();
+        }
         if let Some(index) = bypass {
             let tcp = &mut self.bypasses[index].tcp;
             for address in acceptor.addresses() {
@@ -116,7 +141,10 @@ impl Network {
             }
             socket.listen(i32::MAX)?;
             if let Some(offers) = &acceptor.offers {
-                self.poller.add(offers.as_fd(), Source::Acceptor(key))?;
+                self.poller.add(locked(offers).as_fd(), Source::Acceptor(key))?;
+            }
+            for mapper in &acceptor.port_mappers {
+                self.poller.add(mapper.as_fd(), Source::PortMapper(key))?;
             }
             self.poller.add(socket.as_fd(), Source::Acceptor(key))
         });
@@ -156,7 +184,8 @@ impl Network {
         if let Some(index) = acceptor.bypass {
             acceptor.addresses().for_each(|address| self.bypasses[index].tcp.unlisten(address));
         }
-        acceptor.offers.iter().for_each(|offers| self.poller.remove(offers.as_fd()));
+        acceptor.offers.iter().for_each(|offers| self.poller.remove(locked(offers).as_fd()));
+        acceptor.port_mappers.iter().for_each(|mapper| self.poller.remove(mapper.as_fd()));
         if let Some(socket) = &acceptor.socket {
             self.poller.remove(socket.as_fd());
             if self.settings.transport == Transport::Packet {
@@ -191,8 +220,8 @@ impl Network {
     }
 
     pub(super) fn accept_from_kernel(&mut self, key: usize, now: Time) {
-        let Some(acceptor) = self.acceptors.get_mut(key) else { return };
-        acceptor.offers.iter_mut().for_each(Offers::drop_stale);
+        let Some(acceptor) = self.acceptors.get(key) else { return };
+        acceptor.offers.iter().for_each(|offers| locked(offers).drop_stale());
         let (Some(listening), plan) = (acceptor.socket.clone(), acceptor.plan.clone()) else {
             return;
         };

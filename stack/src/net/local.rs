@@ -6,11 +6,13 @@
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::channel::{Backend, Candidate};
 use super::kernel::Socket;
-use super::network::KernelPlan;
+use super::network::{Acceptor, KernelPlan};
+use super::siblings::locked;
 use super::{Channel, Network, Signal};
 use crate::stream::{ByteStream, StreamError, StreamStatus};
 use crate::tcp::capture::Sender;
@@ -97,8 +99,17 @@ impl Network {
         ends: (SocketAddr, SocketAddr),
         plan: &mut KernelPlan,
     ) -> Result<Signal, Socket> {
-        let Some(offers) = &mut self.acceptors[listener].offers else { return Err(socket) };
-        let outcome = self.shm.take_offer(offers, ends, &self.poller);
+        let Acceptor { offers: Some(own), local, .. } = &self.acceptors[listener] else {
+            return Err(socket);
+        };
+        let all = match &self.siblings {
+            Some(siblings) => siblings.offers_at(*local),
+            None => vec![Arc::clone(own)],
+        };
+        let take = |offers: &Arc<_>| {
+            self.shm.take_offer(&mut locked(offers), ends, &self.poller).transpose()
+        };
+        let outcome = all.iter().find_map(take).transpose();
         if !matches!(outcome, Ok(Some(_))) && self.settings.transport != Transport::Shm {
             if let Err(error) = outcome
                 && (ends.0.ip() == ends.1.ip() || ends.1.ip().is_loopback())

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use placewire_nic::Capture;
@@ -24,9 +24,11 @@ use super::dispatch::{AnyLower, AnyStream};
 use super::kernel::mptcp::Multipath;
 use super::kernel::{AckTimers, KernelIo, KernelStream, Socket, keep_alive};
 use super::poller::{Poller, Source};
+use super::port_mapper::Answerer;
 use super::sctp::Sctp;
 use super::settings::NetworkSettings;
 use super::shm::{Offers, Shm};
+use super::siblings::Siblings;
 use super::timing::KERNEL_CHECK;
 use crate::iwarp::mpa::Mpa;
 use crate::memory::Lender;
@@ -62,11 +64,14 @@ pub(super) struct Acceptor {
     /// For the connections that arrive on the socket.
     pub(super) plan: KernelPlan,
     /// Of shared memory, if it takes any.
-    pub(super) offers: Option<Offers>,
+    pub(super) offers: Option<Arc<Mutex<Offers>>>,
+    pub(super) port_mappers: Vec<Answerer>,
 }
 
 pub(crate) struct Network {
     pub(super) settings: NetworkSettings,
+    /// If engines may listen on one address.
+    pub(super) siblings: Option<Siblings>,
     pub(super) poller: Poller,
     pub(super) bypasses: Vec<Bypass>,
     pub(super) failed_attachments: Vec<(u32, Error)>,
@@ -93,11 +98,17 @@ pub(crate) struct Network {
     kernel_check_at: Time,
     /// While the ports' descriptors are watched: how many more polls, with no sleeper, end that.
     ports_watched_for: Option<u32>,
-    random: ChaCha12Rng,
+    /// The network namespace of the outgoing connections, once there has been one.
+    pub(super) namespace: Option<u64>,
+    pub(super) random: ChaCha12Rng,
 }
 
 impl Network {
-    pub(crate) fn new(settings: NetworkSettings, seed: [u8; 32]) -> Result<Self> {
+    pub(crate) fn new(
+        settings: NetworkSettings,
+        siblings: Option<Siblings>,
+        seed: [u8; 32],
+    ) -> Result<Self> {
         let subnets = settings.allow.clone();
         let allows: Arc<dyn Fn(IpAddr) -> bool + Send + Sync> =
             Arc::new(move |peer| subnets.is_empty() || subnets.iter().any(|it| it.contains(peer)));
@@ -105,6 +116,7 @@ impl Network {
             sctp: Sctp::new(settings.tcp.timeout, Arc::clone(&allows)),
             allows,
             settings,
+            siblings,
             poller: Poller::new().map_err(|error| Error::system("open an endpoint", error))?,
             bypasses: Vec::new(),
             failed_attachments: Vec::new(),
@@ -123,6 +135,7 @@ impl Network {
             ack_timers: AckTimers::new(),
             kernel_check_at: Time::default(),
             ports_watched_for: None,
+            namespace: None,
             random: ChaCha12Rng::from_seed(seed),
         })
     }
@@ -399,6 +412,12 @@ impl Network {
                     }
                 }
                 Source::Acceptor(key) => self.accept_from_kernel(key, now),
+                Source::PortMapper(key) => {
+                    let mappers =
+                        self.acceptors.get(key).into_iter().flat_map(|it| &it.port_mappers);
+                    mappers.for_each(|mapper| mapper.answer(self.allows.as_ref()));
+                }
+                Source::PortQuery(token) => self.signals.push_back(Signal::Ready(token as u64)),
                 Source::Routes(index) => self.bypasses[index].tcp.follow_routes(now),
                 Source::Ipsec => self.follow_ipsec(now),
                 Source::Stat => self.signals.push_back(Signal::Stat),

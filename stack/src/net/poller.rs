@@ -20,6 +20,10 @@ pub(super) enum Source {
     Routes(usize),
     Sctp(usize),
     Doorbell(usize),
+    /// Of the acceptor with this key.
+    PortMapper(usize),
+    /// For the channel with this token.
+    PortQuery(usize),
     /// Only wakes a sleeper, since ports are polled anyway.
     Port,
     Alarm,
@@ -39,6 +43,8 @@ impl Source {
             Self::Ipsec => (6, 0),
             Self::Stat => (7, 0),
             Self::Doorbell(key) => (8, key),
+            Self::PortMapper(key) => (9, key),
+            Self::PortQuery(key) => (10, key),
         };
         (key as u64) << 4 | kind
     }
@@ -54,6 +60,8 @@ impl Source {
             6 => Self::Ipsec,
             7 => Self::Stat,
             8 => Self::Doorbell(key),
+            9 => Self::PortMapper(key),
+            10 => Self::PortQuery(key),
             _ => Self::Alarm,
         }
     }
@@ -88,7 +96,9 @@ impl Poller {
             Source::Stream(_) => {
                 EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET
             }
-            Source::Acceptor(_) | Source::Sctp(_) | Source::Stat => EventFlags::IN | EventFlags::ET,
+            Source::Acceptor(_) | Source::PortQuery(_) | Source::Sctp(_) | Source::Stat => {
+                EventFlags::IN | EventFlags::ET
+            }
             _ => EventFlags::IN,
         };
         Ok(epoll::add(&self.epoll, descriptor, EventData::new_u64(source.pack()), flags)?)

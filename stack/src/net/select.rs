@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 
-use placewire_nic::host;
+use placewire_nic::host::{self, Interface};
 
 use super::bypass::{Attachment, Dpdk, ports};
 use super::channel::{Candidate, Service};
@@ -43,6 +43,18 @@ impl Network {
         self.attach(Attachment::new(Transport::Dpdk, &tap, port, &mode)?)?;
         (self.settings.transport, self.settings.interface) = (Transport::Dpdk, Some(tap));
         Ok(())
+    }
+
+    /// Attaches them all at once, since a queue that had no engine yet would lose the others' frames.
+    pub(crate) fn share_interface(networks: &mut [Self]) -> Result<()> {
+        let settings = &networks[0].settings;
+        let unnamed = || Error::invalid("xdp with several engines needs the name of its interface");
+        let interface = settings.interface.as_ref().ok_or_else(unnamed)?;
+        let attachments = ports::share_xdp(settings, interface, networks.len())?;
+        networks
+            .iter_mut()
+            .zip(attachments)
+            .try_for_each(|(network, it)| network.attach(it).map(drop))
     }
 
     /// Gives a link-local address its scope, and reads an IPv4-mapped one as IPv4.
@@ -149,6 +161,11 @@ impl Network {
             self.bypass_index(interface.index).is_some()
                 || ports::assess(transport, interface).map_err(|error| obstacle = error).is_ok()
         });
+        // A host's own bridges and VLANs mostly serve its guests, so its peers come by the plain port.
+        let is_plain = |it: &Interface| !matches!(it.kind.as_deref(), Some("bridge" | "vlan"));
+        if transport == Transport::Auto && candidates.iter().any(is_plain) {
+            candidates.retain(is_plain);
+        }
         match candidates.as_slice() {
             [] => Err(obstacle),
             [only] => Ok(only.index),

@@ -8,6 +8,7 @@ use placewire_nic::host::Interface;
 use super::warnings::Warnings;
 use crate::{Subnet, Transport, tcp};
 
+#[derive(Clone)]
 pub(crate) struct NetworkSettings {
     pub(crate) transport: Transport,
     pub(crate) interface: Option<Interface>,

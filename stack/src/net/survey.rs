@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use placewire_nic::host::Interface;
 
+use super::advice::advice;
 use super::bypass::ports;
 use super::interfaces::{assess_ip, interfaces};
 use super::kernel::mptcp;
@@ -25,6 +26,10 @@ pub struct InterfaceReport {
     pub queues: u32,
     /// The speed of its link in Mb/s, if that is known.
     pub speed_mbps: Option<u32>,
+    /// Its driver, such as `virtio_net`.
+    pub driver: Option<String>,
+    /// The settings that would make it faster, each as a sentence with its command.
+    pub advice: Vec<String>,
     /// Each transport but `Auto` and `Dpdk`, our own TCP first. An error tells the cause and the cure.
     pub transports: Vec<(Transport, Result<()>)>,
     /// What `Auto` would move a connection to that the host leaves unaltered, if any works.
@@ -54,6 +59,8 @@ pub fn survey() -> Result<Vec<InterfaceReport>> {
             (Transport::Mptcp, mptcp::assess().and_then(|()| assess_ip(&interface))),
             (Transport::Sctp, sctp::is_loaded().and_then(|()| assess_ip(&interface))),
         ],
+        advice: advice(&interface),
+        driver: interface.driver,
         name: interface.name,
         addresses: interface.addresses,
         mtu: interface.mtu,

@@ -23,7 +23,7 @@ use super::select::passed_over;
 use super::{Channel, Network};
 use crate::stream::{StreamError, StreamStatus};
 use crate::tcp::capture::Sender;
-use crate::tcp::{EarlyInput, FlowId, KernelSocket};
+use crate::tcp::{EarlyInput, FlowId, KernelSocket, sets_up_ecn};
 
 /// The kernel's socket, filtered both ways. It holds the port, shows in `ss`, and resets the connection
 /// if this process dies.
@@ -142,11 +142,14 @@ impl Network {
                 "this host gives the connection's packets a mark or a priority",
             ));
         }
-        if let Some(kind) = monitor.traffic_control()? {
-            let kind = kind.escape_debug();
-            return Err(io::Error::other(format!("it would go round the {kind} qdisc of {name}")));
+        if let Some(obstacle) = monitor.obstacle()? {
+            return Err(io::Error::other(obstacle));
         }
-        let inheritance = tcp.inherit(now, (local, remote), &seen, &state?).ok_or_else(|| {
+        let state = state?;
+        if state.has_ecn && !sets_up_ecn(&seen) {
+            return Err(io::Error::other("our TCP has no Accurate ECN"));
+        }
+        let inheritance = tcp.inherit(now, (local, remote), &seen, &state).ok_or_else(|| {
             io::Error::other(format!(
                 "this host alters or redirects the connection's packets on {name}"
             ))

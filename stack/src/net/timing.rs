@@ -23,3 +23,5 @@ pub(super) const JOINING: Duration = Duration::from_secs(1);
 pub(super) const RING_IDLE: Duration = Duration::from_millis(1);
 /// One that has been idle for this long, or up to twice that, gives its pages back.
 pub(super) const RING_PAGES_IDLE: Duration = Duration::from_millis(500);
+/// How long a refusal waits for the peer's port mapper. A host without one mostly says so at once.
+pub(super) const PORT_QUERY_WAIT: Duration = Duration::from_millis(200);

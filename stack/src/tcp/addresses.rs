@@ -72,4 +72,6 @@ pub(super) struct FrameAddresses {
     pub ends: FourTuple,
     pub source_mac: Mac,
     pub hop: Hop,
+    /// A router may mark it, where it would have dropped it (RFC 3168 §5).
+    pub is_ecn_capable: bool,
 }

@@ -111,7 +111,8 @@ impl SyntheticCapture {
             ..Header::default()
         };
         let ends = FourTuple::new(self.addresses[from], self.addresses[to]);
-        let addresses = FrameAddresses { ends, source_mac: [0; 6], hop: [0; 6].into() };
+        let addresses =
+            FrameAddresses { ends, source_mac: [0; 6], hop: [0; 6].into(), is_ecn_capable: false };
         let frame = addresses.frame(&header, payload);
         if let Some(held) = &mut self.held {
             held.push(frame);

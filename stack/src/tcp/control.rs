@@ -26,7 +26,7 @@ impl ControlQueue {
     }
 
     pub(super) fn addresses(&self, ends: FourTuple, hop: Hop) -> FrameAddresses {
-        FrameAddresses { ends, source_mac: self.source_mac, hop }
+        FrameAddresses { ends, source_mac: self.source_mac, hop, is_ecn_capable: false }
     }
 
     pub(super) fn push(&mut self, ends: FourTuple, to: impl Into<Hop>, header: Header) {

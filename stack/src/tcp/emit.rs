@@ -14,6 +14,7 @@ use super::addresses::{FrameAddresses, IpFields};
 use super::checksum::Sum;
 use super::header::Header;
 
+const ECT_0: u8 = 0b10;
 const MAX_TCP_HEADER: usize = 60;
 /// With IPv4 and timestamps. A copy of a fixed length needs no call.
 const USUAL_HEADERS: usize = 66;
@@ -33,7 +34,8 @@ pub(super) struct Headers {
 impl Headers {
     #[inline(always)]
     pub(super) fn new(addresses: &FrameAddresses, header: &Header, payload_len: usize) -> Self {
-        let FrameAddresses { ends, source_mac, hop } = *addresses;
+        let FrameAddresses { ends, source_mac, hop, is_ecn_capable } = *addresses;
+        let ecn = if is_ecn_capable { ECT_0 } else { 0 };
         let IpFields { hop_limit, dscp } = hop.ip_fields;
         let (tcp_at, segment_len) =
             (ETHERNET_HEADER_LEN + ends.ip_header_len(), header.len() + payload_len);
@@ -49,6 +51,7 @@ impl Headers {
                 ip.set_version(4);
                 ip.set_header_len(IPV4_HEADER_LEN as u8);
                 ip.set_dscp(dscp);
+                ip.set_ecn(ecn);
                 ip.set_total_len((IPV4_HEADER_LEN + segment_len) as u16);
                 ip.set_dont_frag(true);
                 ip.set_hop_limit(hop_limit);
@@ -61,7 +64,7 @@ impl Headers {
                 ethernet.set_ethertype(EthernetProtocol::Ipv6);
                 let mut ip = Ipv6Packet::new_unchecked(ethernet.payload_mut());
                 ip.set_version(6);
-                ip.set_traffic_class(dscp << 2);
+                ip.set_traffic_class(dscp << 2 | ecn);
                 ip.set_payload_len(segment_len as u16);
                 ip.set_next_header(IpProtocol::Tcp);
                 ip.set_hop_limit(hop_limit);

@@ -80,6 +80,9 @@ pub(super) struct Flow {
     opening: Option<Opening>,
     our_syn: u32,
     peer_offer: Offer,
+    has_ecn: bool,
+    /// `ECE` if the latest payload was marked, or else 0 (RFC 8257 §3.2).
+    ecn_echo: u8,
     /// The sequence number of the segment that last set the peer's window.
     window_seq: u32,
     probe: Option<Probe>,
@@ -112,6 +115,8 @@ impl Flow {
             opening: None,
             our_syn: 0,
             peer_offer: Offer::default(),
+            has_ecn: false,
+            ecn_echo: 0,
             window_seq: 0,
             probe: None,
             idle_at: Time::NEVER,
@@ -148,7 +153,8 @@ impl Flow {
         (self.our_syn, self.window_seq) = (negotiated.our_syn, negotiated.peer_syn);
         (self.peer_offer, self.timestamps) = (negotiated.peer_offer, negotiated.timestamps);
         self.receiver = Receiver::new(context.capacity, negotiated.peer_syn.wrapping_add(1));
-        self.sender.open(negotiated.peer_window, negotiated.rtt);
+        self.has_ecn = negotiated.has_ecn;
+        self.sender.open(now, negotiated.peer_window, negotiated.rtt);
         self.follow_path(now, context);
         let shift = if scaled { negotiated.our_scale } else { 0 };
         self.acks = Acks::new(self.receiver.expected(), context.capacity, shift, self.sender.mss());

@@ -18,6 +18,9 @@ use crate::memory::sums::crc_and_sum;
 const ICMP_LEN: usize = 8;
 const QUOTED_LEN: usize = 8;
 
+/// The ECN field of a packet that has met congestion.
+const CE: u8 = 0b11;
+
 /// The CRC32c of any bytes that end in their own.
 const CRC_RESIDUE: u32 = 0x4867_4bc7;
 
@@ -33,6 +36,8 @@ pub(super) struct Segment<'a> {
     pub has_sound_crc: bool,
     /// The sender left the checksum unfinished.
     pub unchecked: bool,
+    /// A router has marked it Congestion Experienced.
+    pub is_marked: bool,
 }
 
 impl<'a> Segment<'a> {
@@ -108,6 +113,7 @@ struct Ip {
     header_len: usize,
     total_len: usize,
     ip_fields: IpFields,
+    is_marked: bool,
 }
 
 impl Ip {
@@ -127,6 +133,7 @@ impl Ip {
                     header_len,
                     total_len: ip.total_len().into(),
                     ip_fields: IpFields { hop_limit: ip.hop_limit(), dscp: ip.dscp() },
+                    is_marked: ip.ecn() == CE,
                 }
             });
         }
@@ -145,6 +152,7 @@ impl Ip {
             header_len,
             total_len: ip.total_len(),
             ip_fields: IpFields { hop_limit: ip.hop_limit(), dscp: ip.traffic_class() >> 2 },
+            is_marked: ip.traffic_class() & CE == CE,
         })
     }
 
@@ -209,6 +217,7 @@ pub(super) fn parse(Frame { bytes, checksum }: Frame<'_>) -> Option<Parsed<'_>> 
         pseudo,
         has_sound_crc,
         unchecked,
+        is_marked: ip.is_marked,
     }))
 }
 

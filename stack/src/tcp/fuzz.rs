@@ -261,7 +261,12 @@ impl Run {
 
     fn frame(&self, header: &Header, len: usize) -> Vec<u8> {
         let [destination_mac, source_mac] = self.hosts.map(Host::mac);
-        let addresses = FrameAddresses { ends: self.ends, source_mac, hop: destination_mac.into() };
+        let addresses = FrameAddresses {
+            ends: self.ends,
+            source_mac,
+            hop: destination_mac.into(),
+            is_ecn_capable: false,
+        };
         let position = header.seq.wrapping_sub(self.peer_syn).wrapping_sub(1);
         addresses.frame(header, &Vec::from_iter(bytes_from(position).take(len)))
     }
@@ -281,7 +286,8 @@ impl Run {
     fn icmp(&self, script: &mut Script<'_>) -> Vec<u8> {
         let [source_mac, destination_mac] = self.hosts.map(Host::mac);
         let ends = FourTuple::new(self.ends.remote(), self.ends.local());
-        let addresses = FrameAddresses { ends, source_mac, hop: destination_mac.into() };
+        let addresses =
+            FrameAddresses { ends, source_mac, hop: destination_mac.into(), is_ecn_capable: false };
         let header = Header {
             seq: self.heard().latest.seq.wrapping_sub(script.offset()),
             ..Header::default()

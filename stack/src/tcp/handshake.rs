@@ -6,7 +6,7 @@ use std::time::Duration;
 use placewire_sys::Time;
 
 use super::addresses::FourTuple;
-use super::header::{ACK, BASE_LEN, Header, Offer, SYN, Stamps};
+use super::header::{ACK, BASE_LEN, CWR, ECE, Header, Offer, SYN, Stamps};
 use super::timestamps::Timestamps;
 
 /// The outcome of a handshake.
@@ -21,6 +21,7 @@ pub(super) struct Negotiated {
     pub peer_window: u64,
     pub timestamps: Timestamps,
     pub rtt: Option<Duration>,
+    pub has_ecn: bool,
 }
 
 pub(super) struct Secret(pub [u8; 32]);
@@ -58,7 +59,7 @@ fn offer(ends: &FourTuple, mtu: usize, capacity: usize) -> Offer {
 
 pub(super) fn syn(ends: &FourTuple, mtu: usize, capacity: usize, seq: u32, stamp: u32) -> Header {
     let (offer, stamps) = (offer(ends, mtu, capacity), Some(Stamps { value: stamp, echo: 0 }));
-    Header { seq, flags: SYN, window: u16::MAX, offer, stamps, ..Header::default() }
+    Header { seq, flags: SYN | ECE | CWR, window: u16::MAX, offer, stamps, ..Header::default() }
 }
 
 /// Answers `syn` with those of our options that it offers too.
@@ -67,7 +68,7 @@ pub(super) fn syn_ack(ours: Header, syn: &Header) -> Header {
     let echo = |(ours, theirs): (Stamps, Stamps)| Stamps { echo: theirs.value, ..ours };
     Header {
         ack: syn.seq.wrapping_add(1),
-        flags: SYN | ACK,
+        flags: SYN | ACK | if syn.sets_up_ecn() { ECE } else { 0 },
         offer: Offer { window_scale, sack: syn.offer.sack, ..ours.offer },
         stamps: ours.stamps.zip(syn.stamps).map(echo),
         ..ours

@@ -7,6 +7,8 @@ pub(super) const SYN: u8 = 0x02;
 pub(super) const RST: u8 = 0x04;
 pub(super) const PSH: u8 = 0x08;
 pub(super) const ACK: u8 = 0x10;
+pub(super) const ECE: u8 = 0x40;
+pub(super) const CWR: u8 = 0x80;
 
 /// The header without options.
 pub(super) const BASE_LEN: usize = 20;
@@ -93,6 +95,11 @@ impl Header {
         self.flags & flags != 0
     }
 
+    /// Whether a SYN asks for ECN, or a SYN-ACK grants it (RFC 3168 §6.1.1).
+    pub(super) fn sets_up_ecn(&self) -> bool {
+        self.flags & (ECE | CWR) == if self.has(ACK) { ECE } else { ECE | CWR }
+    }
+
     /// `None` if an option is malformed.
     #[inline(always)]
     pub(super) fn parse(tcp: &TcpPacket<&[u8]>) -> Option<Self> {
@@ -104,7 +111,9 @@ impl Header {
                 | flag(tcp.syn(), SYN)
                 | flag(tcp.rst(), RST)
                 | flag(tcp.psh(), PSH)
-                | flag(tcp.ack(), ACK),
+                | flag(tcp.ack(), ACK)
+                | flag(tcp.ece(), ECE)
+                | flag(tcp.cwr(), CWR),
             window: tcp.window_len(),
             ..Self::default()
         };
@@ -152,6 +161,8 @@ impl Header {
         tcp.set_rst(self.has(RST));
         tcp.set_psh(self.has(PSH));
         tcp.set_ack(self.has(ACK));
+        tcp.set_ece(self.has(ECE));
+        tcp.set_cwr(self.has(CWR));
         tcp.set_window_len(self.window);
         let mut rest = tcp.options_mut();
         // Each ends on a word, as in RFC 7323 Appendix A. Adapters merge no other segments.

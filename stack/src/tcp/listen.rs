@@ -13,7 +13,7 @@ use super::context::Context;
 use super::cookie;
 use super::frame::Segment;
 use super::handshake::{self, Negotiated, window_scale};
-use super::header::{ACK, Header, RST, SYN};
+use super::header::{ACK, ECE, Header, RST, SYN};
 use super::rtt::back_off;
 use super::timing::{COOKIE_PERIOD, INITIAL_RTO};
 
@@ -138,8 +138,12 @@ impl Listeners {
             (cookie::bake(&context.secret, now, &ends, syn.seq, syn.offer), context.port_mtu)
         };
         let stamp = context.secret.timestamps(&ends, None).value(now);
-        let reply =
+        let mut reply =
             handshake::syn_ack(handshake::syn(&ends, mtu, context.capacity, seq, stamp), &syn);
+        if !remember {
+            // A cookie has no bit left for it.
+            reply.flags &= !ECE;
+        }
         context.control.push(ends, mac, reply);
         if remember {
             let retry_at = now + INITIAL_RTO;
@@ -163,14 +167,26 @@ impl Listeners {
             }
             _ => return None,
         };
-        self.half_open.remove(ends);
+        let has_ecn = self
+            .half_open
+            .remove(ends)
+            .is_some_and(|open| open.reply.seq == our_syn && open.reply.sets_up_ecn());
         if self.half_open.is_empty() {
             self.sweep_at = Time::NEVER;
         }
         let peer_window = u64::from(header.window) << peer_offer.window_scale.unwrap_or(0);
         let timestamps = context.secret.timestamps(ends, stamps);
         let our_scale = window_scale(context.capacity);
-        Some(Negotiated { our_syn, peer_syn, peer_offer, our_scale, peer_window, timestamps, rtt })
+        Some(Negotiated {
+            our_syn,
+            peer_syn,
+            peer_offer,
+            our_scale,
+            peer_window,
+            timestamps,
+            rtt,
+            has_ecn,
+        })
     }
 
     /// Repeats the answers that are due, and forgets the handshakes that have timed out.

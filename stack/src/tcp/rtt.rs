@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use placewire_sys::Time;
+
 use super::timing::{INITIAL_RTO, MAX_PEER_DELAY, MIN_RTO};
 
 /// Times are in nanoseconds.
@@ -10,13 +12,19 @@ pub(super) struct Rtt {
     smoothed: u64,
     variation: u64,
     least: u64,
+    /// The least samples of this round trip and of the one before, and when this one ends.
+    recent: [u64; 2],
+    round_end: Time,
     /// How long the peer has been seen to sit on the ACK of a lone segment.
     ack_delay: Duration,
 }
 
 impl Rtt {
-    pub(super) fn sample(&mut self, rtt: Duration) {
-        let rtt = (rtt.as_nanos() as u64).max(1);
+    pub(super) fn sample(&mut self, now: Time, rtt: Duration) {
+        let is_new_round = now >= self.round_end;
+        self.round_end = if is_new_round { now + rtt } else { self.round_end };
+        let (rtt, [this, before]) = ((rtt.as_nanos() as u64).max(1), self.recent);
+        self.recent = if is_new_round { [rtt, this] } else { [this.min(rtt), before] };
         if self.smoothed == 0 {
             (self.smoothed, self.variation, self.least) = (rtt, rtt / 2, rtt);
         } else {
@@ -32,6 +40,12 @@ impl Rtt {
 
     pub(super) fn least(&self) -> Duration {
         Duration::from_nanos(self.least)
+    }
+
+    /// How much of the round trip is spent in a queue that stands, and is not just one burst's.
+    pub(super) fn queueing_share(&self) -> f64 {
+        let recent = self.recent[0].min(self.recent[1]);
+        if recent == 0 { 1.0 } else { 1.0 - self.least as f64 / recent as f64 }
     }
 
     pub(super) fn timeout(&self) -> Duration {

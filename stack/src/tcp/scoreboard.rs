@@ -47,6 +47,8 @@ pub(super) struct Scoreboard {
     sacked: usize,
     lost: usize,
     transmissions: u64,
+    /// Segments that were found lost since this was last taken.
+    pub newly_lost: usize,
     /// Nothing before this position waits to be sent again.
     resend_from: u64,
     /// The order and the round trip of the latest transmission known to have arrived.
@@ -278,6 +280,7 @@ impl Scoreboard {
             State::Sacked => self.sacked += 1,
             State::Lost => {
                 self.lost += 1;
+                self.newly_lost += 1;
                 self.resend_from = self.resend_from.min(segment.start);
             }
         }

@@ -10,8 +10,10 @@ use placewire_sys::Time;
 
 use self::episode::Recovery;
 pub(super) use self::recovery::{Ack, Expiry};
-use super::congestion::Congestion;
+use super::congestion::{Congestion, INITIAL_WINDOW};
+use super::ecn::Echoes;
 use super::mtu_search::MtuSearch;
+use super::pacer::Pacer;
 use super::rtt::Rtt;
 use super::scoreboard::Scoreboard;
 use super::send_queue::SendQueue;
@@ -26,12 +28,16 @@ pub(super) struct Plan {
     pub fin: bool,
     /// For the last segment.
     pub push: bool,
+    /// The window was reduced for a mark. Such a run has one segment.
+    pub cwr: bool,
 }
 
 pub(super) struct Sender {
     pub queue: SendQueue,
     board: Scoreboard,
-    congestion: Congestion,
+    pub congestion: Congestion,
+    echoes: Echoes,
+    pacer: Pacer,
     rtt: Rtt,
     recovery: Recovery,
     search: MtuSearch,
@@ -60,6 +66,8 @@ impl Sender {
             queue: SendQueue::new(capacity),
             board: Scoreboard::new(capacity / 256),
             congestion: Congestion::new(),
+            echoes: Echoes::new(),
+            pacer: Pacer::new(),
             rtt: Rtt::default(),
             recovery: Recovery::new(max_wait),
             search: MtuSearch::new(mss),
@@ -77,10 +85,10 @@ impl Sender {
         }
     }
 
-    pub(super) fn open(&mut self, window: u64, rtt: Option<Duration>) {
+    pub(super) fn open(&mut self, now: Time, window: u64, rtt: Option<Duration>) {
         self.set_window(0, window);
         if let Some(rtt) = rtt {
-            self.rtt.sample(rtt);
+            self.rtt.sample(now, rtt);
         }
     }
 
@@ -172,7 +180,7 @@ impl Sender {
 
     /// The run has at most `most` bytes, unless its first segment has more.
     #[inline]
-    pub(super) fn plan(&mut self, most: usize) -> Option<Plan> {
+    pub(super) fn plan(&mut self, now: Time, most: usize) -> Option<Plan> {
         let lost = self.board.next_lost();
         let resend = lost.is_some();
         let mut range = match lost {
@@ -186,8 +194,9 @@ impl Sender {
             self.limited_until = self.next;
             return None;
         }
-        if !resend && range.end < self.queue.end() && segment <= self.mss as u64 {
-            let room = room.min(most as u64).min(self.board.room() as u64 * segment);
+        let (allowance, cwr) = (self.pace(now, window)?, self.echoes.owes_cwr && !resend);
+        if !resend && !cwr && range.end < self.queue.end() && segment <= self.mss as u64 {
+            let room = room.min(allowance).min(most as u64).min(self.board.room() as u64 * segment);
             let limit = (range.start + room).min(self.edge).min(self.queue.run_limit(range.start));
             range.end = self.run_end(range.end, segment, limit);
         }
@@ -198,7 +207,21 @@ impl Sender {
         let stalls = ends || in_flight + self.mss as u64 > window;
         let overdue = range.end.saturating_sub(self.pushed) >= in_flight / 4;
         let push = (ends && !self.queue.is_backlogged()) || (stalls && overdue);
-        Some(Plan { fin: range.end > self.queue.end(), range, segment, resend, push })
+        Some(Plan { fin: range.end > self.queue.end(), range, segment, resend, push, cwr })
+    }
+
+    /// How much pacing lets go now. Any path has to take an initial window at once.
+    #[inline]
+    fn pace(&mut self, now: Time, window: u64) -> Option<u64> {
+        let in_flight = self.in_flight();
+        let bytes = self.congestion.pacing_gain() * window as f64;
+        let is_exempt =
+            self.recovery.is_urgent() || in_flight < INITIAL_WINDOW as u64 * self.mss as u64;
+        let allowance = self.pacer.allowance(now, (bytes, self.rtt.least()), is_exempt);
+        if allowance.is_none() && 2 * in_flight >= window {
+            self.limited_until = self.next;
+        }
+        allowance.map(|bytes| bytes.max(INITIAL_WINDOW as u64 * self.mss as u64))
     }
 
     /// How far the segments from `end` on are of one length, bar the last, and lie before `limit`.
@@ -267,9 +290,11 @@ impl Sender {
         let (start, is_first) = (plan.range.start, self.acknowledged == self.next);
         self.search.sent(now, &(start..end.min(start + plan.segment)), plan.resend);
         self.recovery.sent(now, if plan.resend { end - start } else { 0 }, is_first);
+        self.pacer.sent(now, end - start);
         if plan.resend {
             return self.board.resent(now, end);
         }
+        self.echoes.owes_cwr &= !plan.cwr;
         self.board.sent(now, start..end, plan.segment);
         self.next = end;
         self.pushed = if plan.push && end == plan.range.end { end } else { self.pushed };

@@ -45,6 +45,13 @@ fn segment_in(bytes: &[u8]) -> Option<Segment<'_>> {
     }
 }
 
+/// Whether the two SYNs agree on the ECN of RFC 3168. Accurate ECN gives the flags other meanings.
+pub(crate) fn sets_up_ecn(seen: &Handshake) -> bool {
+    [&seen.peer_syn, &seen.our_syn].into_iter().all(|syn| {
+        segment_in(syn).is_some_and(|syn| syn.header.sets_up_ecn() || !syn.header.has(ACK))
+    })
+}
+
 impl Tcp {
     /// Compares what the port saw with what the socket says, and with what we would send. `None` if
     /// anything on the host has altered the packets, or sends them another way.
@@ -83,6 +90,7 @@ impl Tcp {
             peer_window: state.send_window.into(),
             timestamps: Timestamps::from_value(now, state.timestamp.unwrap_or(0), stamps),
             rtt: (state.rtt > 0).then(|| Duration::from_micros(state.rtt.into())),
+            has_ecn: state.has_ecn,
         };
         let hop = Hop { mac, ip_fields };
         (is_the_sockets && is_complete && goes_our_way).then_some(Takeover {
@@ -117,11 +125,12 @@ impl Tcp {
         recorder: Option<&Recorder>,
     ) {
         let Takeover { ends, hop, our_syn, peer_syn, .. } = *it;
-        let ours = FrameAddresses { ends, source_mac: self.port.mac(), hop };
+        let ours = FrameAddresses { ends, source_mac: self.port.mac(), hop, is_ecn_capable: false };
         let theirs = FrameAddresses {
             ends: ends.reversed(),
             source_mac: hop.mac,
             hop: ours.source_mac.into(),
+            ..ours
         };
         let make = |addresses: &FrameAddresses, header: &Header, payload: &[u8]| {
             let frame = addresses.frame(header, payload);

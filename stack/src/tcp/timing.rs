@@ -25,6 +25,11 @@ pub(super) const MAX_PEER_DELAY: Duration = Duration::from_millis(200);
 /// The least time between challenge ACKs (RFC 5961 §7).
 pub(super) const CHALLENGE_INTERVAL: Duration = INITIAL_RTO;
 
+/// Pacing lets go at least what leaves in this time, since no sleeper wakes more precisely.
+pub(super) const LEAST_BURST: Duration = Duration::from_micros(25);
+/// A path with a longer round trip leaves the data centre, where DCTCP does not belong (RFC 8257 §5).
+pub(super) const DATA_CENTRE_RTT: Duration = Duration::from_millis(1);
+
 /// After this long without payload, a flow frees its buffers.
 pub(super) const IDLE: Duration = INITIAL_RTO;
 /// The first wait for a full port, which doubles up to the second while it takes nothing.

@@ -34,7 +34,11 @@ fn of_demo() {
 
 #[test]
 fn of_info() {
-    assert_keys("info", &[program(&Pair::new(Link::default()).a, "info --json").succeed().json()]);
+    // Without its offloads it gets advice.
+    assert_keys(
+        "info",
+        &[program(&Pair::new(Link::default().offloads_off()).a, "info --json").succeed().json()],
+    );
 }
 
 #[test]

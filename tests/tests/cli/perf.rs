@@ -178,3 +178,51 @@ fn verify_finds_wrong_bytes_in_a_stream() {
     let output = perf(&net.a, "192.0.2.2 --transport kernel --op stream").output();
     assert!(output.code == 1 && output.json()["errors"].as_u64() > Some(0), "{output}");
 }
+
+#[test]
+fn threads_run_a_test_each_and_add_up() {
+    let net = Pair::new(Link::default().queues(2));
+    for transport in ["auto", "xdp --interface eth0"] {
+        let options = format!("--threads 2 --transport {transport}");
+        let listener = listen(&net.b, &format!("perf --listen 192.0.2.2 {options}"));
+        for op in ["write", "stream"] {
+            let report =
+                passes(perf(&net.a, &format!("192.0.2.2 --op {op} --connections 4 {options}")));
+            assert_eq!(report["threads"], 2);
+        }
+        let log = listener.stop(lab::Signal::INT).success().stderr;
+        assert_eq!(log.matches("test done").count(), 4, "{log}");
+    }
+    let _listener = listen(&net.b, "perf --listen 192.0.2.2");
+    let output = perf(&net.a, "192.0.2.2 --threads 2").output();
+    assert_one_sentence(&output, 1, "give the listener --threads 2 too");
+    assert_one_sentence(&perf(&net.a, "192.0.2.2:65535 --threads 2").output(), 2, "the next port");
+}
+
+#[test]
+fn a_report_tells_of_the_result_or_the_failure_and_of_the_host() {
+    let (net, directory) = (Pair::new(Link::default()), tempfile::tempdir().unwrap());
+    let path = directory.path().join("report.txt");
+    let run = || {
+        (
+            perf(&net.a, "192.0.2.2 --report").arg(&path).output(),
+            std::fs::read_to_string(&path).unwrap(),
+        )
+    };
+    let (output, report) = run();
+    assert!(output.code == 1 && report.contains("connection refused"), "{report}");
+
+    net.a.sh("ethtool -K eth0 tso off");
+    let _listener = listen(&net.b, "perf --listen 192.0.2.2");
+    let (output, report) = run();
+    let release = net.a.sh("uname -r");
+    for fact in ["write over packet", "bandwidth", &release, "driver veth", "tso on`", " sent, "] {
+        assert!(output.code == 0 && report.contains(fact), "{fact}: {report}");
+    }
+    assert!(!report.contains("192.0.2."), "{report}");
+
+    std::fs::write(&path, "my notes").unwrap();
+    let (output, report) = run();
+    assert_one_sentence(&output, 2, "is not a report to replace");
+    assert_eq!(report, "my notes");
+}

@@ -103,10 +103,10 @@ pub fn chain(host: &Host, family: &str, place: &str, rules: &str) {
     host.nft(&format!("table {family} lab {{ chain at_{name} {{ type {place};\n{rules}\n}}; }}\n"));
 }
 
-/// Lets in the server's port, and what connection tracking knows.
+/// Lets in ICMPv6, the server's port, and what connection tracking knows.
 pub fn stateful_firewall(host: &Host) {
     let rules = "policy drop; ct state invalid drop; ct state established,related accept
-                 meta l4proto ipv6-icmp accept; tcp dport 7174 ct state new accept";
+                 meta l4proto 58 accept; tcp dport 7174 ct state new accept";
     chain(host, "inet", "filter hook input priority 0", rules);
     chain(host, "inet", "filter hook output priority 0", "ct state invalid drop");
 }
@@ -358,6 +358,55 @@ fn a_vlan() {
         host.ip(&format!("address add 203.0.113.{number}/24 dev tagged"));
     }
     case.net.b.ip("route replace default via 203.0.113.254");
+    case.works("192.0.2.1", BOTH);
+    case.net.b.sh("tc qdisc add dev eth0 root pfifo");
+    case.works("192.0.2.1", CLIENT);
+}
+
+/// The server's address moves to a device of this kind, with its port as a member.
+fn above_the_port(kind: &str) -> Case {
+    let case = Case::new();
+    let server = &case.net.b;
+    server.ip(&format!("link add upper type {kind}"));
+    server.sh("ip address flush eth0 && ip link set eth0 down && ip link set eth0 master upper");
+    server.sh(
+        "ip link set eth0 up && ip link set upper up && ip address add 198.51.100.2/24 dev upper",
+    );
+    server.ip("route add default via 198.51.100.254");
+    lab::wait_until("the device", || server.ip("link show upper").contains("state UP"));
+    case
+}
+
+#[test]
+#[ignore = "it runs in the guest, which has bonds"]
+fn a_bond() {
+    above_the_port("bond mode active-backup").works("192.0.2.1", BOTH);
+}
+
+#[test]
+fn a_bridge() {
+    let case = above_the_port("bridge");
+    let server = &case.net.b;
+    server.sh(
+        "for on in /proc/sys/net/bridge/bridge-nf-call-*; do [ ! -e $on ] || echo 0 >$on; done",
+    );
+    stateful_firewall(server);
+    case.works("192.0.2.1", BOTH);
+    server.nft("table bridge lab {}\n");
+    case.works("192.0.2.1", CLIENT);
+    server.nft("delete table bridge lab\n");
+    server.sh("tc qdisc add dev eth0 root pfifo");
+    case.works("192.0.2.1", CLIENT);
+    server.sh("tc qdisc del dev eth0 root && ip link add overlay master upper type vxlan id 7 dstport 4789");
+    case.works("192.0.2.1", CLIENT);
+}
+
+#[test]
+#[ignore = "it runs in the guest, which may load br_netfilter"]
+fn a_bridge_that_shows_its_frames_to_the_firewall() {
+    let case = above_the_port("bridge");
+    case.net.b.sh("modprobe br_netfilter");
+    stateful_firewall(&case.net.b);
     case.works("192.0.2.1", CLIENT);
 }
 
@@ -468,5 +517,15 @@ fn a_tcp_that_asks_for_ecn() {
     let case = Case::new();
     case.net.a.sysctl("net/ipv4/tcp_ecn", "1");
     case.net.b.sysctl("net/ipv4/tcp_ecn", "1");
-    case.works("192.0.2.1", NEITHER);
+    case.works("192.0.2.1", BOTH);
+}
+
+/// A kernel without it refuses the setting.
+#[test]
+fn a_tcp_that_asks_for_the_best_ecn_that_it_has() {
+    let case = Case::new();
+    let ask =
+        |host: &Host| host.sh("echo 3 >/proc/sys/net/ipv4/tcp_ecn; cat /proc/sys/net/ipv4/tcp_ecn");
+    let is_accurate = [&case.net.a, &case.net.b].map(|node| ask(node).trim() == "3") == [true; 2];
+    case.works("192.0.2.1", if is_accurate { NEITHER } else { BOTH });
 }

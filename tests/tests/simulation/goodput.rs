@@ -89,12 +89,12 @@ fn writes_fill_a_link_without_loss() {
 
 #[test]
 fn writes_at_one_loss_in_a_thousand() {
-    assert!(goodput_at(0.001) >= 7.0);
+    assert!(goodput_at(0.001) >= 15.0);
 }
 
 #[test]
 fn writes_at_one_loss_in_a_hundred() {
-    assert!(goodput_at(0.01) >= 2.3);
+    assert!(goodput_at(0.01) >= 10.0);
 }
 
 #[test]
@@ -107,4 +107,54 @@ fn two_writers_share_a_bottleneck() {
     let rates = tail_drop(2);
     assert!(rates[0] <= 2.0 * rates[1] && rates[1] <= 2.0 * rates[0]);
     assert!(rates[0] + rates[1] >= 18.0);
+}
+
+/// Sixteen writers into a host that takes 1.2 µs of an engine's time for each frame. In Gb/s.
+fn goodput_of_engines(count: usize) -> f64 {
+    const BRIEF: Duration = Duration::from_millis(30);
+    let mut world = World::new(1, false, Duration::from_micros(1));
+    let frame_cost = Duration::from_nanos(1200);
+    let host =
+        world.network.add_host(Interface { queues: count, frame_cost, ..Interface::default() });
+    let ports = (0..count).map(|queue| Box::new(world.network.port_on(host, queue)) as _);
+    let address = SocketAddr::new(host.ipv4(), 7000);
+    let mut listeners = Vec::new();
+    for port in placewire_nic::share(ports.collect()).unwrap() {
+        let engine = world.add_engine(host, Box::new(port), Endpoint::builder());
+        listeners.push(engine.endpoint.listen(address).unwrap());
+    }
+    let client = world.add(Interface::default(), Endpoint::builder());
+    let sources = Vec::from_iter((0..16).map(|_| End::new(client)));
+    for (index, source) in (0u8..).zip(&sources) {
+        source.pair.start_connect(address, [index]).unwrap();
+    }
+    let (mut sinks, end) = (Vec::new(), Time(0) + BRIEF);
+    while world.network.now() < end {
+        for (engine, listener) in world.machines.iter().zip(&listeners) {
+            while let Some(request) = listener.poll() {
+                let (source, sink) =
+                    (&sources[usize::from(request.info().private_data[0])], End::new(engine));
+                request.accept(&sink.pair, ()).unwrap();
+                (0..2).for_each(|_| source.write_to(&sink));
+                sinks.push((source, sink));
+            }
+        }
+        world.machines[count].endpoint.progress();
+        for (source, sink) in &sinks {
+            while let Some(completion) = source.completions.poll() {
+                completion.result().unwrap();
+                source.write_to(sink);
+            }
+        }
+        world.advance(end);
+    }
+    let bytes: u64 = sinks.iter().map(|(_, sink)| sink.pair.info().unwrap().bytes_received).sum();
+    bytes as f64 * 8.0 / BRIEF.as_nanos() as f64
+}
+
+#[test]
+fn two_engines_on_two_queues_take_nearly_twice_what_one_does() {
+    let [one, two] = [1, 2].map(goodput_of_engines);
+    println!("one engine: {one:.1} Gb/s, two: {two:.1}");
+    assert!(one > 8.0 && two >= 1.8 * one);
 }

@@ -37,6 +37,7 @@ impl HostPlan {
                 large_payload: dice.pick(&[0, 0, 20_000, 65_449]),
                 uplink: link(dice, faulty),
                 downlink: link(dice, faulty),
+                ..Interface::default()
             },
             crc: dice.one_in(2),
             markers: dice.one_in(3),
@@ -74,6 +75,7 @@ fn link(dice: &mut Dice, faulty: bool) -> Link {
         return sound;
     }
     Link {
+        marks_above: 32 << 10,
         queue: dice.pick(&[16 << 10, 64 << 10, 4 << 20]),
         mtu: dice.pick(&[1280, 1500, 9000, 9000, 9000, 9000, 9000, 9000]),
         loss: dice.pick(&[0.0, 0.0, 0.001, 0.01, 0.04]),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use placewire::internals::{SimulatedHost, deadline, simulated_endpoint};
 use placewire::{Endpoint, EndpointBuilder};
+use placewire_nic::Port;
 use placewire_nic::sim::{Host, Interface, Network};
 use placewire_sys::Time;
 
@@ -57,11 +58,21 @@ impl World {
     }
 
     pub fn add(&mut self, interface: Interface, builder: EndpointBuilder) -> &Machine {
-        let (network, host) = (self.network.clone(), self.network.add_host(interface));
+        let host = self.network.add_host(interface);
+        self.add_engine(host, Box::new(self.network.port(host)), builder)
+    }
+
+    pub fn add_engine(
+        &mut self,
+        host: Host,
+        port: Box<dyn Port>,
+        builder: EndpointBuilder,
+    ) -> &Machine {
+        let network = self.network.clone();
         let (address, on_clock) = (self.address_of(host), Hook::default());
         let hook = Arc::clone(&on_clock);
         let simulated = SimulatedHost {
-            port: Box::new(network.port(host)),
+            port,
             routes: Box::new(network.routes(host)),
             address,
             clock: Box::new(move || {

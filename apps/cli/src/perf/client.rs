@@ -30,6 +30,7 @@ pub struct Client {
     plan: Plan,
     control: Control,
     traffic: Box<dyn Traffic>,
+    warm_up: Option<Result<()>>,
 }
 
 impl Client {
@@ -40,7 +41,7 @@ impl Client {
         timeout: Duration,
     ) -> Result<Self> {
         let (mut control, reply) = Control::open(endpoint, address, plan, timeout)?;
-        let limit = memory_limit();
+        let limit = memory_limit() / endpoint.engines().len();
         check_memory(plan.memory(Side::Client), limit, limit).map_err(Failure::new)?;
         let traffic: Box<dyn Traffic> = match (reply, plan.op) {
             (Reply::Stream { port }, Op::Stream) => {
@@ -54,7 +55,7 @@ impl Client {
             }
             _ => return Err(Failure::new(format_args!("{address} offered another test"))),
         };
-        Ok(Self { endpoint: endpoint.clone(), plan, control, traffic })
+        Ok(Self { endpoint: endpoint.clone(), plan, control, traffic, warm_up: None })
     }
 
     /// What the control connection negotiated, as the lanes did.
@@ -62,13 +63,20 @@ impl Client {
         &self.control.info
     }
 
+    /// Touches all memory and all connections, unless that has been done.
+    pub fn warm_up(&mut self, duration: Duration, stop: &Stop) {
+        if self.warm_up.is_none() {
+            let every_slot = self.plan.active_lanes() * self.plan.window();
+            let duration = (duration / 10).min(LONGEST_WARM_UP);
+            self.warm_up = Some(self.phase(duration, every_slot, stop, &mut Totals::new()));
+        }
+    }
+
     /// Warms up, and then measures for `duration` or until `stop`.
     pub fn measure(mut self, duration: Duration, stop: &Stop) -> Report {
         let (mut totals, in_flight) = (Totals::new(), self.plan.batches_in_flight());
-        // The warm-up touches all memory and all connections.
-        let every_slot = self.plan.active_lanes() * self.plan.window();
-        let outcome = self
-            .phase((duration / 10).min(LONGEST_WARM_UP), every_slot, stop, &mut Totals::new())
+        self.warm_up(duration, stop);
+        let outcome = (self.warm_up.take().unwrap_or(Ok(())))
             .and_then(|()| self.phase(duration, in_flight, stop, &mut totals))
             .and_then(|()| self.control.finish());
         let (wrong_there, failures) = match outcome {
@@ -78,6 +86,7 @@ impl Client {
         self.control.info.paths = self.control.paths();
         Report {
             plan: self.plan,
+            threads: 1,
             info: self.control.info.clone(),
             link_gbps: link_gbps(&self.control.info),
             totals,
@@ -96,7 +105,7 @@ impl Client {
         stop: &Stop,
         totals: &mut Totals,
     ) -> Result<()> {
-        let Self { endpoint, plan, control, traffic } = self;
+        let Self { endpoint, plan, control, traffic, .. } = self;
         let (lanes, batch, most) = (plan.active_lanes(), plan.batch(), plan.batches_in_flight());
         // A lane is in here once for each batch that it has room for.
         let mut ready: VecDeque<usize> = (0..lanes).cycle().take(lanes * plan.window()).collect();

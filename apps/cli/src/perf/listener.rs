@@ -44,7 +44,7 @@ pub fn serve(
         events: endpoint.event_queue()?,
         questions: endpoint.completion_queue(MAX_COMPLETIONS)?,
         sessions: Vec::new(),
-        memory_limit: memory_limit(),
+        memory_limit: memory_limit() / endpoint.engines().len(),
         idle_timeout: timeout + SETUP_GRACE,
         active_at: Instant::now(),
         log,

@@ -29,6 +29,8 @@ impl Totals {
 
 pub struct Report {
     pub(super) plan: Plan,
+    /// How many ran the plan side by side.
+    pub(super) threads: usize,
     pub(super) info: ConnectionInfo,
     pub(super) link_gbps: Option<f64>,
     pub(super) totals: Totals,
@@ -51,6 +53,17 @@ fn path_to_json(path: &PathInfo) -> Value {
 }
 
 impl Report {
+    /// The sum of two tests that ran at once.
+    pub(super) fn beside(mut self, other: Self) -> Self {
+        self.threads += other.threads;
+        self.totals.messages += other.totals.messages;
+        self.totals.elapsed = self.totals.elapsed.max(other.totals.elapsed);
+        self.totals.round_trips += other.totals.round_trips;
+        self.wrong_bytes = self.wrong_bytes.saturating_add(other.wrong_bytes);
+        self.failures += other.failures;
+        Self { failure: self.failure.or(other.failure), ..self }
+    }
+
     pub fn transport(&self) -> Transport {
         self.info.transport.transport()
     }
@@ -87,6 +100,7 @@ impl Report {
             "size": size,
             "depth": depth,
             "connections": connections,
+            "threads": self.threads,
             "crc": self.has_crc(),
             "verify": verify,
             "seconds": self.totals.elapsed.as_secs_f64(),
@@ -113,9 +127,14 @@ impl Report {
         let share = self.link_gbps.map_or(String::new(), |link| {
             format!(", {:.1}% of the link's {link} Gb/s", self.gbps() / link * 100.0)
         });
+        let threads = if self.threads > 1 {
+            format!(" on each of {} threads", self.threads)
+        } else {
+            String::new()
+        };
         let mut lines = vec![
             format!(
-                "{} over {}: size {}, depth {depth}, {connections} connection{}, CRC {}",
+                "{} over {}: size {}, depth {depth}, {connections} connection{}{threads}, CRC {}",
                 op.name(),
                 self.transport(),
                 show_size(size),

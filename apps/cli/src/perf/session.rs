@@ -18,9 +18,9 @@ use super::wire::Reply;
 use crate::failure::{Failure, Result};
 
 enum Lanes {
-    Rdma(RdmaTraffic),
+    Rdma(Box<RdmaTraffic>),
     /// With a port of its own, until all streams have come.
-    Stream(StreamTraffic, Option<StreamListener>),
+    Stream(Box<StreamTraffic>, Option<StreamListener>),
 }
 
 pub struct Session {
@@ -49,11 +49,14 @@ impl Session {
             local.set_port(0);
             let listener = endpoint.listen_stream(local)?;
             let reply = Reply::Stream { port: listener.address().port() };
-            (Lanes::Stream(StreamTraffic::new(plan, Side::Listener), Some(listener)), reply)
+            (
+                Lanes::Stream(Box::new(StreamTraffic::new(plan, Side::Listener)), Some(listener)),
+                reply,
+            )
         } else {
             let traffic = RdmaTraffic::new(endpoint, plan, Side::Listener)?;
             let reply = Reply::Rdma { token, spans: traffic.spans() };
-            (Lanes::Rdma(traffic), reply)
+            (Lanes::Rdma(Box::new(traffic)), reply)
         };
         let options = QueuePairOptions::new(questions).send_depth(2).receive_depth(1);
         let control = endpoint.protection_domain().queue_pair(options)?;
@@ -123,8 +126,8 @@ impl Session {
     #[inline]
     fn traffic(&mut self) -> &mut dyn Traffic {
         match &mut self.lanes {
-            Lanes::Rdma(traffic) => traffic,
-            Lanes::Stream(traffic, _) => traffic,
+            Lanes::Rdma(traffic) => traffic.as_mut(),
+            Lanes::Stream(traffic, _) => traffic.as_mut(),
         }
     }
 }

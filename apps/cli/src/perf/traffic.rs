@@ -5,7 +5,7 @@ use placewire::Endpoint;
 use crate::failure::{Failure, Result};
 
 /// The lanes of one end of a test.
-pub trait Traffic {
+pub trait Traffic: Send {
     /// Starts this end's turn on a lane: the client's next batch, or the listener's answer to one.
     fn launch(&mut self, lane: usize) -> Result<()>;
 

@@ -42,17 +42,49 @@ pub(in crate::net) fn open(
         }
         #[cfg(feature = "xdp")]
         Transport::Xdp => {
-            assess(Transport::Xdp, interface)?;
-            if let Some(effects) = xdp::side_effects(interface) {
-                settings.warnings.say(effects);
-            }
-            let settings = XdpSettings { busy_poll: settings.busy_poll, ..XdpSettings::default() };
-            let port = XdpPort::open(interface, &settings).map_err(explain)?;
+            let port =
+                XdpPort::open(interface, &prepare_xdp(settings, interface)?).map_err(explain)?;
             let mode = port.mode();
             Attachment::new(Transport::Xdp, interface, Box::new(port), &mode)
         }
         _ => Err(NO_BPF),
     }
+}
+
+#[cfg(feature = "xdp")]
+fn prepare_xdp(settings: &NetworkSettings, interface: &Interface) -> Result<XdpSettings> {
+    assess(Transport::Xdp, interface)?;
+    let xdp = XdpSettings { busy_poll: settings.busy_poll, ..XdpSettings::default() };
+    xdp::warnings(interface, &xdp).into_iter().for_each(|warning| settings.warnings.say(warning));
+    Ok(xdp)
+}
+
+/// Deals the interface's queues out to so many engines.
+#[cfg(feature = "xdp")]
+pub(in crate::net) fn share_xdp(
+    settings: &NetworkSettings,
+    interface: &Interface,
+    engines: usize,
+) -> Result<Vec<Attachment>> {
+    let engines = std::num::NonZero::new(engines as u32).expect("an endpoint has an engine");
+    let ports = XdpPort::open_for_engines(interface, &prepare_xdp(settings, interface)?, engines)
+        .map_err(explain)?;
+    let modes = Vec::from_iter(ports.iter().map(XdpPort::mode));
+    let ports = placewire_nic::share(ports.into_iter().map(|port| Box::new(port) as _).collect())
+        .map_err(|error| Error::system("share the queues", error))?;
+    let attachment = |(port, mode): (_, String)| {
+        Attachment::new(Transport::Xdp, interface, Box::new(port), &mode)
+    };
+    ports.into_iter().zip(modes).map(attachment).collect()
+}
+
+#[cfg(not(feature = "xdp"))]
+pub(in crate::net) fn share_xdp(
+    _: &NetworkSettings,
+    _: &Interface,
+    _: usize,
+) -> Result<Vec<Attachment>> {
+    Err(NO_BPF)
 }
 
 fn explain(error: PortError) -> Error {

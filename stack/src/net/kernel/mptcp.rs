@@ -71,7 +71,8 @@ pub(in crate::net) fn open_to_joins(socket: Socket) -> Socket {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        bound_socket(((all, local.port()).into(), Families::Both), Transport::Mptcp, None).ok()
+        bound_socket(((all, local.port()).into(), Families::Both), Transport::Mptcp, None, false)
+            .ok()
     };
     bound_address(&socket).ok().and_then(widened).unwrap_or(socket)
 }

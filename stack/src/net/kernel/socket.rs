@@ -48,15 +48,19 @@ pub(in crate::net) fn bound_socket(
     (local, families): (SocketAddr, Families),
     transport: Transport,
     device: Option<&str>,
+    joins_others: bool,
 ) -> io::Result<Socket> {
     let socket = match new_socket(local, transport) {
         Err(_) if local.ip() == Ipv6Addr::UNSPECIFIED => {
             let any = (Ipv4Addr::UNSPECIFIED, local.port()).into();
-            return bound_socket((any, families), transport, device);
+            return bound_socket((any, families), transport, device, joins_others);
         }
         socket => socket?,
     };
     socket.set_reuse_address(true)?;
+    if joins_others {
+        socket.set_reuse_port(true)?;
+    }
     if local.is_ipv6() {
         socket.set_only_v6(families == Families::Own)?;
     }

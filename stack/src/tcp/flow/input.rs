@@ -10,7 +10,7 @@ use crate::stream::StreamError;
 use crate::tcp::context::Context;
 use crate::tcp::frame::{IcmpError, Segment};
 use crate::tcp::handshake::{Negotiated, window_scale};
-use crate::tcp::header::{ACK, Block, FIN, Header, PSH, RST, SYN, ahead};
+use crate::tcp::header::{ACK, Block, ECE, FIN, Header, PSH, RST, SYN, ahead};
 use crate::tcp::receiver::Payload;
 use crate::tcp::sender::Ack;
 
@@ -31,6 +31,9 @@ impl Flow {
         }
         let is_acceptable = self.is_acceptable(now, header, len, context);
         if is_acceptable {
+            if self.has_ecn && len > 0 && segment.is_marked != (self.ecn_echo != 0) {
+                self.turn_ecn_echo(now, context);
+            }
             self.take_segment(now, header, payload, context);
         }
         if self.is_released() {
@@ -70,6 +73,19 @@ impl Flow {
         }
     }
 
+    /// Each ACK speaks of marked bytes alone, or of unmarked ones, so that the sender can count them.
+    #[cold]
+    fn turn_ecn_echo(&mut self, now: Time, context: &mut Context) {
+        if self.acks.last_sent() != self.receiver.expected()
+            && let Some(hop) = self.path.next_hop()
+        {
+            let ack = self.bare_ack(now);
+            context.control.push(self.ends, hop, ack);
+        }
+        self.ecn_echo ^= ECE;
+        self.acks.want_now();
+    }
+
     /// RFC 9293 §3.10.7.3.
     #[cold]
     fn on_syn_reply(&mut self, now: Time, segment: &Segment, context: &mut Context) {
@@ -93,6 +109,7 @@ impl Flow {
                 peer_window: header.window.into(),
                 timestamps: context.secret.timestamps(&self.ends, header.stamps),
                 rtt: sent_once.map(|opening| now - opening.started),
+                has_ecn: header.sets_up_ecn(),
             };
             self.establish(now, &negotiated, context);
             self.acks.want_now();
@@ -202,6 +219,7 @@ impl Flow {
             echo: header.stamps.filter(|_| self.timestamps.in_use()).map(|stamps| stamps.echo),
             duplicate: bare && advance == 0 && !header.has(FIN) && position + window == edge,
             peer_sacks: self.peer_offer.sack,
+            has_ecn_echo: self.has_ecn && header.has(ECE),
         };
         self.has_event |= self.sender.on_ack(now, &ack, &mut self.timestamps, &mut context.pool);
         if advance > 0 {

@@ -14,7 +14,7 @@ use crate::tcp::checksum::Sum;
 use crate::tcp::context::Context;
 use crate::tcp::emit::Headers;
 use crate::tcp::handshake;
-use crate::tcp::header::{ACK, Blocks, FIN, Header, PSH};
+use crate::tcp::header::{ACK, Blocks, CWR, ECE, FIN, Header, PSH};
 use crate::tcp::rtt::back_off;
 use crate::tcp::sender::Plan;
 use crate::tcp::timing::INITIAL_RTO;
@@ -75,7 +75,7 @@ impl Flow {
         let mut progress = Progress::Done;
         // A large frame costs little more than a small one, so it may overdraw the quota.
         let large = NonZero::new(context.large_payload);
-        while let Some(plan) = self.sender.plan(large.map_or(*quota, NonZero::get)) {
+        while let Some(plan) = self.sender.plan(now, large.map_or(*quota, NonZero::get)) {
             if (*quota as u64) < plan.segment {
                 progress = Progress::More;
                 break;
@@ -150,7 +150,11 @@ impl Flow {
         }
         opening.sent += 1;
         let (mtu, stamp) = (self.path.route_mtu(), self.timestamps.value(now));
-        let syn = handshake::syn(&self.ends, mtu, context.capacity, self.our_syn, stamp);
+        let mut syn = handshake::syn(&self.ends, mtu, context.capacity, self.our_syn, stamp);
+        if opening.sent > 1 {
+            // Some firewalls drop a SYN that asks for ECN (RFC 3168 §6.1.1.1).
+            syn.flags &= !(ECE | CWR);
+        }
         context.control.push(self.ends, hop, syn);
     }
 
@@ -174,11 +178,14 @@ impl Flow {
         if self.sender.queue.lent_at(position).is_some_and(|lent| !is_whole_records(&lent)) {
             self.sender.queue.copy_loans(position..end, &mut context.pool)?;
         }
+        // RFC 3168 §6.1.5
+        let is_ecn_capable = self.has_ecn && !plan.resend && !plan.fin;
+        let addresses = &FrameAddresses { is_ecn_capable, ..*addresses };
         let (ack, window) = (self.receiver.expected(), self.receiver.window());
         let header = |position, flags| Header {
             seq: self.sequence(position),
             ack,
-            flags: ACK | flags,
+            flags: ACK | self.ecn_echo | if plan.cwr { CWR } else { 0 } | flags,
             window: self.acks.offered(window),
             stamps: self.timestamps.option(now),
             ..Header::default()
@@ -239,7 +246,7 @@ impl Flow {
         Header {
             seq: self.bare_sequence(),
             ack,
-            flags: ACK,
+            flags: ACK | self.ecn_echo,
             window: self.acks.advertise(ack, self.receiver.window()),
             stamps: self.timestamps.option(now),
             blocks: if self.peer_offer.sack { blocks } else { Blocks::default() },

@@ -10,8 +10,17 @@ use crate::tcp::congestion::Congestion;
 #[derive(Clone, Copy)]
 pub(super) struct Episode {
     pub until: u64,
-    /// Whether the congestion window may grow meanwhile.
-    pub growing: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The congestion window was reduced, and stays as it is meanwhile.
+    Congestion,
+    /// Nothing shows congestion yet.
+    Damage,
+    Timeout,
+    SmallerPath,
 }
 
 /// What it takes to go back on a reduction.
@@ -74,7 +83,7 @@ impl Recovery {
 
     /// Takes no loss before `until` for congestion.
     pub(super) fn excuse_losses(&mut self, until: u64) {
-        self.episode.get_or_insert(Episode { until, growing: true });
+        self.episode.get_or_insert(Episode { until, cause: Cause::SmallerPath });
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::ops::Range;
 use placewire_sys::Time;
 
 use super::Sender;
-use super::episode::{Episode, Probe, Recovery, Undo};
+use super::episode::{Cause, Episode, Probe, Recovery, Undo};
 use crate::memory::pool::Pool;
 use crate::tcp::header::{MAX_BLOCKS, ahead};
 use crate::tcp::rtt::back_off;
@@ -25,6 +25,7 @@ pub(in crate::tcp) struct Ack {
     /// A duplicate ACK (RFC 5681 §2) from a peer without SACK.
     pub duplicate: bool,
     pub peer_sacks: bool,
+    pub has_ecn_echo: bool,
 }
 
 /// What a timer's expiry asks of the flow, beyond sending what is planned.
@@ -68,7 +69,7 @@ impl Sender {
             self.board.sack(now, block.clone(), &self.rtt, &mut delivery);
         }
         if let Some(rtt) = delivery.rtt {
-            self.rtt.sample(rtt);
+            self.rtt.sample(now, rtt);
         }
         if advanced || delivery.bytes > 0 {
             let recovery = &mut self.recovery;
@@ -80,11 +81,7 @@ impl Sender {
             self.judge_probe(&probe, of_originals_too == Some(true) || ack.received_twice > 0);
         }
         self.judge_reduction(of_originals.filter(|_| delivery.covers_resent), ack.received_twice);
-        let growing = self.recovery.episode.is_none_or(|episode| episode.growing);
-        if growing && delivery.bytes > 0 && ack.position <= self.limited_until + delivery.bytes {
-            let segments = delivery.bytes as f64 / self.mss as f64;
-            self.congestion.grow(now, segments, self.rtt.smoothed());
-        }
+        self.adjust_window(now, ack, delivery.bytes);
         self.recovery.episode.take_if(|episode| episode.until <= ack.position);
         if !ack.peer_sacks {
             self.count_duplicates(ack.duplicate, advanced, delivery.bytes);
@@ -93,6 +90,28 @@ impl Sender {
         self.follow_search();
         self.find_losses(now, clock);
         news
+    }
+
+    #[inline]
+    fn adjust_window(&mut self, now: Time, ack: &Ack, delivered: u64) {
+        let cause = self.recovery.episode.map(|episode| episode.cause);
+        let segments = delivered as f64 / self.mss as f64;
+        self.congestion.on_delivery(segments);
+        if let Some(alpha) =
+            self.echoes.on_ack((ack.position, self.next), delivered, ack.has_ecn_echo)
+        {
+            // A mark stands, even if a loss turns out to have been none.
+            if let Some(undo) = &mut self.recovery.undo {
+                undo.congestion.on_mark(alpha, &self.rtt);
+            }
+            if !matches!(cause, Some(Cause::Congestion | Cause::Timeout)) {
+                self.congestion.on_mark(alpha, &self.rtt);
+            }
+        }
+        let was_limited = ack.position <= self.limited_until + delivered;
+        if cause != Some(Cause::Congestion) && !ack.has_ecn_echo && delivered > 0 && was_limited {
+            self.congestion.grow(now, segments, self.rtt.smoothed());
+        }
     }
 
     /// NewReno (RFC 6582).
@@ -117,7 +136,10 @@ impl Sender {
         if probe.lone {
             self.rtt.lone_probe_was(needless);
         }
-        if !needless && self.recovery.episode.is_none() {
+        if !needless
+            && self.recovery.episode.is_none()
+            && !self.congestion.excuses(1, self.mss, &self.rtt)
+        {
             self.congestion.on_loss();
         }
     }
@@ -146,18 +168,28 @@ impl Sender {
         } else {
             Time::NEVER
         };
-        // A probe is marked as lost until it goes, and proves nothing.
-        if !recovering && self.board.has_lost() && !self.recovery.urgent {
-            self.reduce(now, clock);
-            self.recovery.episode = Some(Episode { until: self.next, growing: false });
-        }
+        let lost = std::mem::take(&mut self.board.newly_lost);
+        let until = match self.recovery.episode {
+            // A probe is marked as lost until it goes, and proves nothing.
+            None if self.board.has_lost() && !self.recovery.urgent => {
+                self.begin_repair(now, clock);
+                self.next
+            }
+            Some(Episode { until, cause: Cause::Damage }) if lost > 0 => until,
+            _ => return,
+        };
+        self.recovery.episode = Some(if self.congestion.excuses(lost, self.mss, &self.rtt) {
+            Episode { until, cause: Cause::Damage }
+        } else {
+            self.congestion.on_loss();
+            Episode { until: self.next, cause: Cause::Congestion }
+        });
     }
 
-    fn reduce(&mut self, now: Time, clock: &mut Timestamps) {
+    fn begin_repair(&mut self, now: Time, clock: &mut Timestamps) {
         let (congestion, stamp) = (self.congestion, Some(clock.tick(now)));
         self.recovery.undo = Some(Undo { congestion, stamp, resent: 0, timed_out: false });
         (self.recovery.urgent, self.recovery.probe) = (true, None);
-        self.congestion.on_loss();
     }
 
     /// Whether so little is in flight that the peer may delay its ACK (RFC 9293 §3.8.6.3).
@@ -207,10 +239,16 @@ impl Sender {
 
     #[inline]
     pub(in crate::tcp) fn deadline(&self) -> Time {
-        self.timer().min(self.recovery.reordering_over).min(self.hurry_at())
+        self.timer()
+            .min(self.recovery.reordering_over)
+            .min(self.hurry_at())
+            .min(self.pacer.resume_at)
     }
 
     pub(in crate::tcp) fn on_timer(&mut self, now: Time, clock: &mut Timestamps) -> Expiry {
+        if self.pacer.resume_at <= now {
+            self.pacer.resume_at = Time::NEVER;
+        }
         if self.recovery.reordering_over <= now {
             self.find_losses(now, clock);
         }
@@ -246,15 +284,18 @@ impl Sender {
         if self.recovery.episode.is_none() {
             // The probe's verdict is still wanted: it tells of the peer's delayed ACKs.
             let probe = self.recovery.probe.take();
-            self.reduce(now, clock);
+            self.begin_repair(now, clock);
             self.recovery.probe = probe;
+        }
+        if self.recovery.episode.is_none_or(|episode| episode.cause == Cause::Damage) {
+            self.congestion.on_loss();
         }
         if let Some(undo) = &mut self.recovery.undo {
             undo.timed_out = true;
         }
         self.congestion.collapse();
         self.board.lose_all();
-        self.recovery.episode = Some(Episode { until: self.next, growing: true });
+        self.recovery.episode = Some(Episode { until: self.next, cause: Cause::Timeout });
         self.recovery.duplicates = 0;
         if let Some(lost) = self.board.next_lost().filter(|lost| lost.end <= self.edge) {
             self.search.on_timeout((lost.end - lost.start) as usize);

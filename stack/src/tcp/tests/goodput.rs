@@ -43,12 +43,12 @@ fn without_loss() {
 
 #[test]
 fn at_one_loss_in_a_thousand() {
-    assert!(goodput_at(0.001) >= 7.0);
+    assert!(goodput_at(0.001) >= 15.0);
 }
 
 #[test]
 fn at_one_loss_in_a_hundred() {
-    assert!(goodput_at(0.01) >= 2.3);
+    assert!(goodput_at(0.01) >= 10.0);
 }
 
 #[test]

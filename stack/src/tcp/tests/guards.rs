@@ -74,7 +74,7 @@ fn an_icmp_error_must_quote_bytes_in_flight_and_ends_nothing() {
 
 fn sound_frame() -> Vec<u8> {
     let ends = FourTuple::new(([192, 0, 2, 1], 1).into(), ([192, 0, 2, 2], 2).into());
-    FrameAddresses { ends, source_mac: [2; 6], hop: [4; 6].into() }
+    FrameAddresses { ends, source_mac: [2; 6], hop: [4; 6].into(), is_ecn_capable: false }
         .frame(&Header::default(), &[7; 46])
 }
 

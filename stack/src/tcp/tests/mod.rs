@@ -1,6 +1,7 @@
 //! The engine on the simulated network, in virtual time.
 
 mod batches;
+mod congestion;
 mod edges;
 mod failures;
 mod goodput;

@@ -357,7 +357,12 @@ impl Rig {
     pub(super) fn forge_from(&self, remote: SocketAddr, header: &Header, payload: &[u8]) {
         let ends = FourTuple::new(remote, self.address(SERVER, PORT));
         let (server, client) = (self.nodes[SERVER].host, self.nodes[CLIENT].host);
-        let addresses = FrameAddresses { ends, source_mac: client.mac(), hop: server.mac().into() };
+        let addresses = FrameAddresses {
+            ends,
+            source_mac: client.mac(),
+            hop: server.mac().into(),
+            is_ecn_capable: false,
+        };
         self.network.inject(server, &addresses.frame(header, payload));
     }
 

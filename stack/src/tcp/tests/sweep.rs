@@ -26,6 +26,7 @@ impl Dice {
             bits_per_second: self.pick(&[1, 25, 100]) * 1_000_000_000,
             delay: us(self.pick(&[1, 12, 500])),
             queue: self.pick(&[16 << 10, 64 << 10, 4 << 20]),
+            marks_above: self.pick(&[0, 8 << 10, usize::MAX]),
             mtu: self.pick(&[1280, 1500, 9000, 9000, 9000, 9000]),
             loss: self.pick(&[0.0, 0.0, 0.001, 0.01, 0.04]),
             burst: self.pick(&[1, 1, 4]),
@@ -44,6 +45,7 @@ impl Dice {
             receive_ring: self.pick(&[16, 2048]),
             uplink: self.link(),
             downlink: self.link(),
+            ..Interface::default()
         }
     }
 }
