@@ -10,7 +10,7 @@ PREFIX ?= /usr/local
 BUILT = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
 .PHONY: build install uninstall deb
-.PHONY: demo test test-applications test-nfs-full test-srp-long bench soak fuzz lint build-tools test-tools
+.PHONY: demo test test-applications test-drivers test-nfs-full test-srp-long bench soak fuzz lint build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --profile $(PROFILE) --bin placewire
@@ -36,6 +36,13 @@ test-applications: test-tools
 	scripts/install-packages tests/tests/applications/packages.txt
 	cargo build --locked --release --workspace
 	cargo test --locked --release --workspace --test applications $(AS_ROOT) -- --nocapture --test-threads 1
+
+# placewire on Linux's drivers and DPDK's, in emulated machines. `test` has the quickest of these.
+test-drivers: test-tools
+	scripts/as-root tests/siw-guest prepare
+	scripts/as-root tests/siw-guest prepare --from backports
+	cargo build --locked --workspace --features placewire-cli/dpdk
+	cargo test --locked --workspace --test drivers $(AS_ROOT) -- --include-ignored --nocapture --test-threads 1
 
 # The simulator on many more seeds than `test` runs. SEEDS is one seed, or FIRST..END.
 SEEDS ?= 0..100000

@@ -4,6 +4,7 @@
 mod common;
 
 mod library;
+mod port_mapper;
 mod program;
 mod rping;
 mod siw;

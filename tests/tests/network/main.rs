@@ -7,10 +7,13 @@ mod common;
 
 mod changes;
 mod decoding;
+mod ecn;
+mod engines;
 mod failures;
 mod large_frames;
 mod links;
 mod packet;
+mod port_mapper;
 mod progress;
 mod sizes;
 mod streams;
