@@ -1,5 +1,6 @@
 //! The `placewire` program, run as its users run it.
 
+mod capabilities;
 mod demo;
 mod dpdk;
 mod errors;
