@@ -10,7 +10,7 @@ PREFIX ?= /usr/local
 BUILT = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
 .PHONY: build install uninstall deb
-.PHONY: demo test test-applications test-drivers test-nfs-full test-srp-long bench soak fuzz lint build-tools test-tools
+.PHONY: demo check test test-applications test-drivers test-manual test-nfs-full test-srp-long bench soak fuzz lint build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --profile $(PROFILE) --bin placewire
@@ -23,6 +23,11 @@ build: build-tools
 install deb: build
 install uninstall deb:
 	BUILT="$(BUILT)" PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" scripts/package $@
+
+# What needs no root: the units, the library on loopback, the simulator and the layout.
+check: lint
+	cargo test --locked --workspace --lib --bins --test api --test descriptors --test layout --test loopback \
+		--test signals --test simulation --test tokio
 
 test: lint
 	mkdir -p "$${XDG_CACHE_HOME:-$$HOME/.cache}"
@@ -43,6 +48,10 @@ test-drivers: test-tools
 	scripts/as-root tests/siw-guest prepare --from backports
 	cargo build --locked --workspace --features placewire-cli/dpdk
 	cargo test --locked --workspace --test drivers $(AS_ROOT) -- --include-ignored --nocapture --test-threads 1
+
+# The tutorial and each way to install, as a reader runs them: from a fresh clone, with builds of their own.
+test-manual: test-tools
+	cargo test --locked --workspace --test examples $(AS_ROOT) -- --ignored --nocapture --test-threads 1
 
 # The simulator on many more seeds than `test` runs. SEEDS is one seed, or FIRST..END.
 SEEDS ?= 0..100000

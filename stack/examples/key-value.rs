@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use placewire::{
     Access, Buffer, Completion, CompletionQueue, Endpoint, QueuePair, Span, State, Work, resolve,
+    resolve_all, try_addresses,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -67,8 +68,11 @@ impl Store {
     fn connect(address: &str) -> Result<Self> {
         let endpoint = Endpoint::new()?;
         let completions = endpoint.completion_queue(1)?;
-        let pair = endpoint.protection_domain().queue_pair(&completions)?;
-        let memory = Span::from_bytes(&pair.connect(resolve(address, PORT)?, ())?.private_data)?;
+        let (pair, info) = try_addresses(&resolve_all(address, PORT)?, |address| {
+            let pair = endpoint.protection_domain().queue_pair(&completions)?;
+            pair.connect(address, ()).map(|info| (pair, info))
+        })?;
+        let memory = Span::from_bytes(&info.private_data)?;
         Ok(Self { pair, completions, memory })
     }
 

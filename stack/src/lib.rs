@@ -1,7 +1,9 @@
 //! RDMA on any Ethernet port, with no RDMA adapter and no kernel module.
 //!
-//! placewire speaks standard iWARP over its own TCP on AF_XDP, or over the kernel's. Start from
-//! [`Endpoint`]. With the feature `tokio`, its waits are futures too.
+//! placewire speaks standard iWARP over its own TCP, or over the kernel's. With the default feature
+//! `tokio`, start from `Server::bind` and `Connection::connect`, whose operations are futures.
+//!
+//! Below those are the objects of the verbs, which need no runtime. They start from [`Endpoint`]:
 //!
 //! ```
 #![doc = include_str!("../examples/hello.rs")]
@@ -49,15 +51,17 @@ pub use endpoint::{
     MemoryRegion, MemoryWindow, ProtectionDomain, QueuePair, QueuePairOptions, SharedReceiveQueue,
     Stream, StreamListener,
 };
+#[cfg(feature = "tokio")]
+pub use endpoint::{Connection, Memory, Server};
 pub use error::{Error, ErrorKind, Result, Terminate};
 pub use info::{
     ConnectionInfo, Counters, PathInfo, ReadDepths, ReadyToReceive, State, Transport,
     TransportChoice,
 };
-pub use memory::{Access, Buffer, Buffers, Grant, ScatterList, Span};
-pub use net::{Dpdk, InterfaceReport, Subnet, resolve, survey};
+pub use memory::{Access, Buffer, Buffers, Grant, MappedFile, ScatterList, Span};
+pub use net::{Dpdk, InterfaceReport, Subnet, resolve, resolve_all, survey, try_addresses};
 pub use queues::{Completion, Event, Notify, Operation, PostError, Work};
 
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;

@@ -15,11 +15,11 @@ fn blocked_in_the_background() -> Option<u64> {
 }
 
 #[test]
-fn the_background_thread_takes_no_signal() {
+fn the_background_thread_takes_no_signal_but_that_of_its_own_faults() {
     let _endpoint = Endpoint::new().unwrap();
     lab::wait_until("the background thread", || blocked_in_the_background().is_some());
     let blocked = blocked_in_the_background().unwrap();
     let signals = (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
     let taken: Vec<_> = signals.filter(|signal| blocked >> (signal - 1) & 1 == 0).collect();
-    assert_eq!(taken, [libc::SIGKILL, libc::SIGSTOP]);
+    assert_eq!(taken, [libc::SIGBUS, libc::SIGKILL, libc::SIGSTOP]);
 }

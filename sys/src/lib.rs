@@ -3,6 +3,7 @@
 //! This crate is an internal part of placewire, and its API may change in any release.
 
 pub mod background;
+pub mod file_mapping;
 pub mod fork;
 mod heap;
 pub mod inspect;

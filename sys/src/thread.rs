@@ -7,7 +7,8 @@ use std::num::NonZero;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// Starts a thread with all signals blocked, so that it takes none that the program waits for.
+/// Starts a thread with signals blocked, so that it takes none that the program waits for. SIGBUS is left
+/// out, since a fault in a mapped file kills a process whose thread blocks it.
 pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
@@ -16,6 +17,7 @@ pub fn spawn<T: Send + 'static>(
     // SAFETY: `sigfillset` initialises `all` before it is read.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
+        libc::sigdelset(all.as_mut_ptr(), libc::SIGBUS);
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
     let thread = thread::Builder::new().name(name.into()).spawn(work);

@@ -52,9 +52,22 @@ impl Cluster {
         self.nodes.iter().map(text).collect()
     }
 
+    fn hosts(&self) -> String {
+        self.each(|node| format!("{}={}", node.v4, node.path())).join(" ")
+    }
+
     fn with_hosts(&self, wrapper: Command) -> Command {
-        let hosts = self.each(|node| format!("{}={}", node.v4, node.path())).join(" ");
-        wrapper.env("LAB_HOSTS", hosts).env("TMPDIR", self.directory())
+        wrapper.env("LAB_HOSTS", self.hosts()).env("TMPDIR", self.directory())
+    }
+
+    /// Lines for a shell, after which a plain `mpirun` needs none of the flags of [`Cluster::mpirun`].
+    pub fn as_exports(&self) -> String {
+        let (hosts, directory) = (self.hosts(), self.directory().display());
+        format!(
+            "\nexport LAB_HOSTS='{hosts}' TMPDIR='{directory}' OMPI_MCA_plm_rsh_agent='{REMOTE_SHELL}'
+            export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm_rsh_no_tree_spawn=1
+            export OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_orte_leave_session_attached=1"
+        )
     }
 
     /// As [`Cluster::mpirun`], for MPICH with one rank a host.

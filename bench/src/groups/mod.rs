@@ -2,6 +2,7 @@
 
 mod bulk;
 mod figures;
+mod futures;
 mod loss;
 mod mpi;
 mod multipath;
@@ -20,6 +21,7 @@ pub(crate) fn everything() -> Plan {
         storage::add,
         small::add,
         one_host::add,
+        futures::add,
         verbs::add,
         mpi::add,
         loss::add,

@@ -1,4 +1,4 @@
-//! What `srp-load` and `nfs-load` have in common.
+//! What `srp-load`, `nfs-load` and `request-load` have in common.
 
 use std::fmt;
 

@@ -7,6 +7,7 @@ pub(crate) mod mpi;
 pub(crate) mod nfs;
 pub(crate) mod placewire;
 pub(crate) mod raw;
+pub(crate) mod requests;
 pub(crate) mod sockperf;
 pub(crate) mod srp;
 pub(crate) mod ucx;

@@ -109,7 +109,7 @@ impl Cause {
                 ("xdp", "CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, CAP_PERFMON and CAP_IPC_LOCK")
             }
             Usage::Packet => ("packet", "CAP_NET_ADMIN and CAP_NET_RAW"),
-            Usage::Takeover => ("packet", "CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF"),
+            Usage::Takeover => ("packet", "CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_PERFMON"),
         };
         const FALL_BACK: &str = "use the kernel transport";
         let name = interface.name.escape_debug();

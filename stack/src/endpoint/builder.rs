@@ -46,6 +46,8 @@ impl Default for EndpointBuilder {
                 peer_to_peer: true,
                 timeouts: Timeouts::default(),
                 max_connections: 65_536,
+                #[cfg(feature = "tokio")]
+                max_message: 64 << 20,
                 backlog: 4096,
                 background: true,
             },
@@ -191,6 +193,15 @@ impl EndpointBuilder {
     /// The most connections, those that are starting or closing included. Default: 65,536.
     pub fn max_connections(mut self, limit: usize) -> Self {
         self.settings.max_connections = limit;
+        self
+    }
+
+    /// The longest message that a [`Connection`](crate::Connection) receives, and the longest span that
+    /// it [reads](crate::Connection::read) into memory of its own. A peer that sends more loses its
+    /// connection. Default: 64 MiB.
+    #[cfg(feature = "tokio")]
+    pub fn max_message(mut self, bytes: usize) -> Self {
+        self.settings.max_message = bytes.min(crate::limits::MAX_MESSAGE);
         self
     }
 

@@ -25,6 +25,8 @@ pub(super) struct Lease {
     work_waited_at: Time,
     not_before: Time,
     backoff: Duration,
+    /// The task that holds it, if one does.
+    pub(super) driver: Option<u64>,
 }
 
 impl Lease {
@@ -56,7 +58,11 @@ impl Lease {
             self.work_waited_at = now;
         }
         (now >= self.renew_at || is_urgent && self.expires > now + LEASE[0]).then(|| {
-            let term = ((now - self.work_waited_at) / SHARE).clamp(LEASE[0], LEASE[1]);
+            // A task tells when it stops, so its lease lapses only if its runtime is blocked.
+            let term = match self.driver {
+                Some(_) if !is_urgent => LEASE[1],
+                _ => ((now - self.work_waited_at) / SHARE).clamp(LEASE[0], LEASE[1]),
+            };
             (self.renew_at, self.expires) = (now + term / 2, now + term);
             term
         })
@@ -76,7 +82,7 @@ impl Lease {
     /// The program gives the lease up, or the background thread has made a round. `found_work`
     /// counts against a program that had the lease.
     pub(super) fn end(&mut self, now: Time, found_work: bool) {
-        self.polls = 0;
+        (self.polls, self.driver) = (0, None);
         let Some(since) = self.held_since.take().filter(|_| found_work) else { return };
         self.work_waited_at = now;
         if now < since + LEASE_BACKOFF[0] {

@@ -1,10 +1,10 @@
 //! The public handles. Each holds its endpoint, and reaches the engine through one lock.
 
-#[cfg(feature = "tokio")]
-mod asynchronous;
 mod background;
 mod builder;
 mod domain;
+#[cfg(feature = "tokio")]
+mod futures;
 mod handshake;
 mod lease;
 mod listener;
@@ -21,6 +21,8 @@ use std::net::SocketAddr;
 
 pub use self::builder::EndpointBuilder;
 pub use self::domain::{ProtectionDomain, SharedReceiveQueue};
+#[cfg(feature = "tokio")]
+pub use self::futures::{Connection, Memory, Server};
 pub use self::handshake::Handshake;
 use self::listener::Listening;
 pub use self::listener::{ConnectionRequest, Listener};

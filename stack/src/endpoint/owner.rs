@@ -56,8 +56,8 @@ impl Endpoint {
     }
 
     #[cfg(feature = "tokio")]
-    pub(super) fn has_thread(&self) -> bool {
-        !self.owner.threads.is_empty()
+    pub(super) fn downgrade(&self) -> std::sync::Weak<Shared> {
+        Arc::downgrade(&self.shared)
     }
 
     #[cfg(feature = "internals")]

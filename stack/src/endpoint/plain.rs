@@ -9,8 +9,16 @@ use std::time::Duration;
 use super::Endpoint;
 use super::listener::Listening;
 use crate::engine::{Engine, LinkId};
-use crate::stream::{StreamError, StreamStatus};
+use crate::queues::Topic;
 use crate::{ConnectionInfo, Result, TransportChoice};
+
+/// The tickets of the tasks that wait for a stream.
+#[cfg(feature = "tokio")]
+pub(super) const READER: u64 = 0;
+#[cfg(feature = "tokio")]
+pub(super) const WRITER: u64 = 1;
+
+pub(super) const SHUT_DOWN: &str = "the stream was shut down";
 
 /// Takes plain TCP connections on one port.
 pub struct StreamListener(pub(super) Listening);
@@ -46,16 +54,19 @@ impl StreamListener {
 /// Each of these blocks, for as long as [`Stream::set_timeout`] allows. It fails with
 /// [`io::ErrorKind::ConnectionReset`] or [`io::ErrorKind::TimedOut`], for example, when the
 /// connection does, and the error then holds an [`Error`](crate::Error).
+///
+/// With the feature `tokio` it is `AsyncRead` and `AsyncWrite` too, and the timeout does not apply to those.
+/// To flush and then shut down, call `AsyncWriteExt::shutdown(&mut stream)` by that full name.
 pub struct Stream {
-    endpoint: Endpoint,
-    link: LinkId,
+    pub(super) endpoint: Endpoint,
+    pub(super) link: LinkId,
     info: ConnectionInfo,
     timeout: Duration,
-    shut_down: AtomicBool,
+    pub(super) shut_down: AtomicBool,
 }
 
 impl Stream {
-    fn new(endpoint: &Endpoint, link: LinkId, info: ConnectionInfo) -> Self {
+    pub(super) fn new(endpoint: &Endpoint, link: LinkId, info: ConnectionInfo) -> Self {
         Self {
             endpoint: endpoint.clone(),
             link,
@@ -66,21 +77,20 @@ impl Stream {
     }
 
     pub(super) fn connect(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
+        let mut stream = Self::start_connect(endpoint, address)?;
+        endpoint.shared().wait(Duration::MAX, |engine| stream.answer(engine)).transpose()?;
+        Ok(stream)
+    }
+
+    pub(super) fn start_connect(endpoint: &Endpoint, address: SocketAddr) -> Result<Self> {
         let (link, info) = endpoint.lock().connect_plain(address)?;
-        let mut stream = Self::new(endpoint, link, info);
-        let timeout = endpoint.lock().settings.timeouts.peer;
-        let settled = |engine: &mut Engine| {
-            Some(engine.plain_status(link)).filter(|now| *now != StreamStatus::Connecting)
-        };
-        let error = match endpoint.shared().wait(timeout, settled) {
-            Some(StreamStatus::Failed(error)) => error,
-            Some(_) => {
-                stream.info = endpoint.lock().plain_info(link);
-                return Ok(stream);
-            }
-            None => StreamError::TimedOut,
-        };
-        Err(error.explain(stream.remote(), false))
+        Ok(Self::new(endpoint, link, info))
+    }
+
+    /// How connecting has ended, once it has.
+    pub(super) fn answer(&mut self, engine: &mut Engine) -> Option<Result<()>> {
+        let answer = engine.plain_answer(self.link)?;
+        Some(answer.map(|info| self.info = info))
     }
 
     /// This end's address.
@@ -139,8 +149,7 @@ impl Write for &Stream {
             }
             engine.write_plain(self.link, bytes).map_ok(Some)
         });
-        written?
-            .ok_or_else(|| io::Error::new(io::ErrorKind::BrokenPipe, "the stream was shut down"))
+        written?.ok_or_else(|| io::Error::new(io::ErrorKind::BrokenPipe, SHUT_DOWN))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -166,6 +175,8 @@ impl Write for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.endpoint.lock().close_plain(self.link);
+        let mut engine = self.endpoint.lock();
+        engine.resources.waiters.wake(Topic::Object(self.link.serial));
+        engine.close_plain(self.link);
     }
 }

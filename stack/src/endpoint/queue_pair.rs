@@ -1,6 +1,5 @@
 //! Queue pairs: one reliable connection each.
 
-use crate::net::Origin;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use super::{
 };
 use crate::engine::{Engine, PairPlan};
 use crate::limits::MAX_QUEUE_DEPTH;
+use crate::net::Origin;
 use crate::queues::Receive;
 use crate::{
     Buffers, ConnectionInfo, Error, ErrorKind, PostError, Result, ScatterList, State, Work,

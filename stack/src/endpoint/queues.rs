@@ -54,6 +54,14 @@ impl CompletionQueue {
         Ok(Self::with_eventfd(endpoint, depth, new_eventfd()?))
     }
 
+    /// One that is never armed, and so can share its descriptor with all of its kind.
+    #[cfg(feature = "tokio")]
+    pub(super) fn without_descriptor(endpoint: &Endpoint) -> Result<Self> {
+        static UNUSED: std::sync::OnceLock<Arc<EventFd>> = std::sync::OnceLock::new();
+        let eventfd = UNUSED.get().cloned().map_or_else(new_eventfd, Ok)?;
+        Ok(Self::with_eventfd(endpoint, 1, Arc::clone(UNUSED.get_or_init(|| eventfd))))
+    }
+
     pub(super) fn with_eventfd(endpoint: &Endpoint, depth: usize, eventfd: Arc<EventFd>) -> Self {
         let key = endpoint.lock().resources.completions.insert(NotifyQueue::new(depth));
         Self(Arc::new(Completions { endpoint: endpoint.clone(), key, eventfd }))
@@ -126,7 +134,10 @@ impl AsFd for CompletionQueue {
 impl Drop for Completions {
     fn drop(&mut self) {
         // Bound, so that its buffers are freed after the lock is.
-        let _queue = self.endpoint.lock().resources.completions.remove(self.key);
+        let _queue = {
+            let resources = &mut self.endpoint.lock().resources;
+            (resources.completions.remove(self.key), resources.mailboxes.remove(&self.key))
+        };
     }
 }
 

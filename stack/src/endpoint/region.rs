@@ -2,7 +2,7 @@
 
 use super::{Endpoint, ProtectionDomain};
 use crate::memory::Binding;
-use crate::{Buffer, Grant, PostError, Result, Span, Work};
+use crate::{Buffer, Grant, MappedFile, PostError, Result, Span, Work};
 
 /// How much a copy moves at a time, so that a long one does not stall the connections.
 const COPY_STEP: usize = 256 * 1024;
@@ -44,7 +44,8 @@ impl ProtectionDomain {
     /// # Errors
     ///
     /// [`LimitReached`](crate::ErrorKind::LimitReached) if the endpoint has its limit of regions,
-    /// or one of those of [`Grant`]. The error holds the buffer.
+    /// [`LocalProtection`](crate::ErrorKind::LocalProtection) if the memory is read-only and the rights
+    /// are not, or one of those of [`Grant`]. The error holds the buffer.
     pub fn register(
         &self,
         buffer: Buffer,
@@ -52,11 +53,24 @@ impl ProtectionDomain {
     ) -> Result<MemoryRegion, PostError> {
         let grant = grant.into();
         let regions = &mut self.endpoint.lock().resources.regions;
-        if let Err(error) = regions.admit(buffer.size() as u64, grant) {
+        if let Err(error) = regions.admit_buffer(&buffer, grant) {
             return Err(PostError::new(error, buffer.into()));
         }
         let (key, span) = regions.register(self.id, buffer, grant);
         Ok(MemoryRegion { endpoint: self.endpoint.clone(), key, span, deregistered: false })
+    }
+
+    /// Like [`ProtectionDomain::register`], for a file.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub fn register_file(
+        &self,
+        file: &MappedFile,
+        grant: impl Into<Grant>,
+    ) -> Result<MemoryRegion> {
+        Ok(self.register(file.buffer(), grant)?)
     }
 }
 
@@ -83,16 +97,13 @@ impl MemoryRegion {
     ///
     /// # Panics
     ///
-    /// If they do not lie within the region.
+    /// If they do not lie within the region, or its file has failed.
     pub fn read_at(&self, start: usize, out: &mut [u8]) {
         let _ = self.span.slice(start as u64, out.len() as u64);
         for (index, step) in out.chunks_mut(COPY_STEP).enumerate() {
-            self.endpoint
-                .lock()
-                .resources
-                .regions
-                .buffer(self.key)
-                .copy_out(start + index * COPY_STEP, step);
+            let at = start + index * COPY_STEP;
+            let copied = self.endpoint.lock().resources.regions.buffer(self.key).load(at, step);
+            copied.expect("the region's memory is gone");
         }
     }
 
@@ -100,16 +111,14 @@ impl MemoryRegion {
     ///
     /// # Panics
     ///
-    /// If they do not fit the region.
+    /// If they do not fit the region, its memory is read-only, or its file has failed.
     pub fn write_at(&self, start: usize, bytes: &[u8]) {
         let _ = self.span.slice(start as u64, bytes.len() as u64);
         for (index, step) in bytes.chunks(COPY_STEP).enumerate() {
-            self.endpoint
-                .lock()
-                .resources
-                .regions
-                .buffer(self.key)
-                .copy_in(start + index * COPY_STEP, step);
+            let at = start + index * COPY_STEP;
+            let copied =
+                self.endpoint.lock().resources.regions.buffer(self.key).store(at, step.into());
+            copied.expect("the region's memory is read-only, or gone");
         }
     }
 
@@ -144,9 +153,10 @@ impl MemoryRegion {
         Ok(self.span)
     }
 
-    /// Ends all access, that of its windows too, and gives the memory back.
+    /// Ends all access, that of its windows too, and gives the memory back. For a file that is an empty
+    /// buffer.
     pub fn deregister(mut self) -> Buffer {
-        self.take_buffer()
+        Some(self.take_buffer()).filter(|buffer| !buffer.is_file()).unwrap_or_default()
     }
 
     fn take_buffer(&mut self) -> Buffer {

@@ -283,11 +283,30 @@ impl Guard<'_> {
 
     /// Has the background thread drive the engine, since the program is about to sleep.
     pub(super) fn hand_over(&mut self) {
+        #[cfg(feature = "tokio")]
+        if self.driver().is_some() {
+            self.send_queued();
+        }
         let now = self.last_round();
         self.locked.lease.end(now, false);
         if self.shared.background.is_off_duty.swap(false, Ordering::SeqCst) {
             self.shared.background.wakeup.signal();
         }
+    }
+
+    /// The number of the task that drives the engine, if one does.
+    #[cfg(feature = "tokio")]
+    pub(super) fn driver(&self) -> Option<u64> {
+        self.locked.lease.driver
+    }
+
+    /// Gives the lease to a task, which has to make rounds and then [hand over](Guard::hand_over).
+    #[cfg(feature = "tokio")]
+    pub(super) fn appoint_driver(&mut self) -> u64 {
+        let number = self.new_id();
+        self.locked.lease.allow();
+        self.shared.note_poll(&mut self.locked, true);
+        *self.locked.lease.driver.insert(number)
     }
 
     /// A round for the background thread. `None` if the program has the lease. A thread that sleeps

@@ -11,6 +11,7 @@ use crate::iwarp::mpa::Mpa;
 use crate::iwarp::rdmap::{Linger, Step};
 use crate::iwarp::wire::startup::Side;
 use crate::net::Channel;
+use crate::queues::Topic;
 use crate::stream::StreamStatus;
 
 impl Engine {
@@ -83,7 +84,7 @@ impl Engine {
             Role::Pair(pair) => self.drive_pair(now, key, pair),
             Role::Incoming { listener, .. } => self.drive_incoming(now, key, listener),
             Role::Lingering(_) => self.drive_lingering(now, key),
-            Role::Plain => {}
+            Role::Plain => self.resources.waiters.wake(Topic::Object(link.id.serial)),
         }
     }
 
@@ -109,7 +110,7 @@ impl Engine {
             }
             Step::Wait if !expired => self.set_timer(key, self.links[key].expires.min(deadline)),
             Step::Again if !expired => self.schedule(key),
-            _ if open && drained => {
+            _ if open && (drained || self.network.delivers_alone(&self.links[key].channel)) => {
                 let channel = self.remove_link(key);
                 self.network.release(now, channel);
             }

@@ -10,6 +10,8 @@ mod plain;
 mod reclaim;
 mod spin;
 mod stat;
+#[cfg(feature = "tokio")]
+mod tasks;
 pub(crate) mod timing;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -42,6 +44,8 @@ pub(crate) struct Settings {
     pub(crate) peer_to_peer: bool,
     pub(crate) timeouts: Timeouts,
     pub(crate) max_connections: usize,
+    #[cfg(feature = "tokio")]
+    pub(crate) max_message: usize,
     pub(crate) backlog: usize,
     pub(crate) background: bool,
 }
@@ -163,6 +167,13 @@ impl Engine {
 
     fn round(&mut self, woken: bool, is_poll: bool) -> bool {
         let now = self.now();
+        let busy = self.take_input(now, woken, is_poll);
+        self.network.transmit(now);
+        self.end_round(now, busy)
+    }
+
+    #[inline(always)]
+    fn take_input(&mut self, now: Time, woken: bool, is_poll: bool) -> bool {
         self.burst.end(now, is_poll);
         let is_due = now >= self.due_at;
         if is_due {
@@ -191,7 +202,11 @@ impl Engine {
             busy = true;
             self.drive(now, key);
         }
-        self.network.transmit(now);
+        busy
+    }
+
+    #[inline(always)]
+    fn end_round(&mut self, now: Time, busy: bool) -> bool {
         if busy {
             self.spin.note_work(now);
         } else {

@@ -1,6 +1,5 @@
 //! What an engine holds: links, queue pairs and listeners.
 
-use crate::net::Origin;
 use std::collections::{BTreeSet, VecDeque};
 
 use placewire_sys::Time;
@@ -8,14 +7,14 @@ use placewire_sys::Time;
 use crate::iwarp::lower::{LowerLayer, StartupFrame};
 use crate::iwarp::mpa::Mpa;
 use crate::iwarp::rdmap::{Connection, Linger};
-use crate::net::{Channel, Network, PortQuery, Service};
+use crate::net::{Channel, Network, Origin, PortQuery, Service};
 use crate::{ConnectionInfo, Error};
 
 /// Names a link that may be gone, and its key reused, by the time the name is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LinkId {
     /// First, so that the oldest link sorts first.
-    pub(super) serial: u64,
+    pub(crate) serial: u64,
     pub(super) key: usize,
 }
 

@@ -194,7 +194,15 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn post(&mut self, pair: usize, mut work: Work) -> Result<(), PostError> {
+    pub(crate) fn post(&mut self, pair: usize, work: Work) -> Result<(), PostError> {
+        self.queue(pair, work)?;
+        self.transmit_posted();
+        Ok(())
+    }
+
+    /// Posts, and leaves it to the caller to have the bytes sent.
+    #[inline(always)]
+    pub(crate) fn queue(&mut self, pair: usize, mut work: Work) -> Result<(), PostError> {
         let connection = &mut self.pairs[pair].connection;
         if let Err(error) = connection.admit(&mut self.resources, &mut work) {
             return Err(work.refuse(error));
@@ -203,7 +211,6 @@ impl Engine {
             self.pairs[pair].connection.post(&mut self.resources, work);
             self.frame_posted(pair);
         }
-        self.transmit_posted();
         Ok(())
     }
 

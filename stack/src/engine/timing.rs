@@ -19,6 +19,11 @@ pub(crate) const LEASE: [Duration; 2] = [BURST_WAIT.saturating_mul(2), Duration:
 pub(crate) const LEASE_BACKOFF: [Duration; 2] =
     [Duration::from_millis(1), Duration::from_millis(16)];
 
+/// How long a runtime goes on driving the engine after its last work, before it sleeps. Waking it again
+/// takes about as long.
+#[cfg(feature = "tokio")]
+pub(crate) const TASK_SPIN: Duration = Duration::from_micros(50);
+
 /// In a ping-pong of Writes, how soon each end has to answer. It is the most that a poll waits.
 pub(crate) const TURN: Duration = Duration::from_micros(100);
 /// How soon the background thread tries again if it finds the engine locked. Most calls are shorter.

@@ -125,6 +125,18 @@ impl Error {
         Self::detailed(ErrorKind::Flushed, details)
     }
 
+    /// The failures of the tries at each address of a name.
+    pub(crate) fn of_all(mut failures: Vec<Self>) -> Self {
+        if failures.len() < 2 {
+            return failures.pop().unwrap_or(Self::invalid("there is no address to try"));
+        }
+        // Most hosts have no route to some address, which tells the least.
+        let mut kinds = failures.iter().map(Self::kind);
+        let kind =
+            kinds.find(|kind| *kind != ErrorKind::Unreachable).unwrap_or(ErrorKind::Unreachable);
+        Self::new(kind, Vec::from_iter(failures.iter().map(Self::to_string)).join("; and "))
+    }
+
     /// A failed system call. `attempt` completes "cannot ...".
     pub(crate) fn system(attempt: impl fmt::Display, error: impl Into<io::Error>) -> Self {
         let error = error.into();

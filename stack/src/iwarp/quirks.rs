@@ -5,7 +5,7 @@ use std::time::Duration;
 use placewire_sys::Time;
 
 use super::lower::LowerLayer;
-use super::timing::{SIW_ACK_WAIT, SIW_FIN_DELAY, SIW_SILENCES};
+use super::timing::{SIW_FIN_DELAY, SIW_SILENCES};
 
 /// What a connection has done so far.
 pub(super) struct Activity {
@@ -14,8 +14,6 @@ pub(super) struct Activity {
     pub is_unanswered: bool,
     /// It has sent a message, and is not in the middle of another.
     pub has_sent_whole: bool,
-    pub has_output: bool,
-    pub awaited_mark: Option<u64>,
 }
 
 /// What a timer asks of the connection.
@@ -27,10 +25,6 @@ pub(super) enum Workaround {
 
 pub(super) struct Quirks {
     is_siw: bool,
-    hurries_acks: bool,
-    /// The mark whose ACK was last watched for, and when that is late.
-    watched_mark: u64,
-    ack_late_at: Time,
     /// The end of the peer's silence, or that of the FIN's wait.
     due_at: Time,
     silences: usize,
@@ -38,32 +32,30 @@ pub(super) struct Quirks {
 }
 
 impl Quirks {
-    pub(super) const NONE: Self = Self {
-        is_siw: false,
-        hurries_acks: false,
-        watched_mark: 0,
-        ack_late_at: Time::NEVER,
-        due_at: Time::NEVER,
-        silences: 0,
-        fin_at: None,
-    };
+    pub(super) const NONE: Self =
+        Self { is_siw: false, due_at: Time::NEVER, silences: 0, fin_at: None };
 
     /// siw runs on Linux's TCP, and an adapter has its own. And it has neither markers nor the Send
     /// form of ready-to-receive, which tells it from placewire.
     pub(super) fn of_peer(lower: &impl LowerLayer, has_send_rtr: bool) -> Self {
         let (framing, tcp) = (lower.framing(), lower.tcp_traits());
         let is_other = has_send_rtr || framing.sends_markers || framing.receives_markers;
-        let is_siw = tcp.peer_is_a_host && !is_other;
-        Self { is_siw, hurries_acks: is_siw && tcp.waits_out_delayed_acks, ..Self::NONE }
+        Self { is_siw: tcp.peer_is_a_host && !is_other, ..Self::NONE }
+    }
+
+    /// Its host holds an ACK back for 40 ms, and only more bytes would draw it out of a kernel socket.
+    /// Those could meet siw as it closes, which then resets the connection.
+    pub(super) fn delays_acks(&self) -> bool {
+        self.is_siw
     }
 
     #[inline]
     pub(super) fn deadline(&self) -> Time {
-        self.due_at.min(self.ack_late_at)
+        self.due_at
     }
 
     pub(super) fn cancel_timers(&mut self) {
-        (self.due_at, self.ack_late_at) = (Time::NEVER, Time::NEVER);
+        self.due_at = Time::NEVER;
     }
 
     /// For an initiator that has had its Reply.
@@ -77,36 +69,17 @@ impl Quirks {
         }
     }
 
-    #[inline]
-    pub(super) fn has_ack_to_watch(&self, awaited_mark: Option<u64>) -> bool {
-        self.hurries_acks
-            && self.ack_late_at == Time::NEVER
-            && awaited_mark.is_some_and(|mark| mark != self.watched_mark)
-    }
-
-    pub(super) fn watch_ack(&mut self, now: Time, mark: u64) {
-        (self.watched_mark, self.ack_late_at) = (mark, now + SIW_ACK_WAIT);
-    }
-
+    /// For when the deadline has passed.
     pub(super) fn on_timer(&mut self, now: Time, activity: &Activity) -> Option<Workaround> {
-        let mut is_write_due = false;
-        if now >= self.ack_late_at {
-            self.ack_late_at = Time::NEVER;
-            is_write_due = activity.awaited_mark == Some(self.watched_mark) && !activity.has_output;
+        self.due_at = Time::NEVER;
+        if !activity.may_send {
+            return Some(Workaround::SendFirst);
         }
-        if now >= self.due_at {
-            self.due_at = Time::NEVER;
-            if !activity.may_send {
-                return Some(Workaround::SendFirst);
-            }
-            self.silences += 1;
-            if activity.is_unanswered {
-                is_write_due |= activity.has_sent_whole;
-                self.due_at =
-                    SIW_SILENCES.get(self.silences).map_or(Time::NEVER, |&span| now + span);
-            }
+        self.silences += 1;
+        if activity.is_unanswered {
+            self.due_at = SIW_SILENCES.get(self.silences).map_or(Time::NEVER, |&span| now + span);
         }
-        is_write_due.then_some(Workaround::EmptyWrite)
+        (activity.is_unanswered && activity.has_sent_whole).then_some(Workaround::EmptyWrite)
     }
 
     /// When our FIN may go. The first call starts its wait, and the deadline is then no later.

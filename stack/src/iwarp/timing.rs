@@ -9,6 +9,9 @@ pub(super) const REDIAL_PAUSE: [Duration; 2] =
 pub(crate) const LAST_CALL: Duration = Duration::from_millis(500);
 /// How long a datagram that has begun may take, which is enough for TCP to send its rest twice more.
 pub(super) const HALF_A_DATAGRAM: Duration = Duration::from_secs(1);
+/// How often a connection looks whether the pages of a file that it is to send have been loaded. It is
+/// about one read of an SSD.
+pub(super) const PAGE_CHECK: Duration = Duration::from_micros(100);
 /// How long an SCTP socket that others need is left unread for the sake of one session.
 pub(super) const SHARED_SOCKET_PAUSE: Duration = Duration::from_millis(1);
 
@@ -25,6 +28,7 @@ pub(super) const SIW_SILENCES: [Duration; 5] = [
 /// fail that work, although the message arrived whole. Nothing on the wire tells when it has
 /// returned, and many programs allow no Read to ask with. So our FIN waits this long.
 pub(super) const SIW_FIN_DELAY: Duration = Duration::from_millis(100);
-/// Linux may sit on an ACK for 40 ms, and gives it up when it reads a second small segment. Where
-/// our TCP cannot ask for it, an empty Write does so after this long.
-pub(super) const SIW_ACK_WAIT: Duration = Duration::from_micros(200);
+
+/// A wait that never ends, and still has a deadline to set timers by.
+#[cfg(feature = "tokio")]
+pub(super) const NO_LIMIT: Duration = Duration::from_secs(1 << 30);

@@ -2,6 +2,13 @@
 
 use std::ops::BitOr;
 
+use crate::{Error, ErrorKind};
+
+pub(super) const READ_ONLY: Error = Error::fixed(
+    ErrorKind::LocalProtection,
+    "the memory is read-only: Bytes must have no other owner, and a file must be open for writing",
+);
+
 /// Rights to registered memory, joined with `|`. Local work may always read it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Access(u8);

@@ -1,12 +1,17 @@
 //! Owned ranges of memory: the only way by which bytes reach the engine.
 #![allow(unsafe_code)]
 
+mod conversions;
+
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
+use bytes::{Bytes, BytesMut};
+
+use super::pager::Pager;
 use super::sums::RunningCrc;
 use super::{CopyOnly, Guard, Lender, Loan, Unmapped};
 
@@ -14,6 +19,9 @@ use super::{CopyOnly, Guard, Lender, Loan, Unmapped};
 ///
 /// Posting a buffer moves it to the queue pair, and its completion gives it back. Registering it
 /// moves it to the region. So no slice can exist while the network uses the memory.
+///
+/// A `Vec<u8>`, [`Bytes`] or [`BytesMut`] converts to a buffer, and back, with no copy. `Bytes` that has
+/// other owners stays read-only: nothing can be received into it, and a mutable slice makes a copy first.
 ///
 /// A buffer in flight cannot be touched:
 ///
@@ -45,30 +53,31 @@ struct Node {
     start: NonNull<u8>,
     len: usize,
     capacity: usize,
-    /// `None` for memory that the caller keeps alive.
-    allocation: Option<Arc<Allocation>>,
+    owner: Owner,
+    is_read_only: bool,
     guard: Option<Arc<dyn Guard>>,
     lender: Option<Arc<Lender>>,
     next: Option<Buffer>,
 }
 
-struct Allocation(NonNull<[u8]>);
+/// What keeps the memory alive. The bytes are not reached through it while a node points into it.
+#[derive(Default)]
+enum Owner {
+    #[default]
+    Caller,
+    Vec(Vec<u8>),
+    BytesMut(BytesMut),
+    Bytes(Bytes),
+    /// Such a buffer never leaves the engine, since no slice of it may exist.
+    File(Arc<Pager>),
+    /// Several buffers have a part each.
+    Split(Arc<Owner>),
+}
 
 // SAFETY: a node owns its range as a `Box<[u8]>` does, and writes only through `&mut`.
 unsafe impl Send for Node {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Node {}
-// SAFETY: an allocation is never read or written, only freed by its last owner.
-unsafe impl Send for Allocation {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Allocation {}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: the pointer came from `Box::leak`, and the last buffer into it is gone.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
-    }
-}
 
 impl Buffer {
     /// A buffer of `len` zeros. Large ones take no physical memory until they are written.
@@ -93,7 +102,8 @@ impl Buffer {
             start,
             len,
             capacity: len,
-            allocation: None,
+            owner: Owner::Caller,
+            is_read_only: false,
             guard: None,
             lender: None,
             next: None,
@@ -131,12 +141,18 @@ impl Buffer {
     pub fn split_off(&mut self, at: usize) -> Self {
         let node = &mut *self.0;
         assert!(at <= node.len, "cannot split {} bytes at {at}", node.len);
+        let whole = match std::mem::take(&mut node.owner) {
+            Owner::Split(whole) => whole,
+            owner => Arc::new(owner),
+        };
+        node.owner = Owner::Split(Arc::clone(&whole));
         let rest = Node {
             // SAFETY: `at` is within the range, or one past its end.
             start: unsafe { node.start.add(at) },
             len: node.len - at,
             capacity: node.capacity - at,
-            allocation: node.allocation.clone(),
+            owner: Owner::Split(whole),
+            is_read_only: node.is_read_only,
             guard: node.guard.clone(),
             lender: None,
             next: None,
@@ -151,6 +167,30 @@ impl Buffer {
         self.0.len
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn read_only(mut self) -> Self {
+        self.0.is_read_only = true;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.0.is_read_only
+    }
+
+    #[inline]
+    pub(crate) fn is_file(&self) -> bool {
+        matches!(self.0.owner, Owner::File(_))
+    }
+
+    /// Whether sending the `len` bytes at `offset` would wait for a disk. If so, they are being loaded.
+    #[inline]
+    pub(crate) fn awaits_pages(&self, offset: usize, len: usize) -> bool {
+        let Owner::File(pager) = &self.0.owner else { return false };
+        let start = self.checked(offset, len).addr() - pager.mapping.start().addr();
+        !pager.prepare(start..start + len)
+    }
+
     pub(crate) fn is_aligned(&self, offset: usize, alignment: usize) -> bool {
         (self.0.start.addr().get() + offset).is_multiple_of(alignment)
     }
@@ -161,17 +201,12 @@ impl Buffer {
         self.0.start.as_ptr().wrapping_add(offset)
     }
 
-    #[inline]
-    pub(crate) fn copy_out(&self, offset: usize, out: &mut [u8]) {
-        let source = self.checked(offset, out.len());
-        // SAFETY: the range was checked, and `out` is borrowed exclusively, so they are apart.
-        unsafe { copy(source, out.as_mut_ptr(), out.len()) }
-    }
-
-    /// [`Buffer::copy_out`] for the engine, which may be given memory that is gone.
+    /// Copies out. The engine may be given memory that is gone.
     #[inline]
     pub(crate) fn load(&self, offset: usize, out: &mut [u8]) -> Result<(), Unmapped> {
-        self.access(offset, out.len(), || self.copy_out(offset, out))
+        let source = self.checked(offset, out.len());
+        // SAFETY: the range was checked, and `out` is borrowed exclusively, so they are apart.
+        self.access(offset, out.len(), || unsafe { copy(source, out.as_mut_ptr(), out.len()) })
     }
 
     /// [`Buffer::load`] for a segment of a message that ends at `end`.
@@ -191,9 +226,12 @@ impl Buffer {
         self.access(offset, out.len(), || unsafe { crc.copy(source, out) })
     }
 
-    /// [`Buffer::copy_in`] for the engine. If it fails, some of the bytes may have been stored.
+    /// Copies `bytes` in. If it fails, some of the bytes may have been stored.
     #[inline]
     pub(crate) fn store(&mut self, offset: usize, bytes: CopyOnly<'_>) -> Result<(), Unmapped> {
+        if self.0.is_read_only {
+            return Err(Unmapped);
+        }
         let target = self.checked(offset, bytes.len());
         // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
         self.access(offset, bytes.len(), || unsafe { copy_in_order(bytes, target) })
@@ -246,13 +284,6 @@ impl Buffer {
         for at in (offset..self.0.len.min(offset + 256)).step_by(64) {
             prefetch(self.0.start.as_ptr().wrapping_add(at));
         }
-    }
-
-    #[inline]
-    pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
-        let target = self.checked(offset, bytes.len());
-        // SAFETY: the range was checked, and no slice of it exists while `self` is borrowed.
-        unsafe { copy_in_order(bytes.into(), target) }
     }
 }
 
@@ -336,30 +367,11 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
+        if self.0.is_read_only {
+            self.make_own_copy();
+        }
+        // SAFETY: as for `deref`, it is writable, and `self` is borrowed exclusively.
         unsafe { std::slice::from_raw_parts_mut(self.0.start.as_ptr(), self.0.len) }
-    }
-}
-
-impl From<Vec<u8>> for Buffer {
-    fn from(bytes: Vec<u8>) -> Self {
-        let bytes = NonNull::from(Box::leak(bytes.into_boxed_slice()));
-        // SAFETY: the bytes are no one else's, and stay until the last buffer into them is dropped.
-        let mut buffer = unsafe { Self::from_raw(bytes.cast(), bytes.len()) };
-        buffer.0.allocation = Some(Arc::new(Allocation(bytes)));
-        buffer
-    }
-}
-
-impl From<&[u8]> for Buffer {
-    fn from(bytes: &[u8]) -> Self {
-        bytes.to_vec().into()
-    }
-}
-
-impl From<&str> for Buffer {
-    fn from(text: &str) -> Self {
-        text.as_bytes().into()
     }
 }
 
@@ -374,6 +386,11 @@ impl fmt::Debug for Buffer {
 pub(crate) struct BufferStack(Option<Buffer>);
 
 impl BufferStack {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     #[inline]
     pub(crate) fn push(&mut self, mut buffer: Buffer) {
         buffer.0.next = self.0.take();

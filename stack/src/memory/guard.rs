@@ -1,7 +1,7 @@
 //! Memory that its owner may take away while it is registered.
 #![allow(unsafe_code)]
 
-/// Stands between the engine and the memory of a C program.
+/// Stands between the engine and the memory of a C program, or a mapped file.
 ///
 /// # Safety
 ///

@@ -2,23 +2,29 @@
 
 use std::ops::Range;
 
+use bytes::{Bytes, BytesMut};
 use smallvec::SmallVec;
 
+use super::access::READ_ONLY;
 use super::sums::RunningCrc;
 use super::{
-    Access, Buffer, BufferStack, CopyOnly, Denied, Loan, RegionTable, Scope, Span, Unmapped,
+    Access, Buffer, BufferStack, CopyOnly, Denied, Loan, MappedFile, RESIDENT_FOR_A_TURN,
+    RegionTable, Scope, Span, Unmapped,
 };
 use crate::limits::{MAX_MESSAGE, MAX_PIECES};
 use crate::{Error, ErrorKind, Result};
 
 /// The local memory of one message: [`Buffer`]s, [`Span`]s of local regions, or both, in order.
 ///
-/// A buffer, a span, an array of either, or `()` for no bytes, converts to one. Up to four pieces
+/// A buffer, a span, a `Vec<u8>`, [`Bytes`], [`BytesMut`], a [`MappedFile`], an array of any of those, or
+/// `()` for no bytes, converts to one. All but spans and files come back as buffers. Up to four pieces
 /// need no allocation.
 #[derive(Debug, Default)]
 pub struct ScatterList {
     pieces: SmallVec<[Piece; 4]>,
     len: u64,
+    /// [`ScatterList::check`] has found a piece of a mapped file.
+    has_file: bool,
 }
 
 #[derive(Debug)]
@@ -46,6 +52,9 @@ impl Piece {
         rights: Access,
     ) -> Result<(&'a mut Buffer, usize)> {
         match self {
+            Self::Owned(buffer) if rights != Access::NONE && buffer.is_read_only() => {
+                Err(READ_ONLY)
+            }
             Self::Owned(buffer) => Ok((buffer, 0)),
             Self::Registered(span) => {
                 regions.locate(scope, *span, rights).map_err(|denied| unusable(*span, denied))
@@ -62,7 +71,7 @@ fn unusable(Span { stag, offset, len }: Span, denied: Denied) -> Error {
 
 #[cold]
 fn unmapped(_: Unmapped) -> Error {
-    let text = "the work's memory was unmapped or protected after it was registered";
+    let text = "the work's memory was unmapped or protected after it was registered, or its file has failed";
     Error::fixed(ErrorKind::LocalProtection, text)
 }
 
@@ -77,7 +86,7 @@ impl ScatterList {
 
     #[inline]
     fn of(piece: Piece) -> Self {
-        let mut list = Self { len: piece.len(), pieces: SmallVec::new() };
+        let mut list = Self { len: piece.len(), pieces: SmallVec::new(), has_file: false };
         list.pieces.push(piece);
         list
     }
@@ -106,7 +115,44 @@ impl ScatterList {
             return beyond(format!("the message has {len} bytes, and the limit is {MAX_MESSAGE}"));
         }
         let mut pieces = self.pieces.iter_mut().filter(|piece| piece.len() > 0);
-        pieces.try_for_each(|piece| piece.locate(regions, scope, rights).map(drop))
+        pieces.try_for_each(|piece| {
+            self.has_file |= piece.locate(regions, scope, rights)?.0.is_file();
+            Ok(())
+        })
+    }
+
+    #[inline]
+    pub(crate) fn has_file(&self) -> bool {
+        self.has_file
+    }
+
+    /// Whether sending from `offset` on would wait for a disk. If so, the pages are being loaded.
+    #[cold]
+    pub(crate) fn awaits_pages(
+        &mut self,
+        regions: &mut RegionTable,
+        scope: Scope,
+        offset: usize,
+    ) -> bool {
+        let mut awaits = false;
+        // A piece that is gone fails when its turn comes.
+        let _ = self.walk(offset, self.len().saturating_sub(offset), |piece, within, range| {
+            if range.start < RESIDENT_FOR_A_TURN {
+                let (buffer, start) = piece.locate(regions, scope, Access::NONE)?;
+                awaits |= buffer.awaits_pages(start + within, range.len());
+            }
+            Ok(())
+        });
+        awaits
+    }
+
+    /// Lengthens a list of one buffer.
+    #[inline]
+    pub(crate) fn grow(&mut self, len: usize) {
+        if let [Piece::Owned(buffer)] = &mut self.pieces[..] {
+            buffer.grow(len);
+            self.len = buffer.size() as u64;
+        }
     }
 
     #[inline]
@@ -140,7 +186,9 @@ impl ScatterList {
         let walked = self.walk(offset, 1, |piece, within, _| {
             let count = most.min((piece.len() as usize - within) / unit);
             let (buffer, start) = piece.locate(regions, scope, Access::NONE)?;
-            loan = (count > 0).then(|| buffer.lend(start + within, count * unit));
+            // A file can change or leave memory before a segment has to be sent again.
+            loan =
+                (count > 0 && !buffer.is_file()).then(|| buffer.lend(start + within, count * unit));
             Ok(())
         });
         walked.ok().and(loan)
@@ -205,7 +253,9 @@ impl ScatterList {
     pub(crate) fn give_back(&mut self, returned: &mut BufferStack) {
         if self.pieces.iter().any(|piece| matches!(piece, Piece::Owned(_))) {
             for piece in self.pieces.drain(..) {
-                if let Piece::Owned(buffer) = piece {
+                if let Piece::Owned(buffer) = piece
+                    && !buffer.is_file()
+                {
                     buffer.end_loans();
                     returned.push(buffer);
                 }
@@ -218,6 +268,33 @@ impl From<Buffer> for ScatterList {
     #[inline]
     fn from(buffer: Buffer) -> Self {
         Self::of(Piece::Owned(buffer))
+    }
+}
+
+impl From<Vec<u8>> for ScatterList {
+    #[inline]
+    fn from(bytes: Vec<u8>) -> Self {
+        Buffer::from(bytes).into()
+    }
+}
+
+impl From<Bytes> for ScatterList {
+    #[inline]
+    fn from(bytes: Bytes) -> Self {
+        Buffer::from(bytes).into()
+    }
+}
+
+impl From<BytesMut> for ScatterList {
+    #[inline]
+    fn from(bytes: BytesMut) -> Self {
+        Buffer::from(bytes).into()
+    }
+}
+
+impl From<MappedFile> for ScatterList {
+    fn from(file: MappedFile) -> Self {
+        file.buffer().into()
     }
 }
 

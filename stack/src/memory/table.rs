@@ -5,6 +5,7 @@ use rand_chacha::rand_core::{RngCore, SeedableRng};
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
+use super::access::READ_ONLY;
 use super::{Access, Buffer, Grant, Span};
 use crate::{Error, ErrorKind, Result};
 
@@ -158,8 +159,14 @@ impl RegionTable {
         }
     }
 
+    /// Whether `buffer` can be registered on these terms.
+    pub(crate) fn admit_buffer(&self, buffer: &Buffer, grant: Grant) -> Result<()> {
+        check_writable(buffer, grant)?;
+        self.admit(buffer.size() as u64, grant)
+    }
+
     /// Whether `len` more bytes can be registered on these terms.
-    pub(crate) fn admit(&self, len: u64, grant: Grant) -> Result<()> {
+    fn admit(&self, len: u64, grant: Grant) -> Result<()> {
         if self.tags.len() >= self.max_tags {
             let text =
                 format!("this endpoint has its limit of {} regions and windows", self.max_tags);
@@ -175,7 +182,7 @@ impl RegionTable {
         check_base(len, grant)
     }
 
-    /// Returns the region's key and span. Call [`RegionTable::admit`] first.
+    /// Returns the region's key and span. Call [`RegionTable::admit_buffer`] first.
     pub(crate) fn register(&mut self, domain: u64, buffer: Buffer, grant: Grant) -> (usize, Span) {
         let len = buffer.size() as u64;
         let key = self.regions.insert(Region { buffer, domain, stag: 0, windows: <_>::default() });
@@ -187,6 +194,7 @@ impl RegionTable {
     /// Replaces the region's STag, and ends its windows.
     pub(crate) fn reregister(&mut self, key: usize, grant: Grant) -> Result<Span> {
         let len = self.regions[key].buffer.size() as u64;
+        check_writable(&self.regions[key].buffer, grant)?;
         self.check_grant(len, grant)?;
         // Made while the old STag is still taken, so that the two differ.
         let span = self.add_tag(key, 0, len, grant);
@@ -361,4 +369,9 @@ impl RegionTable {
 fn check_base(len: u64, grant: Grant) -> Result<()> {
     let wraps = || Error::invalid(format!("{len} bytes from offset {:#x} pass 2^64", grant.base));
     grant.base.checked_add(len).map(drop).ok_or_else(wraps)
+}
+
+fn check_writable(buffer: &Buffer, grant: Grant) -> Result<()> {
+    let is_refused = buffer.is_read_only() && grant.access.contains(Access::LOCAL_WRITE);
+    if is_refused { Err(READ_ONLY) } else { Ok(()) }
 }

@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Reads an address as people type it. It blocks to look a host name up, and then prefers IPv4.
+/// Reads an address as people type it. It blocks to look a host name up, and gives the first
+/// address of [`resolve_all`]. To connect, try all of those.
 ///
 /// It takes `192.0.2.1`, `2001:db8::1`, `fe80::1%eth0` or a name, each with or without a port:
 /// `192.0.2.1:7174`, `[2001:db8::1]:7174`. A bare `:7174` stands for all addresses.
@@ -16,10 +17,55 @@ use crate::{Error, ErrorKind, Result};
 /// [`ErrorKind::InvalidInput`] says what is wrong with the text, and [`ErrorKind::Unreachable`]
 /// that the name has no address.
 pub fn resolve(text: &str, default_port: u16) -> Result<SocketAddr> {
+    resolve_all(text, default_port).map(|all| all[0])
+}
+
+/// Like [`resolve`], but gives every address of a name: at least one, and those of IPv4 first.
+///
+/// # Errors
+///
+/// The same.
+pub fn resolve_all(text: &str, default_port: u16) -> Result<Vec<SocketAddr>> {
+    match parse_address(text, Some(default_port))? {
+        Host::Address(address) => Ok(vec![address]),
+        Host::Name(name, port) => look_up(&name, port),
+    }
+}
+
+/// Makes `attempt` on each of `addresses` until one works, or a listener's program answers with a
+/// rejection. A [`QueuePair`](crate::QueuePair) connects only once, so each attempt needs a new one.
+///
+/// # Errors
+///
+/// That rejection, or else one that tells of each failure. [`ErrorKind::InvalidInput`] if there is no
+/// address.
+pub fn try_addresses<T>(
+    addresses: &[SocketAddr],
+    mut attempt: impl FnMut(SocketAddr) -> Result<T>,
+) -> Result<T> {
+    let mut failures = Vec::new();
+    for &address in addresses {
+        match attempt(address) {
+            Err(error) if error.kind() != ErrorKind::Rejected => failures.push(error),
+            outcome => return outcome,
+        }
+    }
+    Err(Error::of_all(failures))
+}
+
+pub(crate) enum Host {
+    Address(SocketAddr),
+    /// With its port.
+    Name(String, u16),
+}
+
+pub(crate) fn parse_address(text: &str, default_port: Option<u16>) -> Result<Host> {
     let wrong = |why: &str| Error::invalid(format!("{text:?} is not an address: {why}"));
     let (host, port) = split_port(text.trim()).map_err(wrong)?;
     let port = match port.map(str::trim) {
-        None => default_port,
+        None => {
+            default_port.ok_or_else(|| wrong("it needs a port, as in host:7174 or [::1]:7174"))?
+        }
         Some(port) => port.parse().map_err(|_| wrong("the port must be a number up to 65535"))?,
     };
     let (host, scope) = host.split_once('%').map_or((host, None), |(h, s)| (h, Some(s.trim())));
@@ -28,11 +74,11 @@ pub fn resolve(text: &str, default_port: u16) -> Result<SocketAddr> {
         (Ok(IpAddr::V6(ip)), Some(scope)) => {
             let index =
                 scope.parse().or_else(|_| crate::net::interface_named(scope).map(|i| i.index))?;
-            Ok(SocketAddrV6::new(ip, port, 0, index).into())
+            Ok(Host::Address(SocketAddrV6::new(ip, port, 0, index).into()))
         }
         (_, Some(_)) => Err(wrong("only an IPv6 address takes %INTERFACE")),
-        (Ok(ip), None) => Ok((ip, port).into()),
-        _ if host.is_empty() => Ok((Ipv6Addr::UNSPECIFIED, port).into()),
+        (Ok(ip), None) => Ok(Host::Address((ip, port).into())),
+        _ if host.is_empty() => Ok(Host::Address((Ipv6Addr::UNSPECIFIED, port).into())),
         _ if host.contains('/') => Err(wrong("leave out the / and what follows it")),
         _ if host.contains(':') => Err(wrong("write IPv6 as 2001:db8::1, or [2001:db8::1]:PORT")),
         // The resolver would read `192.0.2` as 192.0.0.2, and `010` as 8.
@@ -42,7 +88,7 @@ pub fn resolve(text: &str, default_port: u16) -> Result<SocketAddr> {
         _ if !host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)) => {
             Err(wrong("a host name has only letters, digits, dots and hyphens"))
         }
-        _ => look_up(host, port),
+        _ => Ok(Host::Name(host.into(), port)),
     }
 }
 
@@ -67,12 +113,20 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), &'static str> {
     })
 }
 
-/// Prefers IPv4, so that a listener and its client agree on a name that has both.
-fn look_up(name: &str, port: u16) -> Result<SocketAddr> {
-    let found =
-        (name, port).to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-    let text = || format!("cannot find an address for the host name {name:?}; check its spelling");
-    found.ok_or_else(|| Error::new(ErrorKind::Unreachable, text()))
+/// IPv4 comes first, so that a listener and its client agree on a name that has both.
+pub(crate) fn look_up(name: &str, port: u16) -> Result<Vec<SocketAddr>> {
+    let mut found = Vec::new();
+    for address in (name, port).to_socket_addrs().into_iter().flatten() {
+        if !found.contains(&address) {
+            found.push(address);
+        }
+    }
+    found.sort_by_key(SocketAddr::is_ipv6);
+    if found.is_empty() {
+        let text = format!("cannot find an address for the host name {name:?}; check its spelling");
+        return Err(Error::new(ErrorKind::Unreachable, text));
+    }
+    Ok(found)
 }
 
 /// The same address, with an IPv4-mapped one as IPv4.

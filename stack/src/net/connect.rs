@@ -1,6 +1,5 @@
 //! Opening a channel to a peer.
 
-use super::channel::Backend;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -10,6 +9,7 @@ use placewire_sys::Time;
 use placewire_sys::socket::namespace_of;
 use rand_chacha::rand_core::RngCore;
 
+use super::channel::Backend;
 use super::kernel::{Socket, bound_address, drop_input, new_socket, set_traffic_class};
 use super::network::KernelPlan;
 use super::poller::Source;

@@ -24,7 +24,9 @@ mod takeover;
 mod timing;
 pub(crate) mod warnings;
 
-pub use address::{Subnet, resolve};
+#[cfg(feature = "tokio")]
+pub(crate) use address::{Host, look_up, parse_address};
+pub use address::{Subnet, resolve, resolve_all, try_addresses};
 pub use bypass::Dpdk;
 pub(crate) use channel::{Channel, Families, Origin, Service, Signal};
 pub(crate) use interfaces::interface_named;

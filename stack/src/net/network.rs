@@ -1,6 +1,5 @@
 //! All of an engine's transports behind one face: channels, receive, transmit.
 
-use super::channel::Families;
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -19,7 +18,7 @@ use rustix::net::sockopt::socket_error;
 use slab::Slab;
 
 use super::bypass::{Attachment, Bypass};
-use super::channel::{Backend, Candidate, Channel, Service, Signal};
+use super::channel::{Backend, Candidate, Channel, Families, Service, Signal};
 use super::dispatch::{AnyLower, AnyStream};
 use super::kernel::mptcp::Multipath;
 use super::kernel::{AckTimers, KernelIo, KernelStream, Socket, keep_alive};
@@ -310,6 +309,11 @@ impl Network {
             Backend::Sctp(session) => self.sctp.describe(session, info),
             Backend::Shm(_) => {}
         }
+    }
+
+    /// Whether work has completed on the kernel's word, which a reset would break.
+    pub(crate) fn delivers_alone(&self, channel: &Channel) -> bool {
+        matches!(channel.backend, Backend::Kernel(key) if self.streams[key].is_trusted)
     }
 
     /// Closes in good order.

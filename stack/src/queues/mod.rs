@@ -2,6 +2,7 @@
 
 mod atomic;
 mod completion;
+mod mailbox;
 mod notify;
 mod receives;
 mod resources;
@@ -10,6 +11,8 @@ mod work;
 
 pub(crate) use atomic::Atomic;
 pub use completion::{Completion, Operation};
+#[cfg(feature = "tokio")]
+pub(crate) use mailbox::Mailbox;
 pub use notify::Notify;
 pub(crate) use notify::{NotifyQueue, enqueue, queue_for};
 pub(crate) use receives::{Receive, ReceiveQueue};

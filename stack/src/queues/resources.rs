@@ -1,7 +1,9 @@
 //! What the connections of an endpoint share.
 
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::mailbox::Mailbox;
 use super::waiters::{Topic, Waiters};
 use super::{Completion, NotifyQueue, Receive, ReceiveQueue};
 use crate::memory::{RegionTable, Scope};
@@ -28,6 +30,8 @@ pub(crate) struct Resources {
     /// For the receive queues that are made from now on.
     pub(crate) checks_receives_late: bool,
     pub(crate) completions: Slab<NotifyQueue<Completion>>,
+    /// By the keys of the completion queues whose places they take.
+    pub(crate) mailboxes: FxHashMap<usize, Mailbox>,
     pub(crate) shared_receives: Slab<ReceiveQueue>,
     /// `None` until the program asks for events, since nobody would take them.
     pub(crate) events: Option<NotifyQueue<Event>>,
@@ -41,6 +45,7 @@ impl Resources {
             writes_placed: 0,
             checks_receives_late: false,
             completions: Slab::new(),
+            mailboxes: FxHashMap::default(),
             shared_receives: Slab::new(),
             events: None,
             waiters: Waiters::default(),
@@ -61,6 +66,11 @@ impl Resources {
 
     #[inline(always)]
     pub(crate) fn complete(&mut self, queue: usize, mut completion: Completion) {
+        if cfg!(feature = "tokio")
+            && let Some(mailbox) = self.mailboxes.get_mut(&queue)
+        {
+            return mailbox.deliver(completion, &mut self.waiters);
+        }
         let (solicited, completions) =
             (completion.solicited || completion.error.is_some(), &mut self.completions[queue]);
         if let Some(clock) = completions.clock {
@@ -68,6 +78,20 @@ impl Resources {
         }
         completions.push(completion, solicited);
         self.waiters.wake(Topic::Completions(queue));
+    }
+
+    #[inline]
+    pub(crate) fn mailbox(&mut self, queue: usize) -> (&mut Mailbox, &mut Waiters) {
+        (
+            self.mailboxes.get_mut(&queue).expect("it lasts as long as its queue pair"),
+            &mut self.waiters,
+        )
+    }
+
+    /// No more messages will come, beyond those that are held.
+    pub(crate) fn wake_receivers(&mut self, queue: usize) {
+        let (mailbox, waiters) = self.mailbox(queue);
+        mailbox.wake_receivers(waiters);
     }
 
     pub(crate) fn announce(&mut self, event: Event) {
@@ -85,6 +109,8 @@ impl Resources {
 pub(crate) enum ReceiveSource {
     Own(ReceiveQueue),
     Shared(usize),
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    Mailbox(usize),
 }
 
 impl ReceiveSource {
@@ -92,6 +118,7 @@ impl ReceiveSource {
     pub(crate) fn take(&mut self, resources: &mut Resources) -> Option<Receive> {
         let shared = match self {
             Self::Own(queue) => return queue.posted.pop_front(),
+            Self::Mailbox(key) => return resources.mailbox(*key).0.take_receive(),
             Self::Shared(key) => &mut resources.shared_receives[*key],
         };
         let receive = shared.posted.pop_front()?;
@@ -106,6 +133,7 @@ impl ReceiveSource {
     pub(crate) fn prefetch_next(&mut self, resources: &mut Resources, scope: Scope) {
         let queue = match self {
             Self::Own(queue) => queue,
+            Self::Mailbox(_) => return,
             Self::Shared(key) => &mut resources.shared_receives[*key],
         };
         if let Some(next) = queue.posted.front_mut() {
@@ -117,7 +145,7 @@ impl ReceiveSource {
     pub(crate) fn take_own(&mut self) -> Option<Receive> {
         match self {
             Self::Own(queue) => queue.posted.pop_front(),
-            Self::Shared(_) => None,
+            Self::Shared(_) | Self::Mailbox(_) => None,
         }
     }
 }

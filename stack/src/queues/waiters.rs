@@ -5,11 +5,14 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use crate::Buffer;
+use crate::memory::BufferStack;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Topic {
     /// The completion queue with this key.
     Completions(usize),
-    /// The queue pair or listener with this id.
+    /// The queue pair, listener or plain stream with this id.
     Object(u64),
     Events,
 }
@@ -18,17 +21,24 @@ pub(crate) enum Topic {
 #[derive(Default)]
 pub(crate) struct Waiters {
     waiting: BTreeMap<(Topic, u64), Waker>,
-    due: SmallVec<[Waker; 1]>,
+    due: Wakeups,
 }
 
-/// Wakes its tasks when it is dropped. That has to be outside the engine's lock, since a waker may
-/// poll or drop its task, whose handles take the lock.
-pub(crate) struct Wakeups(SmallVec<[Waker; 1]>);
+/// Wakes its tasks, and frees its buffers, when it is dropped. That has to be outside the engine's lock,
+/// since a waker may poll or drop its task, whose handles take the lock.
+#[derive(Default)]
+pub(crate) struct Wakeups {
+    wakers: SmallVec<[Waker; 2]>,
+    buffers: BufferStack,
+}
 
 impl Waiters {
     #[cfg(feature = "tokio")]
-    pub(crate) fn add(&mut self, topic: Topic, ticket: u64, waker: Waker) -> Option<Waker> {
-        self.waiting.insert((topic, ticket), waker)
+    pub(crate) fn add(&mut self, topic: Topic, ticket: u64, waker: &Waker) {
+        let known = self.waiting.entry((topic, ticket)).or_insert_with(|| waker.clone());
+        if !known.will_wake(waker) {
+            self.due.wakers.push(std::mem::replace(known, waker.clone()));
+        }
     }
 
     #[cfg(feature = "tokio")]
@@ -41,19 +51,41 @@ impl Waiters {
     pub(crate) fn wake(&mut self, topic: Topic) {
         if cfg!(feature = "tokio") && !self.waiting.is_empty() {
             let concerned = self.waiting.extract_if((topic, 0)..=(topic, u64::MAX), |_, _| true);
-            self.due.extend(concerned.map(|(_, waker)| waker));
+            self.due.wakers.extend(concerned.map(|(_, waker)| waker));
         }
     }
 
     #[inline]
+    pub(crate) fn wake_task(&mut self, waker: Waker) {
+        self.due.wakers.push(waker);
+    }
+
+    /// The one that is replaced is woken, which does no harm, and drops it outside the lock.
+    #[inline]
+    pub(crate) fn replace(&mut self, known: &mut Waker, latest: &Waker) {
+        if !known.will_wake(latest) {
+            self.wake_task(std::mem::replace(known, latest.clone()));
+        }
+    }
+
+    pub(crate) fn free(&mut self, buffer: Buffer) {
+        self.due.buffers.push(buffer);
+    }
+
+    #[inline]
+    pub(crate) fn has_tasks_due(&self) -> bool {
+        cfg!(feature = "tokio") && !self.due.wakers.is_empty()
+    }
+
+    #[inline]
     pub(crate) fn take_due(&mut self) -> Option<Wakeups> {
-        let any = cfg!(feature = "tokio") && !self.due.is_empty();
-        any.then(|| Wakeups(std::mem::take(&mut self.due)))
+        let any = self.has_tasks_due() || cfg!(feature = "tokio") && !self.due.buffers.is_empty();
+        any.then(|| std::mem::take(&mut self.due))
     }
 }
 
 impl Drop for Wakeups {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(Waker::wake);
+        self.wakers.drain(..).for_each(Waker::wake);
     }
 }

@@ -114,6 +114,11 @@ impl Work {
         Self::new(Action::Invalidate(stag), ScatterList::default())
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn refused(why: &'static str, local: ScatterList) -> Self {
+        Self::new(Action::Unsupported(why), local)
+    }
+
     pub(crate) fn bind(binding: Binding) -> Self {
         Self::new(Action::Bind(binding), ScatterList::default())
     }
@@ -256,7 +261,8 @@ impl Work {
     }
 }
 
-/// A refusal that gives back the buffers that were offered. It converts to [`Error`].
+/// A refusal, or the failure of an awaited operation, that gives back the buffers that were offered. It
+/// converts to [`Error`] and to [`std::io::Error`].
 #[derive(Debug)]
 pub struct PostError {
     error: Error,
@@ -275,9 +281,20 @@ impl PostError {
         &self.error
     }
 
-    /// The buffers that were offered, untouched.
+    /// The buffers that were offered. After a refusal they are untouched.
     pub fn into_buffers(self) -> Buffers {
         self.buffers
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl super::Completion {
+    #[inline]
+    pub(crate) fn into_result(mut self) -> Result<Self, PostError> {
+        match self.error.take() {
+            Some(error) => Err(PostError { error, buffers: self.buffers }),
+            None => Ok(self),
+        }
     }
 }
 
@@ -292,5 +309,11 @@ impl std::error::Error for PostError {}
 impl From<PostError> for Error {
     fn from(refusal: PostError) -> Self {
         refusal.error
+    }
+}
+
+impl From<PostError> for std::io::Error {
+    fn from(refusal: PostError) -> Self {
+        refusal.error.into()
     }
 }

@@ -54,8 +54,6 @@ pub(crate) enum StreamStatus {
 pub(crate) struct TcpTraits {
     /// They agreed on SACK or timestamps, which a host's offers and an adapter's does not.
     pub(crate) peer_is_a_host: bool,
-    /// Ours waits for ACKs, and has no way to hurry one that the peer delays.
-    pub(crate) waits_out_delayed_acks: bool,
     /// Ours hands over many segments as one frame, which then mostly arrive as one too.
     pub(crate) sends_large_frames: bool,
 }
@@ -118,6 +116,9 @@ pub(crate) trait ByteStream {
 
     /// From now on, asks for a prompt ACK only where [`ByteStream::request_ack`] has.
     fn hurry_only_requested_acks(&mut self) {}
+
+    /// From now on, what a kernel socket has taken counts as acknowledged.
+    fn trust_the_kernel(&mut self) {}
 
     /// The position before which no byte depends on this process any more.
     fn acknowledged(&mut self) -> u64;

@@ -134,7 +134,6 @@ impl ByteStream for Stream<'_> {
     fn tcp_traits(&self) -> TcpTraits {
         TcpTraits {
             peer_is_a_host: self.flow.peer_is_a_host(),
-            waits_out_delayed_acks: false,
             sends_large_frames: self.context.large_payload > 0,
         }
     }

@@ -10,6 +10,7 @@ mod decoding;
 mod ecn;
 mod engines;
 mod failures;
+mod futures;
 mod large_frames;
 mod links;
 mod packet;

@@ -13,6 +13,7 @@ on_each_transport!(
     work_completes_only_once_the_peer_has_it,
     linux_is_not_left_to_delay_its_acks,
     placewire_on_linux_delays_no_ack,
+    linux_may_close_right_after_the_last_send,
 );
 
 const TURNS: u32 = 100;
@@ -95,4 +96,25 @@ fn placewire_on_linux_delays_no_ack(transport: Transport) {
     }
     eprintln!("{transport} to kernel: {:.2?} a turn, with 2 ms of delay", time / TURNS);
     assert!(delayed_acks(&net.b) < BY_CHANCE, "{}", delayed_acks(&net.b));
+}
+
+/// siw stops reading before it closes. Any byte that came meanwhile would turn its close into a reset.
+fn linux_may_close_right_after_the_last_send(transport: Transport) {
+    let net = Bridge::new(Link::default());
+    let side = Side::new(&net.a, transport);
+    let (listener, end) = (side.listen(net.a.v4), side.end());
+    let mut peer = Peer::connect(&net.b, listener.address());
+    peer.send_startup(&Startup::request().enhanced(1, 1));
+    end.accept(&listener);
+    let _ = peer.recv_startup();
+    end.post_receive(0, Buffer::zeroed(5)).unwrap();
+    peer.send(Segment::send(1, b"hello"));
+    end.next();
+    socket2::SockRef::from(peer.socket()).set_tcp_quickack(false).unwrap();
+    end.post(Work::send(Buffer::zeroed(64))).unwrap();
+    assert_eq!(peer.recv().payload.len(), 64);
+    thread::sleep(Duration::from_millis(20));
+    drop(peer);
+    end.next();
+    end.closed();
 }

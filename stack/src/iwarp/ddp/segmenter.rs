@@ -53,12 +53,21 @@ pub(crate) struct Segmenter {
     has_sent: bool,
     /// How much more this connection may send before the others get a turn.
     pub(crate) share: usize,
+    /// The current message has to wait until more of its file is in memory.
+    pub(crate) awaits_pages: bool,
     pub(crate) payload_bytes: u64,
 }
 
 impl Segmenter {
     pub(crate) fn new() -> Self {
-        Self { next_msn: [1; Queue::COUNT], sent: 0, has_sent: false, share: 0, payload_bytes: 0 }
+        Self {
+            next_msn: [1; Queue::COUNT],
+            sent: 0,
+            has_sent: false,
+            share: 0,
+            awaits_pages: false,
+            payload_bytes: 0,
+        }
     }
 
     /// How much of the current message has gone. No other may start unless this is 0.

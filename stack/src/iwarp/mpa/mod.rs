@@ -239,6 +239,10 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
         self.stream.request_ack()
     }
 
+    fn trust_the_kernel(&mut self) {
+        self.stream.trust_the_kernel();
+    }
+
     fn hurry_only_requested_acks(&mut self) {
         self.stream.hurry_only_requested_acks();
     }

@@ -7,7 +7,7 @@ use crate::iwarp::wire::code::Code;
 use crate::iwarp::wire::segment::Opcode;
 use crate::memory::{CopyOnly, Denied, Scope};
 use crate::queues::{Operation, Receive, ReceiveSource, Resources};
-use crate::{Error, PostError};
+use crate::{Error, ErrorKind, PostError};
 
 /// One segment of a Send.
 pub(super) struct SendSegment<'a> {
@@ -58,16 +58,21 @@ impl Inbound {
                 return queue.post(&mut resources.regions, self.scope, receive);
             }
             (ReceiveSource::Own(_), Err(full)) => full,
-            (ReceiveSource::Shared(_), _) => {
+            (ReceiveSource::Shared(_) | ReceiveSource::Mailbox(_), _) => {
                 Error::invalid("this queue pair takes its receives from a shared queue")
             }
         };
         Err(PostError::new(error, receive.memory))
     }
 
+    #[cfg(feature = "tokio")]
+    pub(super) fn use_mailbox(&mut self) {
+        self.source = ReceiveSource::Mailbox(self.completions);
+    }
+
     pub(super) fn shared_queue(&self) -> Option<usize> {
         match self.source {
-            ReceiveSource::Own(_) => None,
+            ReceiveSource::Own(_) | ReceiveSource::Mailbox(_) => None,
             ReceiveSource::Shared(key) => Some(key),
         }
     }
@@ -101,6 +106,20 @@ impl Inbound {
     ) -> Result<(), ResponseFault> {
         let SendSegment { opcode, invalidate, offset, payload, last } = segment;
         let memory = &mut self.claimed.as_mut().ok_or(Code::NO_BUFFER)?.memory;
+        if let ReceiveSource::Mailbox(key) = self.source {
+            let (end, limit) = (offset + payload.len(), resources.mailbox(key).0.max_message);
+            if end > limit {
+                return Err(ResponseFault::Refused(Code::TOO_LONG, above_the_limit(limit)));
+            }
+            // A message counts against the inbox by its length.
+            if last && end < memory.len() {
+                return Err(Code::MALFORMED.into());
+            }
+            // It grows only by bytes that have come, so a peer cannot claim memory with an offset.
+            if offset <= memory.len() {
+                memory.grow(end);
+            }
+        }
         let regions = &mut resources.regions;
         self.at_fault = true;
         check_untagged(offset, payload.len(), memory.len())?;
@@ -172,5 +191,16 @@ impl Inbound {
             completion.error = Some(cause.filter(|_| at_fault).unwrap_or(flushed).clone());
             resources.complete(self.completions, completion);
         }
+        if let ReceiveSource::Mailbox(key) = self.source {
+            resources.wake_receivers(key);
+        }
     }
+}
+
+#[cold]
+fn above_the_limit(limit: usize) -> Error {
+    let text = format!(
+        "the peer sent a message above this endpoint's limit of {limit} bytes; raise max_message"
+    );
+    Error::new(ErrorKind::LimitReached, text)
 }

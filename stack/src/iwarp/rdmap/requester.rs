@@ -32,6 +32,8 @@ struct Entry {
 pub(super) enum ResponseFault {
     Peer(Code),
     Local(Error),
+    /// The peer has passed a limit of ours, which the error names.
+    Refused(Code, Error),
 }
 
 impl From<Code> for ResponseFault {
@@ -51,7 +53,7 @@ enum Part {
 pub(crate) struct Requester {
     scope: Scope,
     completions: usize,
-    depth: usize,
+    pub(super) depth: usize,
     /// The first `issued` have gone out. Whatever is done leaves at once, so if any has gone out
     /// the first awaits a response or an acknowledgement.
     entries: VecDeque<Entry>,
@@ -239,6 +241,7 @@ impl Requester {
         let len = work.local.len();
         let message = match work.action {
             _ if work.signalled || work.confirmed || !self.entries.is_empty() => return false,
+            _ if work.local.has_file() => return false,
             Action::Send(with) => send_message(work.solicited, with, len),
             Action::Write { remote, immediate: None } => write_message(remote, len),
             _ => return false,
@@ -311,6 +314,11 @@ impl Requester {
         // With the extensions the last message itself asks. Without, an empty Read follows it.
         let asks = work.confirmed && self.has_extensions;
         if self.part == Part::Payload {
+            if source.0.has_file() && source.0.awaits_pages(source.1, self.scope, segmenter.sent())
+            {
+                segmenter.awaits_pages = true;
+                return Ok(false);
+            }
             let message = message.confirm(asks && value.is_none());
             if !send_payload(lower, segmenter, message, source, self.scope)? {
                 return Ok(false);

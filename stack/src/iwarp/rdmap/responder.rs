@@ -126,6 +126,14 @@ impl Responder {
         let about = |code: Code| Terminate::about(code, header, *segment_len);
         let went = match *task {
             Task::Read(read) => {
+                let rest = read.after(segmenter.sent() as u32);
+                let is_cold = |(buffer, start): (&mut Buffer, _)| {
+                    buffer.awaits_pages(start, rest.len as usize)
+                };
+                if rest.len > 0 && source(regions, scope, rest).is_ok_and(is_cold) {
+                    segmenter.awaits_pages = true;
+                    return Ok(false);
+                }
                 let response = Message::tagged(
                     Opcode::ReadResponse,
                     read.sink_stag,

@@ -22,6 +22,7 @@ use crate::{ReadyToReceive, Terminate};
 /// How many bytes one connection may send before the others get a turn. It leaves no short frame
 /// after four large ones.
 pub(crate) const SEND_SHARE: usize = 224 * 1024;
+const _: () = assert!(SEND_SHARE + u16::MAX as usize <= crate::memory::RESIDENT_FOR_A_TURN);
 
 /// How much may be set aside to get at a response. Beyond it, the peer is held back.
 const MOST_SET_ASIDE: usize = 16 << 20;
@@ -263,6 +264,7 @@ impl Session {
         let found = |code: Code| Fault::Found(Terminate::about(code, segment.head, segment.len()));
         let refused = |refusal: ResponseFault| match refusal {
             ResponseFault::Peer(code) => found(code),
+            ResponseFault::Refused(code, error) => Fault::Local(code, error),
             ResponseFault::Local(error) => Fault::Local(Code::PLACEMENT_FAULT, error),
         };
         self.may_send = true;

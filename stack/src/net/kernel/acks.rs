@@ -14,7 +14,7 @@ use crate::tcp::ack_delay::AckDelay;
 #[derive(Default)]
 pub(super) struct Acks {
     /// If not, as with multipath TCP, what the kernel has counts as acknowledged.
-    pub(super) are_reported: bool,
+    are_reported: bool,
     written: u64,
     acknowledged: u64,
     awaited: u64,
@@ -34,6 +34,10 @@ impl Acks {
     pub(super) fn new(socket: &Socket, wants_reports: bool) -> Self {
         let are_reported = wants_reports && allow_ack_reports(socket.as_fd()).is_ok();
         Self { are_reported, ..Self::default() }
+    }
+
+    pub(super) fn do_without_reports(&mut self) {
+        (self.are_reported, self.acknowledged) = (false, self.written);
     }
 
     /// `unwritten` bytes are still to go to the kernel.

@@ -31,6 +31,8 @@ pub(crate) struct KernelStream {
     pub(in crate::net) listed: bool,
     /// Is shown every byte that passes the socket, if the endpoint records.
     pub(in crate::net) capture: Option<Box<SyntheticCapture>>,
+    /// What the kernel has taken counts as delivered.
+    pub(in crate::net) is_trusted: bool,
     pub(super) acks: Acks,
     status: StreamStatus,
     input: ByteQueue,
@@ -60,6 +62,7 @@ impl KernelStream {
             token,
             listed: false,
             capture: None,
+            is_trusted: false,
             status,
             input: ByteQueue::default(),
             output: ByteQueue::default(),
@@ -321,6 +324,11 @@ impl ByteStream for KernelIo<'_> {
         self.stream.acks.request(self.stream.output.len())
     }
 
+    fn trust_the_kernel(&mut self) {
+        self.stream.is_trusted = true;
+        self.stream.acks.do_without_reports();
+    }
+
     #[inline]
     fn acknowledged(&mut self) -> u64 {
         // Read first, so that no reply is seen before the ACK that it carries.
@@ -331,11 +339,7 @@ impl ByteStream for KernelIo<'_> {
     fn tcp_traits(&self) -> TcpTraits {
         let peer_is_a_host = TcpInfo::of(self.stream.socket.as_fd())
             .is_ok_and(|tcp| tcp.has_sack || tcp.has_timestamps);
-        TcpTraits {
-            peer_is_a_host,
-            waits_out_delayed_acks: self.stream.acks.are_reported,
-            sends_large_frames: true,
-        }
+        TcpTraits { peer_is_a_host, sends_large_frames: true }
     }
 
     fn backlog(&self) -> usize {

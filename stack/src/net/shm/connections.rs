@@ -1,6 +1,5 @@
 //! All of an engine's connections over shared memory: which to poll, and when to wake a peer.
 
-use crate::net::kernel::Socket;
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
@@ -18,6 +17,7 @@ use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::wire::startup::Side;
 use crate::memory::rings::Rings;
 use crate::net::channel::Signal;
+use crate::net::kernel::Socket;
 use crate::net::poller::{Poller, Source};
 use crate::net::timing::{RING_IDLE, RING_PAGES_IDLE};
 use crate::stream::StreamStatus;

@@ -14,7 +14,9 @@ impl Connection {
     /// Begins an orderly close. False if there is no running connection to close.
     pub(crate) fn disconnect(&mut self, resources: &mut Resources, now: Time) -> bool {
         self.start_closing(now);
-        self.want_no_more(resources);
+        if !self.has_mailbox {
+            self.want_no_more(resources);
+        }
         self.state == State::Closing
     }
 
@@ -62,7 +64,10 @@ impl Connection {
         }
         (now >= self.give_up_at).then(|| {
             let text = format!("timed out waiting for {} to close the connection", self.peer);
-            self.ended(lower, resources, Some(Error::new(ErrorKind::TimedOut, text)))
+            // All its work is safe by then, and the peer may only be slow to receive.
+            let is_harmless = self.has_mailbox && self.sent_fin;
+            let error = (!is_harmless).then(|| Error::new(ErrorKind::TimedOut, text));
+            self.ended(lower, resources, error)
         })
     }
 
@@ -77,6 +82,7 @@ impl Connection {
         }
         (self.state, self.error, self.dial) = (State::Closed, error, None);
         (self.give_up_at, self.hold_until) = (Time::NEVER, Time::NEVER);
+        self.check_pages_at = Time::NEVER;
         self.quirks.cancel_timers();
         self.watchdog = Watchdog::new();
         self.flush_if_closed(resources);
@@ -151,6 +157,9 @@ impl Connection {
         let late = self.session.deliver_set_aside(resources, |_| true).err();
         let late = late.map(|fault| fault.explain(self.peer).0);
         self.session.inbound.flush(resources, late.as_ref().or(cause), &flushed);
+        if self.has_mailbox && self.error.is_none() {
+            self.error = late;
+        }
         if !self.session.has_set_aside() && std::mem::take(&mut self.is_stream) {
             resources.regions.remove_stream(self.session.requester.scope().domain);
         }

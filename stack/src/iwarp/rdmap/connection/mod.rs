@@ -62,7 +62,11 @@ pub(crate) struct Connection {
     give_up_at: Time,
     /// When the Send that is held back has waited too long, or its last call ends.
     hold_until: Time,
-    /// How long that Send may wait for each retry that its sender allows.
+    /// When to look again whether the file that goes out next is in memory.
+    check_pages_at: Time,
+    /// It behaves as a socket does. Its work is as safe as a write to one, and need be no safer.
+    has_mailbox: bool,
+    /// How long a held Send may wait for each retry that its sender allows.
     rnr_timer: Duration,
     /// How long the news that the peer has left waits for that Send, and until when.
     last_call: Duration,
@@ -98,6 +102,8 @@ impl Connection {
             depths: None,
             give_up_at: Time::NEVER,
             hold_until: Time::NEVER,
+            check_pages_at: Time::NEVER,
+            has_mailbox: false,
             rnr_timer: Duration::ZERO,
             last_call: LAST_CALL,
             last_call_until: None,
@@ -109,6 +115,16 @@ impl Connection {
             sent_fin: false,
             error: None,
         }
+    }
+
+    /// Makes it behave as a socket: a peer's Sends wait for as long as the program does not take them.
+    /// For a connection that has not started.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn use_mailbox(&mut self, depth: usize) {
+        (self.timeouts.receive, self.last_call) = (crate::iwarp::timing::NO_LIMIT, Duration::ZERO);
+        self.has_mailbox = true;
+        self.session.requester.depth = depth;
+        self.session.inbound.use_mailbox();
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -125,7 +141,8 @@ impl Connection {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Time {
-        self.give_up_at.min(self.hold_until).min(self.quirks.deadline()).min(self.watchdog.look_at)
+        let own = self.give_up_at.min(self.hold_until).min(self.check_pages_at);
+        own.min(self.quirks.deadline()).min(self.watchdog.look_at)
     }
 
     #[inline]

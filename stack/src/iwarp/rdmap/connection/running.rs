@@ -11,7 +11,7 @@ use crate::iwarp::quirks::{Activity, Workaround};
 use crate::iwarp::rdmap::fault::Fault;
 use crate::iwarp::rdmap::session::EarlySend;
 use crate::iwarp::rdmap::watchdog::{Progress, Watchdog};
-use crate::iwarp::timing::{HALF_A_DATAGRAM, LAST_CALL};
+use crate::iwarp::timing::{HALF_A_DATAGRAM, LAST_CALL, PAGE_CHECK};
 use crate::iwarp::wire::segment::Queue;
 use crate::queues::Resources;
 use crate::stream::{StreamError, StreamStatus};
@@ -52,7 +52,9 @@ impl Connection {
         match self.session.transmit(lower, resources) {
             // A response may have to be fetched from behind a Send that is held.
             Ok(false) if self.is_held() && self.session.requester.awaits_responses() => Step::Again,
-            Ok(false) if !self.needs_watching() && !self.has_ack_to_watch() => Step::Wait,
+            Ok(false) if !self.needs_watching() && !self.session.segmenter.awaits_pages => {
+                Step::Wait
+            }
             Ok(_) => Step::Again,
             Err(fault) => self.terminate(lower, resources, fault),
         }
@@ -103,11 +105,8 @@ impl Connection {
             self.work_round_quirks(now);
         }
         let more = !self.sent_fin && self.session.transmit(lower, resources)?;
-        if let Some(mark) =
-            self.session.requester.awaited_mark().filter(|_| self.has_ack_to_watch())
-        {
-            self.quirks.watch_ack(now, mark);
-        }
+        let awaits_pages = std::mem::take(&mut self.session.segmenter.awaits_pages);
+        self.check_pages_at = if awaits_pages { now + PAGE_CHECK } else { Time::NEVER };
         if self.state == State::Closing
             && let Some(step) = self.drive_close(lower, resources, input, now)
         {
@@ -184,19 +183,12 @@ impl Connection {
             may_send: session.may_send,
             is_unanswered: session.segments_received == 0 && self.state == State::Connected,
             has_sent_whole: session.segmenter.has_sent() && !session.is_sending_a_message(),
-            has_output: session.has_output(),
-            awaited_mark: session.requester.awaited_mark(),
         };
         match self.quirks.on_timer(now, &activity) {
             Some(Workaround::EmptyWrite) => session.requester.insert_empty(ReadyToReceive::Write),
             Some(Workaround::SendFirst) => session.may_send = true,
             None => {}
         }
-    }
-
-    #[inline]
-    fn has_ack_to_watch(&self) -> bool {
-        self.quirks.has_ack_to_watch(self.session.requester.awaited_mark())
     }
 
     #[inline]

@@ -1,13 +1,14 @@
-//! The waits as futures, for tokio.
+//! The waits of the verbs as futures.
 //!
 //! A future owns nothing but its place among the waiters. It takes its result from the engine in
 //! the poll that returns it, so dropping it at any other time loses nothing.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
-use super::{
+use super::driver::{self, Output};
+use crate::endpoint::{
     CompletionQueue, ConnectionRequest, Endpoint, EventQueue, Handshake, Listener, QueuePair,
 };
 use crate::engine::Engine;
@@ -104,24 +105,24 @@ impl QueuePair {
     }
 }
 
-async fn until<T>(
+pub(super) async fn until<T>(
     endpoint: &Endpoint,
     topic: Topic,
     mut take: impl FnMut(&mut Engine) -> Option<T>,
 ) -> T {
-    // A task that always finds something would otherwise never let another run.
-    tokio::task::coop::consume_budget().await;
     let mut waiter = Waiter { endpoint, topic, ticket: None };
-    loop {
-        if let Some(found) = endpoint.shared().poll(&mut take) {
-            return found;
-        }
-        if endpoint.has_thread() {
-            return poll_fn(|context| waiter.look(context.waker(), &mut take)).await;
-        }
-        // No thread would drive the engine and wake this task.
-        tokio::task::yield_now().await;
-    }
+    poll_fn(|context| {
+        // It looks and signs up under one lock, so that no news falls between the two.
+        driver::poll(endpoint, context, |engine, context| {
+            let found = take(engine).map_or(Poll::Pending, Poll::Ready);
+            if found.is_pending() {
+                let ticket = *waiter.ticket.get_or_insert_with(|| engine.new_id());
+                engine.resources.waiters.add(topic, ticket, context.waker());
+            }
+            (found, Output::None)
+        })
+    })
+    .await
 }
 
 /// A future's place among the waiters, which it gives up when it is dropped.
@@ -129,22 +130,6 @@ struct Waiter<'a> {
     endpoint: &'a Endpoint,
     topic: Topic,
     ticket: Option<u64>,
-}
-
-impl Waiter<'_> {
-    /// Looks and signs up under one lock, so that no news falls between the two.
-    fn look<T>(&mut self, waker: &Waker, take: impl FnOnce(&mut Engine) -> Option<T>) -> Poll<T> {
-        let mut engine = self.endpoint.lock();
-        if let Some(found) = take(&mut engine) {
-            return Poll::Ready(found);
-        }
-        let ticket = *self.ticket.get_or_insert_with(|| engine.new_id());
-        let _replaced = engine.resources.waiters.add(self.topic, ticket, waker.clone());
-        engine.hand_over();
-        // Dropping a waker may drop its task, and with that a handle which takes the lock.
-        drop(engine);
-        Poll::Pending
-    }
 }
 
 impl Drop for Waiter<'_> {

@@ -1,4 +1,4 @@
-//! The futures, over kernel TCP on loopback.
+//! The waits of the verbs, as futures.
 
 use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicUsize;
@@ -13,16 +13,7 @@ use placewire::{
 };
 use tokio::task::JoinSet;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Fails at a lost wake-up, where `timeout` would poll once more and hide it.
-async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::select! {
-        biased;
-        () = tokio::time::sleep(PATIENCE) => panic!("the future was never woken"),
-        output = future => output,
-    }
-}
+use crate::rig::{PATIENCE, soon};
 
 struct End {
     domain: ProtectionDomain,

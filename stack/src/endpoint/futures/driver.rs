@@ -1,0 +1,115 @@
+//! The task that drives an engine while futures keep it busy.
+//!
+//! It makes one round between the turns of the other tasks, so all that they post leaves in one batch,
+//! and no thread has to be woken. When it finds nothing to do for a while, it leaves the engine to the
+//! background thread. That also takes over if the runtime is blocked.
+
+use std::sync::Weak;
+use std::task::{Context, Poll, ready};
+
+use tokio::runtime::Handle;
+use tokio::task::{coop, yield_now};
+
+use crate::endpoint::Endpoint;
+use crate::endpoint::shared::{Guard, Shared};
+use crate::engine::Engine;
+use crate::engine::timing::TASK_SPIN;
+
+/// What a poll has left for the engine to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Output {
+    None,
+    Queued,
+}
+
+/// One poll of a future. `look` must arrange for the task to be woken if it returns `Pending`.
+#[inline]
+pub(super) fn poll<T>(
+    endpoint: &Endpoint,
+    context: &mut Context<'_>,
+    look: impl FnOnce(&mut Engine, &Context<'_>) -> (Poll<T>, Output),
+) -> Poll<T> {
+    // A task that always finds something would otherwise never let another run.
+    let budget = ready!(coop::poll_proceed(context));
+    let found = poll_now(endpoint, context, look);
+    if found.is_ready() {
+        budget.made_progress();
+    }
+    found
+}
+
+/// As [`poll`], but it always looks.
+#[inline]
+pub(super) fn poll_now<T>(
+    endpoint: &Endpoint,
+    context: &Context<'_>,
+    look: impl FnOnce(&mut Engine, &Context<'_>) -> (Poll<T>, Output),
+) -> Poll<T> {
+    let mut engine = endpoint.lock();
+    let (found, output) = look(&mut engine, context);
+    if engine.driver().is_none() && (found.is_pending() || output == Output::Queued) {
+        get_going(endpoint, engine, context, found.is_pending());
+    }
+    found
+}
+
+#[cold]
+fn get_going(endpoint: &Endpoint, mut engine: Guard<'_>, context: &Context<'_>, waits: bool) {
+    if !engine.settings.background {
+        // Nothing else would drive the engine, or wake this task.
+        engine.progress(true);
+        drop(engine);
+        return if waits {
+            context.waker().wake_by_ref()
+        };
+    }
+    engine.send_queued();
+    let Ok(runtime) = Handle::try_current() else { return engine.hand_over() };
+    let driver = Driver { shared: endpoint.downgrade(), number: engine.appoint_driver() };
+    // A runtime that is shutting down drops the task at once.
+    drop(engine);
+    runtime.spawn(driver.run());
+}
+
+/// It does not keep the engine alive, since its runtime may never poll it again.
+struct Driver {
+    shared: Weak<Shared>,
+    number: u64,
+}
+
+impl Driver {
+    async fn run(self) {
+        let mut worked_at = None;
+        while let Some(shared) = self.shared.upgrade() {
+            {
+                let mut engine = shared.lock();
+                if engine.driver() != Some(self.number) {
+                    return;
+                }
+                let busy = engine.round_for_tasks();
+                let now = engine.last_round();
+                let since = *worked_at.insert(worked_at.filter(|_| !busy).unwrap_or(now));
+                if now > since + TASK_SPIN {
+                    return;
+                }
+                if !busy && engine.should_yield() {
+                    drop(engine);
+                    std::thread::yield_now();
+                }
+            }
+            drop(shared);
+            yield_now().await;
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if let Some(shared) = self.shared.upgrade() {
+            let mut engine = shared.lock();
+            if engine.driver() == Some(self.number) {
+                engine.hand_over();
+            }
+        }
+    }
+}
