@@ -10,7 +10,7 @@ use super::interfaces::{assess_ip, interfaces};
 use super::kernel::mptcp;
 use super::sctp;
 use super::select::passed_over;
-use crate::{Result, Transport, TransportChoice};
+use crate::{Error, ErrorKind, Result, Transport, TransportChoice};
 
 /// One of the host's interfaces, and the transports that would work on it.
 #[derive(Clone, Debug)]
@@ -42,30 +42,45 @@ pub struct InterfaceReport {
 ///
 /// If the kernel will not list them, or the process is out of descriptors.
 pub fn survey() -> Result<Vec<InterfaceReport>> {
-    let port = |transport, interface: &Interface| {
-        (transport, ports::assess(transport, interface).and_then(|()| assess_ip(interface)))
-    };
-    let report = |interface: Interface| InterfaceReport {
-        auto: assess_ip(&interface).ok().map(|()| {
-            match ports::assess(Transport::Auto, &interface) {
-                Ok(()) => TransportChoice::new(Transport::Packet, "after the kernel's handshake"),
-                Err(cause) => passed_over(cause),
-            }
+    let all = interfaces()?;
+    Ok(all.iter().map(|interface| report(interface, &all)).collect())
+}
+
+fn report(interface: &Interface, all: &[Interface]) -> InterfaceReport {
+    let of_its_own = assess_member(interface, all);
+    let with_ip =
+        |works: Result<()>| of_its_own.clone().and(works).and_then(|()| assess_ip(interface));
+    let xdp = with_ip(ports::assess(Transport::Xdp, interface));
+    InterfaceReport {
+        auto: assess_ip(interface).ok().map(|()| match ports::assess(Transport::Auto, interface) {
+            Ok(()) => TransportChoice::new(Transport::Packet, "after the kernel's handshake"),
+            Err(cause) => passed_over(cause),
         }),
+        advice: advice(interface, xdp.is_ok()),
         transports: vec![
-            port(Transport::Packet, &interface),
-            port(Transport::Xdp, &interface),
-            (Transport::Kernel, assess_ip(&interface)),
-            (Transport::Mptcp, mptcp::assess().and_then(|()| assess_ip(&interface))),
-            (Transport::Sctp, sctp::is_loaded().and_then(|()| assess_ip(&interface))),
+            (Transport::Packet, with_ip(ports::assess(Transport::Packet, interface))),
+            (Transport::Xdp, xdp),
+            (Transport::Kernel, with_ip(Ok(()))),
+            (Transport::Mptcp, with_ip(mptcp::assess())),
+            (Transport::Sctp, with_ip(sctp::is_loaded())),
         ],
-        advice: advice(&interface),
-        driver: interface.driver,
-        name: interface.name,
-        addresses: interface.addresses,
+        driver: interface.driver.clone(),
+        name: interface.name.clone(),
+        addresses: interface.addresses.clone(),
         mtu: interface.mtu,
         queues: interface.receive_queues,
         speed_mbps: interface.speed,
-    };
-    Ok(interfaces()?.into_iter().map(report).collect())
+    }
+}
+
+/// An address would not help a member of a bond or a bridge. Those of a VRF keep their own.
+fn assess_member(interface: &Interface, all: &[Interface]) -> Result<()> {
+    let master = all.iter().find(|it| Some(it.index) == interface.master);
+    match master.filter(|it| it.kind.as_deref() != Some("vrf") && interface.addresses.is_empty()) {
+        None => Ok(()),
+        Some(Interface { name, .. }) => {
+            let text = format!("{} is a member of {name}: use {name}", interface.name);
+            Err(Error::new(ErrorKind::AddressNotAvailable, text))
+        }
+    }
 }
