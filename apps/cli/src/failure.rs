@@ -9,25 +9,25 @@ pub struct Failure {
     pub status: u8,
     /// One sentence, or nothing if nobody is left to read it.
     pub cause: String,
+    /// That of the library's error, where [`Failure::of_input`] has kept it.
+    pub kind: Option<placewire::ErrorKind>,
 }
 
 impl Failure {
     /// The command could not do its job: status 1.
     pub fn new(cause: impl fmt::Display) -> Self {
-        Self { status: 1, cause: cause.to_string() }
+        Self { status: 1, cause: cause.to_string(), kind: None }
     }
 
     /// The command line is wrong: status 2.
     pub fn usage(cause: impl fmt::Display) -> Self {
-        Self { status: 2, cause: cause.to_string() }
+        Self { status: 2, cause: cause.to_string(), kind: None }
     }
 
     /// For a call whose arguments are the user's own, so that invalid input is wrong usage.
     pub fn of_input(error: placewire::Error) -> Self {
-        match error.kind() {
-            placewire::ErrorKind::InvalidInput => Self::usage(error),
-            _ => Self::new(error),
-        }
+        let status = if error.kind() == placewire::ErrorKind::InvalidInput { 2 } else { 1 };
+        Self { status, cause: error.to_string(), kind: Some(error.kind()) }
     }
 }
 

@@ -1,5 +1,7 @@
 //! `placewire info`: which transports work on each interface. It changes nothing.
 
+use std::net::IpAddr;
+
 use placewire::{InterfaceReport, Transport, TransportChoice};
 use serde_json::{Map, Value, json};
 
@@ -25,10 +27,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     for interface in &interfaces {
         describe(interface, addresses(interface))
             .into_iter()
+            .chain(advice(interface))
             .chain([String::new()])
             .try_for_each(print)?;
     }
-    print("shm needs no interface: auto takes it for a peer that is placewire on this host")?;
+    print(
+        "shm needs no interface: auto takes it for a peer that is placewire in this network namespace",
+    )?;
     print(if has_dpdk {
         "dpdk is built in: name a port with --dpdk 'EAL ARGS' and --address CIDR"
     } else {
@@ -59,7 +64,13 @@ pub fn describe(interface: &InterfaceReport, mut facts: Vec<String>) -> Vec<Stri
     let mut lines = vec![format!("{name}: {}", facts.join(", "))];
     for (transport, result) in &interface.transports {
         let verdict = match (result, &interface.auto) {
+            (Ok(()), _) if best(interface) == Some(*transport) && is_loopback(interface) => {
+                "yes, and auto takes it unless shm reaches the peer".into()
+            }
             (Ok(()), _) if best(interface) == Some(*transport) => "yes, and auto takes it".into(),
+            (Ok(()), _) if *transport == Transport::Xdp && may_be_reset(interface) => {
+                "yes, by name; attaching may reset the link".into()
+            }
             (Ok(()), Some(auto)) if *transport == Transport::Packet => {
                 format!("yes, by name; under auto, {}", auto.reason())
             }
@@ -68,8 +79,22 @@ pub fn describe(interface: &InterfaceReport, mut facts: Vec<String>) -> Vec<Stri
         };
         lines.push(format!("  {transport:7} {verdict}"));
     }
-    lines.extend(interface.advice.iter().map(|advice| format!("  faster: {advice}")));
     lines
+}
+
+/// The lines that follow [`describe`]'s.
+pub fn advice(interface: &InterfaceReport) -> impl Iterator<Item = String> {
+    let who = if rustix::process::geteuid().is_root() { "" } else { ", as root" };
+    interface.advice.iter().map(move |advice| format!("  faster: {advice}{who}"))
+}
+
+fn is_loopback(interface: &InterfaceReport) -> bool {
+    interface.addresses.iter().any(IpAddr::is_loopback)
+}
+
+/// Whether attaching `xdp` may take the link down.
+pub fn may_be_reset(interface: &InterfaceReport) -> bool {
+    interface.driver.as_deref() != Some("veth")
 }
 
 fn to_json(interface: &InterfaceReport) -> Value {

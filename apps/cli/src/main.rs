@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod perf;
 mod ping;
+mod progress;
 mod run;
 mod srp;
 mod stat;
@@ -47,9 +48,9 @@ enum Command {
     Perf(perf::Arguments),
     /// Run a program that is written for libibverbs, librdmacm, libfabric or MPI
     Run(run::Arguments),
-    /// List the connections of running placewire processes, those under `run` too
+    /// List what running placewire processes serve, and their connections
     Stat(stat::Arguments),
-    /// Serve a raw image or a block device as an SRP disk
+    /// Serve raw images or block devices as SRP disks
     Srp(srp::Arguments),
     /// Let NFS clients mount any NFS server over RDMA
     Nfs(nfs::Arguments),

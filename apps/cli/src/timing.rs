@@ -29,3 +29,7 @@ pub const DEMO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long `stat` waits for a process, which may be stopped.
 pub const STAT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How often the progress line is drawn: enough to look alive, and too seldom to show in a
+/// percentile if it takes a measuring thread's core.
+pub const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);

@@ -51,3 +51,8 @@ pub fn sent_bytes(host: &Host) -> u64 {
     let links: Value = serde_json::from_str(&host.ip("-json -stats link show eth0")).unwrap();
     links[0]["stats64"]["tx"]["bytes"].as_u64().unwrap()
 }
+
+/// The value of `key` in each of a list's objects.
+pub fn column(list: &Value, key: &str) -> Value {
+    list.as_array().unwrap().iter().map(|object| object[key].clone()).collect()
+}

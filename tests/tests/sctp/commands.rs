@@ -35,6 +35,10 @@ fn perf_verifies_every_operation_over_ipv4_and_ipv6() {
     let stream = program(&net().a, "perf 192.0.2.2 --op stream").output();
     let cause = "a plain stream is TCP, which the sctp transport does not carry";
     assert!(stream.code == 1 && stream.stderr.contains(cause), "{stream}");
+    let compare =
+        program(&net().a, "perf 192.0.2.2 --compare --transport auto --json --seconds 0.01");
+    let result = compare.succeed().json();
+    assert!(result["best"] == "sctp" && result["auto"].is_null(), "{result}");
     listener.stop(Signal::TERM).success();
 }
 

@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let tests: Vec<_> = reports.iter().map(Report::to_json).collect();
         print_json(&json!({"transport": transport.to_string(), "errors": errors, "tests": tests}))?;
     } else {
-        print_summary(errors)?;
+        print_summary(errors, reports[0].has_crc())?;
     }
     reports.into_iter().try_for_each(Report::into_result)
 }
@@ -101,11 +101,10 @@ fn measure_all(endpoint: &Endpoint, listener: &Listener, show: bool) -> Result<V
     Ok(reports)
 }
 
-fn print_summary(errors: u64) -> Result<()> {
+fn print_summary(errors: u64, has_crc: bool) -> Result<()> {
     print("")?;
-    print(format_args!(
-        "{errors} errors. The CRC was on and every byte was checked, within these times."
-    ))?;
+    let checks = if has_crc { "The CRC was on and every" } else { "Every" };
+    print(format_args!("{errors} errors. {checks} byte was checked, within these times."))?;
     print("Latency is the median: one way for Write and Send, there and back for the others.")?;
     print("An atomic has 8 bytes. Each end spins, so these figures need two idle cores.")?;
     print("")?;

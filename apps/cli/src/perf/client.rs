@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::io::Read;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use placewire::{ConnectionInfo, Endpoint};
 
 use super::control::Control;
-use super::plan::{Op, Plan, Side, check_memory, memory_limit};
+use super::meter::Meter;
+use super::plan::{Op, Plan, Side, memory_limit};
 use super::rdma::RdmaTraffic;
 use super::report::{Report, Totals, link_gbps};
 use super::stream::StreamTraffic;
@@ -31,6 +33,7 @@ pub struct Client {
     control: Control,
     traffic: Box<dyn Traffic>,
     warm_up: Option<Result<()>>,
+    pub(super) meter: Arc<Meter>,
 }
 
 impl Client {
@@ -42,7 +45,7 @@ impl Client {
     ) -> Result<Self> {
         let (mut control, reply) = Control::open(endpoint, address, plan, timeout)?;
         let limit = memory_limit() / endpoint.engines().len();
-        check_memory(plan.memory(Side::Client), limit, limit).map_err(Failure::new)?;
+        plan.check_memory(Side::Client, limit, limit).map_err(Failure::new)?;
         let traffic: Box<dyn Traffic> = match (reply, plan.op) {
             (Reply::Stream { port }, Op::Stream) => {
                 Box::new(connect_streams(endpoint, &mut control, plan, port, timeout)?)
@@ -55,7 +58,8 @@ impl Client {
             }
             _ => return Err(Failure::new(format_args!("{address} offered another test"))),
         };
-        Ok(Self { endpoint: endpoint.clone(), plan, control, traffic, warm_up: None })
+        let (endpoint, meter) = (endpoint.clone(), Arc::default());
+        Ok(Self { endpoint, plan, control, traffic, warm_up: None, meter })
     }
 
     /// What the control connection negotiated, as the lanes did.
@@ -76,6 +80,7 @@ impl Client {
     pub fn measure(mut self, duration: Duration, stop: &Stop) -> Report {
         let (mut totals, in_flight) = (Totals::new(), self.plan.batches_in_flight());
         self.warm_up(duration, stop);
+        self.meter.start();
         let outcome = (self.warm_up.take().unwrap_or(Ok(())))
             .and_then(|()| self.phase(duration, in_flight, stop, &mut totals))
             .and_then(|()| self.control.finish());
@@ -105,7 +110,7 @@ impl Client {
         stop: &Stop,
         totals: &mut Totals,
     ) -> Result<()> {
-        let Self { endpoint, plan, control, traffic, .. } = self;
+        let Self { endpoint, plan, control, traffic, meter, .. } = self;
         let (lanes, batch, most) = (plan.active_lanes(), plan.batch(), plan.batches_in_flight());
         // A lane is in here once for each batch that it has room for.
         let mut ready: VecDeque<usize> = (0..lanes).cycle().take(lanes * plan.window()).collect();
@@ -138,6 +143,7 @@ impl Client {
                 in_flight = in_flight.checked_sub(turns.len()).ok_or_else(unasked)?;
                 (totals.messages, totals.elapsed) =
                     (totals.messages + (batch * turns.len()) as u64, now - start);
+                meter.set(totals.messages);
                 control.heard(now);
             }
             control.keep_alive(now)?;

@@ -9,7 +9,7 @@ use placewire::{
     Listener, QueuePair,
 };
 
-use super::plan::{Side, check_memory, memory_limit, unpredictable};
+use super::plan::{Side, memory_limit, unpredictable};
 use super::session::Session;
 use super::traffic::{Spin, Spinner};
 use super::wire::Request;
@@ -158,8 +158,7 @@ impl Server<'_> {
                 let used: usize =
                     self.sessions.iter().map(|it| it.plan.memory(Side::Listener)).sum();
                 let limit = self.memory_limit;
-                check_memory(plan.memory(Side::Listener), limit - used, limit)
-                    .map_err(Failure::new)?;
+                plan.check_memory(Side::Listener, limit - used, limit).map_err(Failure::new)?;
                 let ends = (self.listener.address(), info.remote);
                 let (session, reply) =
                     Session::new(self.endpoint, &self.questions, ends, unpredictable(), plan)?;

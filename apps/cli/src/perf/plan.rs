@@ -172,6 +172,28 @@ impl Plan {
             + self.connections * CONNECTION
             + self.active_lanes() * lane
     }
+
+    /// Says why this side cannot have its memory, if so, and only the cures that would help.
+    pub fn check_memory(&self, side: Side, free: usize, limit: usize) -> Result<(), String> {
+        let needed = self.memory(side);
+        if needed <= free {
+            return Ok(());
+        }
+        let saves_much = |other: Self| other.memory(side) <= needed - needed / 8;
+        let cures = [
+            (needed <= limit, "wait for the other tests to end"),
+            (self.op != Op::Atomic && saves_much(Self { size: 1, ..*self }), "use a smaller size"),
+            (saves_much(Self { depth: 1, ..*self }), "lower --depth"),
+            (saves_much(Self { connections: 1, ..*self }), "lower --connections"),
+            (saves_much(Self { verify: false, ..*self }), "leave out --verify"),
+        ];
+        let cures = Vec::from_iter(cures.iter().filter(|cure| cure.0).map(|cure| cure.1));
+        let cure = if cures.is_empty() { "lower --threads".into() } else { cures.join(", or ") };
+        let (needed, free, limit) = (needed.div_ceil(1 << 20), free >> 20, limit >> 20);
+        Err(format!(
+            "the test needs {needed} MiB of memory, and {free} of the {limit} MiB allowed are free; {cure}"
+        ))
+    }
 }
 
 /// The most memory that the tests of one process may use together: 4 GiB, or half of the machine's.
@@ -180,16 +202,4 @@ pub fn memory_limit() -> usize {
         text.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<usize>().ok()
     });
     kibibytes.map_or(usize::MAX, |total| total * 1024 / 2).min(4 << 30)
-}
-
-/// Says why a test that needs `needed` bytes cannot have them, if so.
-pub fn check_memory(needed: usize, free: usize, limit: usize) -> Result<(), String> {
-    if needed <= free {
-        return Ok(());
-    }
-    let (needed, free, limit) = (needed.div_ceil(1 << 20), free >> 20, limit >> 20);
-    Err(format!(
-        "the test needs {needed} MiB of memory, and {free} of the {limit} MiB allowed are free; \
-         lower --size, --depth or --connections"
-    ))
 }

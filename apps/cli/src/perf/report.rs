@@ -1,10 +1,9 @@
 //! The result of a test, for people and as JSON.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use placewire::{ConnectionInfo, PathInfo, Transport};
+use placewire::{ConnectionInfo, InterfaceReport, PathInfo, Transport};
 use serde_json::{Value, json};
 
 use super::plan::{Op, Plan};
@@ -40,11 +39,20 @@ pub struct Report {
     pub(super) failure: Option<Failure>,
 }
 
-/// The speed of the interface that has this end's address, if the peer is on another host.
+/// The interface that has this end's address, if the peer is on another host.
+pub fn interface_of(info: &ConnectionInfo) -> Option<InterfaceReport> {
+    let interfaces = placewire::survey().ok().filter(|all| !is_on_this_host(info, all))?;
+    interfaces.into_iter().find(|it| it.addresses.contains(&info.local.ip()))
+}
+
+pub fn is_on_this_host(info: &ConnectionInfo, interfaces: &[InterfaceReport]) -> bool {
+    let peer = info.remote.ip();
+    peer.is_loopback() || interfaces.iter().any(|it| it.addresses.contains(&peer))
+}
+
+/// The speed of that interface. With several paths, no one link is the limit.
 pub fn link_gbps(info: &ConnectionInfo) -> Option<f64> {
-    let interfaces = placewire::survey().ok()?;
-    let owner = |end: SocketAddr| interfaces.iter().find(|it| it.addresses.contains(&end.ip()));
-    crate::info::link_gbps(owner(info.local).filter(|_| owner(info.remote).is_none())?)
+    crate::info::link_gbps(&interface_of(info).filter(|_| info.paths.len() <= 1)?)
 }
 
 fn path_to_json(path: &PathInfo) -> Value {
@@ -88,7 +96,7 @@ impl Report {
     }
 
     /// Plain TCP has no CRC, whatever the control connection uses.
-    fn has_crc(&self) -> bool {
+    pub fn has_crc(&self) -> bool {
         self.info.crc && self.plan.op != Op::Stream
     }
 
@@ -162,6 +170,21 @@ impl Report {
         let checked = if verify { ", with every byte checked" } else { "" };
         lines.push(format!("  errors     {}{checked}", self.errors()));
         lines
+    }
+
+    /// What was measured, but for the size and the transport.
+    pub fn title(&self) -> String {
+        let Plan { op, latency, connections, verify, .. } = self.plan;
+        let mut title = format!("{} {}", op.name(), if latency { "latency" } else { "bandwidth" });
+        if latency {
+            title +=
+                if op.has_response() { " (the whole operation)" } else { " (half a round trip)" };
+        }
+        title += &format!(", {connections} connection{}", if connections == 1 { "" } else { "s" });
+        if self.threads > 1 {
+            title += &format!(" on each of {} threads", self.threads);
+        }
+        title + if verify { ", with every byte checked" } else { "" }
     }
 
     /// Fails unless the test ran to its end with no error.

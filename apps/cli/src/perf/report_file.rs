@@ -5,11 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use placewire::Endpoint;
+use placewire::{Endpoint, Transport};
 
-use super::report::Report;
+use super::outcome::Outcome;
+use super::report::interface_of;
 use crate::failure::{Failure, Result};
 use crate::info;
+use crate::output::printable;
 
 const TITLE: &str = "placewire perf report\n";
 
@@ -32,18 +34,16 @@ impl ReportFile {
         Ok(Self(File::create(path).map_err(failed)?, path.into()))
     }
 
-    pub fn write(mut self, endpoint: Option<&Endpoint>, outcome: &Result<Report>) -> Result<()> {
-        let mut lines = vec![String::new()];
-        let failure = match outcome {
-            Ok(report) => {
-                lines.push(format!("transport  {}", report.info.transport));
-                lines.extend(report.lines());
-                report.failure.as_ref()
-            }
-            Err(failure) => Some(failure),
-        };
-        lines.extend(failure.map(|failure| format!("failed     {}", failure.cause.escape_debug())));
-        let engines = endpoint.into_iter().flat_map(Endpoint::engines);
+    pub fn write(mut self, outcome: &Outcome) -> Result<()> {
+        let Outcome { reports, endpoint, .. } = outcome;
+        let mut choices =
+            Vec::from_iter(reports.iter().map(|it| format!("transport  {}", it.info.transport)));
+        choices.dedup();
+        let mut lines = [&[String::new()], &choices[..], &outcome.lines].concat();
+        let failures = reports.iter().flat_map(|report| &report.failure).chain(&outcome.failure);
+        lines
+            .extend(failures.map(|failure| format!("failed     {}", failure.cause.escape_debug())));
+        let engines = endpoint.iter().flat_map(Endpoint::engines);
         lines.extend(engines.map(|engine| {
             let it = engine.counters();
             format!(
@@ -57,13 +57,19 @@ impl ReportFile {
         }));
         lines.extend([String::new(), format!("placewire  {}", env!("CARGO_PKG_VERSION"))]);
         lines.extend(host());
+        // The settings of an interface that carried none of the frames would make nothing faster.
+        let of_kernel = reports.iter().find(|report| report.transport() != Transport::Dpdk);
+        let used = of_kernel.and_then(|report| interface_of(&report.info)).map(|it| it.name);
         for interface in
             placewire::survey()?.iter().filter(|it| it.auto.is_some() && it.name != "lo")
         {
             lines.push(String::new());
             lines.extend(info::describe(interface, Vec::new()));
+            lines
+                .extend(info::advice(interface).filter(|_| used.as_ref() == Some(&interface.name)));
         }
-        writeln!(self.0, "{TITLE}{}", lines.join("\n")).map_err(|error| {
+        let text = String::from_iter(lines.iter().map(printable));
+        write!(self.0, "{TITLE}{text}").map_err(|error| {
             Failure::new(format_args!("cannot write {}: {error}", self.1.display()))
         })
     }

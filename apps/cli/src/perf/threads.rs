@@ -1,9 +1,12 @@
-//! A thread for each of an endpoint's engines.
+//! A thread and a port for each of an endpoint's engines.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use placewire::Endpoint;
+
+use crate::failure::{Failure, Result};
 
 /// Counts a thread out, even if it panics or never starts.
 struct Working<'a>(&'a AtomicUsize);
@@ -40,4 +43,13 @@ pub fn on_each<T: Send, R: Send>(
         let joined = others.into_iter().map(|it| it.join().expect("its panic has been printed"));
         first.map(&run).into_iter().chain(joined).collect()
     })
+}
+
+/// The threads' ports follow each other, so that each client thread has a listener thread to itself.
+pub fn port_of_thread(mut address: SocketAddr, thread: usize) -> Result<SocketAddr> {
+    let port = u16::try_from(usize::from(address.port()) + thread);
+    address.set_port(
+        port.map_err(|_| Failure::usage("each thread needs the next port: choose a lower one"))?,
+    );
+    Ok(address)
 }
