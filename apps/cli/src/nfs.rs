@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use placewire_nfs::{Gateway, Server, mount_command};
+use placewire_nfs::{Gateway, Report, Server, Traffic, mount_command};
+use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
 use crate::listening;
@@ -52,9 +53,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     // First, so that a killed process's connections are reset before its translation goes: the
     // kernel releases the files with the lowest descriptors last.
-    let server = arrange(arguments, server, listen)?;
+    let arranged = arrange(arguments, server, listen)?;
     let endpoint = options::open(arguments.endpoint.builder())?;
-    let gateway = Gateway::new(&endpoint, listen, server)?;
+    let gateway = Gateway::new(&endpoint, listen, arranged)?;
+    let (monitor, gateway_rights) = (gateway.monitor(), arguments.gateway_rights);
+    endpoint.show_in_stat("nfs", move || {
+        describe(server, gateway_rights, &monitor.report()).to_string()
+    });
     let listener = gateway.listener();
     for ip in
         listening::reachable(listener.address().ip(), arguments.endpoint.interface.as_deref())?
@@ -78,4 +83,25 @@ fn arrange(arguments: &Arguments, server: SocketAddr, listen: SocketAddr) -> Res
              --gateway-rights does without, and gives every client the rights of this host"
         ))
     })
+}
+
+fn describe(server: SocketAddr, gateway_rights: bool, report: &Report) -> Value {
+    let with_traffic = |mut object: Value, traffic: &Traffic| {
+        object["calls"] = traffic.calls.into();
+        object["replies"] = traffic.replies.into();
+        object["refused_calls"] = traffic.refused.into();
+        object["call_bytes"] = traffic.call_bytes.into();
+        object["reply_bytes"] = traffic.reply_bytes.into();
+        object
+    };
+    let clients = (report.clients.iter())
+        .map(|(address, traffic)| with_traffic(json!({"address": address.to_string()}), traffic));
+    let gateway = json!({
+        "server": server.to_string(),
+        "gateway_rights": gateway_rights,
+        "clients": Value::from_iter(clients),
+        "accepted_clients": report.accepted,
+        "rejected_clients": report.rejected,
+    });
+    with_traffic(gateway, &report.total)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use placewire::{
@@ -12,6 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use crate::header::Refusal;
 use crate::limits::{CREDITS, INLINE, REVERSE_CREDITS};
+use crate::monitor::Counts;
 use crate::private_data::{self, PeerSettings};
 use crate::record::Record;
 use crate::relay::{Relay, SharedCall, Transfer};
@@ -87,6 +89,10 @@ impl Client {
             unposted: VecDeque::new(),
             refusal_told: false,
         })
+    }
+
+    pub(crate) fn counts(&self) -> Arc<Counts> {
+        Arc::clone(&self.relay.counts)
     }
 
     pub(crate) fn is_open(&self) -> bool {

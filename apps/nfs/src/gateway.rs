@@ -15,6 +15,7 @@ use rustix::io::Errno;
 
 use crate::client::{self, Client, Failure};
 use crate::limits::{MAX_CLIENTS, MAX_CLIENTS_PER_HOST};
+use crate::monitor::Monitor;
 use crate::server::{Connecting, Origin, Role, Server};
 use crate::shared::Shared;
 use crate::timing::STOP_CHECK;
@@ -45,6 +46,7 @@ pub struct Gateway {
     clients: HashMap<u64, Client>,
     /// Each is opened for its first call, and stays while its origin has a client.
     shared: HashMap<Origin, Shared>,
+    monitor: Monitor,
     /// Dropped last, since the connections' resets need its translation to reach the server.
     server: Server,
 }
@@ -65,6 +67,7 @@ impl Gateway {
             connecting: Vec::new(),
             clients: HashMap::new(),
             shared: HashMap::new(),
+            monitor: Monitor::default(),
             server,
         })
     }
@@ -72,6 +75,11 @@ impl Gateway {
     /// Tells the address and the transport.
     pub fn listener(&self) -> &Listener {
         &self.listener
+    }
+
+    /// Tells of the clients and their calls while the gateway runs.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     /// Serves until `stop` says so. `report` gets a line when a client comes, fails or leaves.
@@ -175,6 +183,7 @@ impl Gateway {
 
     fn remove_client(&mut self, id: u64, report: Report) {
         let Some(client) = self.clients.remove(&id) else { return };
+        self.monitor.note_departed(id);
         if self.clients.values().all(|other| other.origin != client.origin) {
             self.shared.remove(&client.origin);
         } else if let Some(shared) = self.shared.get_mut(&client.origin) {
@@ -205,12 +214,20 @@ impl Gateway {
         while let Some(request) = self.listener.poll() {
             let address = request.info().remote;
             if self.connecting.len() + self.clients.len() >= MAX_CLIENTS {
-                report(format_args!("{address}: rejected: there are {MAX_CLIENTS} clients"));
+                self.note_rejected(
+                    address,
+                    format_args!("there are {MAX_CLIENTS} clients"),
+                    report,
+                );
                 continue;
             }
             if self.connections_of(address.ip()) >= MAX_CLIENTS_PER_HOST {
                 let limit = MAX_CLIENTS_PER_HOST;
-                report(format_args!("{address}: rejected: its address has {limit} connections"));
+                self.note_rejected(
+                    address,
+                    format_args!("its address has {limit} connections"),
+                    report,
+                );
                 continue;
             }
             match self.server.start_connect(Origin::of(request.info()), Role::Own) {
@@ -273,15 +290,25 @@ impl Gateway {
         match Client::accept(request, upstream, &self.endpoint, &self.completions) {
             Ok(client) => {
                 report(format_args!("{address}: connected over {transport}"));
+                self.monitor.note_accepted(client.queue_pair.id(), address, client.counts());
                 self.clients.insert(client.queue_pair.id(), client);
             }
-            Err(error) => report(format_args!("{address}: rejected: {error}")),
+            Err(error) => self.note_rejected(address, format_args!("{error}"), report),
         }
     }
 
     fn report_unreachable(&self, client: SocketAddr, error: &io::Error, report: Report) {
         let server = self.server.address;
-        report(format_args!("{client}: rejected: cannot reach the NFS server {server}: {error}"));
+        self.note_rejected(
+            client,
+            format_args!("cannot reach the NFS server {server}: {error}"),
+            report,
+        );
+    }
+
+    fn note_rejected(&self, client: SocketAddr, cause: Arguments<'_>, report: Report) {
+        self.monitor.note_rejected();
+        report(format_args!("{client}: rejected: {cause}"));
     }
 }
 

@@ -14,6 +14,7 @@ pub mod fuzz;
 mod gateway;
 mod header;
 mod limits;
+mod monitor;
 mod private_data;
 mod record;
 mod relay;
@@ -27,4 +28,5 @@ mod upstream;
 mod xdr;
 
 pub use gateway::{Gateway, mount_command};
+pub use monitor::{Monitor, Report, Traffic};
 pub use server::Server;

@@ -1,6 +1,7 @@
 //! The protocol between one client and its server. It does no I/O.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use placewire::{Buffer, Span};
 
@@ -10,6 +11,7 @@ use crate::header::{Header, Message, Refusal};
 use crate::limits::{
     BACKLOG, BUFFER_OVERHEAD, INLINE, MAX_BACKLOG, MAX_CALLS, MAX_SHARED_CALL, MOST_SPARE,
 };
+use crate::monitor::Counts;
 use crate::private_data::PeerSettings;
 use crate::record::{self, Record};
 use crate::reply;
@@ -55,6 +57,7 @@ pub(crate) struct Relay {
     /// Long buffers that the server has had, for the calls that wait. Reads fill them whole.
     spare: Vec<Buffer>,
     pub(crate) first_refusal: Option<Refusal>,
+    pub(crate) counts: Arc<Counts>,
 }
 
 fn cost(len: usize) -> usize {
@@ -76,6 +79,7 @@ impl Relay {
             server_backlog: 0,
             spare: Vec::new(),
             first_refusal: None,
+            counts: Arc::default(),
         }
     }
 
@@ -205,6 +209,7 @@ impl Relay {
                 return self.refuse(Refusal::new(header.xid, why));
             }
         };
+        self.counts.note_call(len);
         // A retransmission replaces its first try, and that one's chunks.
         self.to_shared.retain(|call| call.xid != header.xid);
         if procedure.is_non_idempotent() && len <= MAX_SHARED_CALL {
@@ -231,8 +236,10 @@ impl Relay {
             return self.refuse(Refusal::new(xid, Malformed("the reply is longer than 2 MiB")));
         }
         let invalidate = call.sole_stag().filter(|_| self.peer.remote_invalidation);
+        let len = record.bytes.len();
         match reply::deliver(call, procedure, record.bytes, self.peer.inline) {
             Ok(delivery) => {
+                self.counts.note_reply(len);
                 for (bytes, segment) in delivery.writes {
                     self.client_backlog += cost(bytes.len());
                     self.to_client.push_back(Transfer::Write(bytes, segment));
@@ -245,6 +252,7 @@ impl Relay {
 
     fn refuse(&mut self, refusal: Refusal) {
         self.first_refusal.get_or_insert(refusal);
+        self.counts.note_refusal();
         self.send(refusal.to_bytes(), None);
     }
 

@@ -90,6 +90,12 @@ pub fn command(tag: u64, cdb: &[u8], data: Data<'_>) -> Vec<u8> {
     unit
 }
 
+/// Readdresses a command, or a task management request, to the logical unit `lun`.
+pub fn for_unit(lun: u8, mut request: Vec<u8>) -> Vec<u8> {
+    request[21] = lun;
+    request
+}
+
 /// SRP_RSP.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Response {

@@ -2,19 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::time::Instant;
 
 use placewire::{Completion, CompletionQueue, ConnectionRequest, Endpoint, Handshake, Listener};
 
-use crate::TargetPort;
-use crate::channel::{Channel, Nexus, Resources};
-use crate::disk::{Disk, Medium};
-use crate::limits::{MAX_CHANNELS, MAX_CHANNELS_PER_HOST};
+use crate::attention::{Initiators, Nexus};
+use crate::channel::{Channel, Resources, Units};
+use crate::disk::{Disks, Medium};
+use crate::journal::Journal;
+use crate::limits::{MAX_CHANNELS, MAX_CHANNELS_PER_HOST, MAX_DISKS};
 use crate::polling::{Polling, Transfers};
 use crate::pool::Pool;
 use crate::task::Abort;
-use crate::timing::{DISK_ERROR_LOG_INTERVAL, TICK};
+use crate::timing::TICK;
 use crate::wire::{Login, Logout, Refusal};
+use crate::{Monitor, TargetPort};
 
 const BATCH: usize = 256;
 
@@ -25,11 +28,14 @@ const COMPLETIONS: usize = 1 << 22;
 const DEFAULT_READ_DEPTH: u16 = 4;
 const MAX_READ_DEPTH: u16 = 32;
 
-/// An SRP target with one disk.
+/// An SRP target with its disks.
 pub struct Target {
     endpoint: Endpoint,
     listener: Listener,
-    port: TargetPort,
+    /// Of each disk by itself.
+    ports: Vec<TargetPort>,
+    journals: Vec<Journal>,
+    initiators: Initiators,
     completions: CompletionQueue,
     resources: Resources,
     /// By the id of their queue pairs.
@@ -40,35 +46,51 @@ pub struct Target {
     managing: BTreeSet<u64>,
     /// Lines for the operator.
     log: Vec<String>,
-    next_disk_error_log: Instant,
 }
 
 impl Target {
-    /// Prepares to serve `medium` to those who connect to `listener`, which is `endpoint`'s.
+    /// Prepares to serve `media` to those who connect to `listener`, which is `endpoint`'s. A login
+    /// gets all of them by [`TargetPort::of_list`], and one by its own port.
     ///
     /// # Errors
     ///
-    /// If the process is out of descriptors or threads.
-    pub fn new(endpoint: &Endpoint, listener: Listener, medium: impl Medium) -> io::Result<Self> {
+    /// If there are none or too many, or the process is out of descriptors or threads.
+    pub fn new(
+        endpoint: &Endpoint,
+        listener: Listener,
+        media: Vec<impl Medium>,
+    ) -> io::Result<Self> {
+        if !(1..=MAX_DISKS).contains(&media.len()) {
+            return Err(io::Error::other(format!("a target serves from 1 to {MAX_DISKS} disks")));
+        }
         let completions = endpoint.completion_queue(COMPLETIONS)?;
-        let port = medium.port();
-        let disk = Disk::start(Box::new(medium), endpoint, &completions)?;
+        let ports = Vec::from_iter(media.iter().map(Medium::port));
+        let disks = Disks::start(media, endpoint, &completions)?;
+        let journals = (disks.list.iter().enumerate()).map(|(lun, disk)| {
+            Journal::new(disk.state().clone(), (ports.len() > 1).then_some(lun))
+        });
         Ok(Self {
             endpoint: endpoint.clone(),
             listener,
-            port,
+            journals: journals.collect(),
+            ports,
+            initiators: Initiators::default(),
             completions,
-            resources: Resources { disk, pool: Pool::default() },
+            resources: Resources { disks, pool: Pool::default() },
             channels: BTreeMap::new(),
             ready: BTreeSet::new(),
             managing: BTreeSet::new(),
             log: Vec::new(),
-            next_disk_error_log: Instant::now(),
         })
     }
 
-    /// Serves until `should_stop`, then logs every initiator out and flushes the disk. `report`
-    /// gets a line for each login, logout and disk error.
+    /// Tells of the disks while the target runs.
+    pub fn monitor(&self) -> Monitor {
+        Monitor(self.resources.disks.list.iter().map(|disk| disk.state().clone()).collect())
+    }
+
+    /// Serves until `should_stop`, then logs every initiator out and flushes the disks. `report`
+    /// gets a line for each login, logout, resize and disk error.
     ///
     /// # Errors
     ///
@@ -86,13 +108,15 @@ impl Target {
                     break;
                 }
                 self.take_logins();
-                next_tick = Instant::now() + TICK;
+                let now = Instant::now();
+                self.log.extend(self.journals.iter_mut().filter_map(|it| it.of_resize(now)));
+                next_tick = now + TICK;
             }
             if self.completions.poll_many(&mut batch, BATCH) == 0
                 && self.ready.is_empty()
                 && !polling.keep_polling(&self.endpoint, self.transfers())
             {
-                self.resources.disk.unless_finished(|| batch.extend(self.completions.wait(TICK)));
+                self.resources.disks.unless_finished(|| batch.extend(self.completions.wait(TICK)));
             }
             batch.drain(..).for_each(|completion| self.dispatch(completion));
             self.take_finished_jobs();
@@ -105,7 +129,9 @@ impl Target {
         }
         drop(self.listener);
         self.channels.values_mut().for_each(|channel| channel.log_out(Logout::Stopping));
-        self.resources.disk.stop()
+        let outcomes = self.resources.disks.stop().into_iter().zip(&self.journals);
+        let failures = Vec::from_iter(outcomes.filter_map(|(it, disk)| Some(disk.line(it.err()?))));
+        if failures.is_empty() { Ok(()) } else { Err(io::Error::other(failures.join("; "))) }
     }
 
     fn transfers(&self) -> Transfers {
@@ -123,21 +149,19 @@ impl Target {
         if channel.is_managing() {
             self.managing.insert(id);
         }
-        if std::mem::take(&mut channel.wants_reset) {
+        if let disks @ 1.. = std::mem::take(&mut channel.wants_reset) {
             let nexus = channel.nexus;
-            self.for_each_of(nexus, |channel| channel.abort(None, Abort::WithStatus));
+            self.for_each_of(nexus, |channel| channel.abort(disks, None, Abort::WithStatus));
         }
     }
 
     fn take_finished_jobs(&mut self) {
-        while let Some(mut job) = self.resources.disk.take_finished() {
-            if let Err(failure) = &mut job.result
-                && let Some(line) = failure.message.take()
-                && (failure.is_fatal || Instant::now() >= self.next_disk_error_log)
+        while let Some(job) = self.resources.disks.take_finished() {
+            if let Err(failure) = &job.result
+                && let Some(line) = self.journals[job.disk].of_failure(failure)
                 && self.log.last() != Some(&line)
             {
                 self.log.push(line);
-                self.next_disk_error_log = Instant::now() + DISK_ERROR_LOG_INTERVAL;
             }
             self.ready.insert(job.channel);
             let channel = self.channels.get_mut(&job.channel).expect("a channel outlives its jobs");
@@ -149,13 +173,13 @@ impl Target {
         let Self { channels, ready, managing, .. } = self;
         managing.retain(|id| {
             let Some(nexus) = channels.get(id).map(|channel| channel.nexus) else { return false };
-            let must_wait =
-                channels.values().any(|other| other.nexus == nexus && other.is_aborting());
-            if let Some(channel) = channels.get_mut(id).filter(|_| !must_wait) {
-                channel.answer_management();
+            let of_nexus = channels.values().filter(|other| other.nexus == nexus);
+            let aborting = of_nexus.fold(0, |disks, other| disks | other.aborting());
+            let Some(channel) = channels.get_mut(id) else { return false };
+            if channel.answer_management(aborting) {
                 ready.insert(*id);
             }
-            must_wait
+            channel.is_managing()
         });
     }
 
@@ -200,7 +224,7 @@ impl Target {
     }
 
     fn log_in(&mut self, request: ConnectionRequest) -> Result<(), Box<dyn std::error::Error>> {
-        let (login, had_channels) = match self.admit(&request) {
+        let (login, named, had_channels) = match self.admit(&request) {
             Ok(admitted) => admitted,
             Err(refusal) => {
                 let answer = refusal.encode(&request.info().private_data);
@@ -209,7 +233,11 @@ impl Target {
             }
         };
         let info = request.info();
-        let channel = Channel::new(&self.endpoint, &self.completions, info.remote, &login)?;
+        let (nexus, disks) =
+            (Nexus { host: info.remote.ip(), ports: login.ports }, &self.resources.disks);
+        let resizes = disks.list.iter().map(|disk| disk.state().resizes());
+        let units = Units::new(named, disks, self.initiators.log_in(nexus, resizes));
+        let channel = Channel::new(&self.endpoint, &self.completions, info.remote, &login, units)?;
         let reads = info.peer_ird.unwrap_or(DEFAULT_READ_DEPTH).min(MAX_READ_DEPTH);
         let handshake = Handshake::from(login.acceptance(had_channels));
         request.accept(&channel.queue_pair, handshake.read_depths(DEFAULT_READ_DEPTH, reads))?;
@@ -217,14 +245,16 @@ impl Target {
         Ok(())
     }
 
-    /// Also ends the channels that the login replaces, and tells whether the initiator had any.
-    fn admit(&mut self, request: &ConnectionRequest) -> Result<(Login, bool), Refusal> {
+    /// Also ends the channels that the login replaces, and tells which disks it names and
+    /// whether the initiator had any channel.
+    fn admit(
+        &mut self,
+        request: &ConnectionRequest,
+    ) -> Result<(Login, Range<usize>, bool), Refusal> {
         let info = request.info();
         let (login, host) = (Login::parse(&info.private_data)?, info.remote.ip());
         // Linux logs in again by itself, and sends its writes to whatever answers at the address.
-        if !self.port.answers_to(login.target_port()) {
-            return Err(Refusal::OtherDisk);
-        }
+        let named = login.target_port().select(&self.ports).ok_or(Refusal::OtherDisk)?;
         if info.peer_ird == Some(0) {
             return Err(Refusal::Unusable);
         }
@@ -242,6 +272,6 @@ impl Target {
         if self.channels.len() >= MAX_CHANNELS {
             return Err(Refusal::NoResources);
         }
-        Ok((login, had_channels))
+        Ok((login, named, had_channels))
     }
 }

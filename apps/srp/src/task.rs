@@ -2,10 +2,14 @@
 
 use placewire::MemoryRegion;
 
-use crate::limits::MAX_TRANSFER;
+use crate::limits::{MAX_DISKS, MAX_TRANSFER};
 use crate::pool::Pool;
-use crate::scsi::{Action, Sense, Unit, Verb};
+use crate::scsi::{Action, Sense, Verb};
 use crate::wire::{Command, DESCRIPTOR_LEN, Data, Lengths};
+
+/// A bit for each of the target's disks.
+pub(crate) type DiskSet = u64;
+const _: () = assert!(MAX_DISKS <= DiskSet::BITS as usize);
 
 /// The memory of the work request for one range, rounded up.
 pub(crate) const RANGE_COST: usize = 256;
@@ -36,6 +40,9 @@ pub(crate) enum Abort {
 pub(crate) struct Task {
     pub(crate) tag: u64,
     pub(crate) stage: Stage,
+    /// Its disk's place in the target's list, unless it names no logical unit.
+    pub(crate) disk: Option<usize>,
+    pub(crate) cdb: [u8; 16],
     pub(crate) ordered: bool,
     pub(crate) abort: Option<Abort>,
     pub(crate) action: Result<Action, Sense>,
@@ -50,10 +57,12 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    pub(crate) fn new(tag: u64, stage: Stage) -> Self {
+    pub(crate) fn new(tag: u64, disk: Option<usize>, stage: Stage) -> Self {
         Self {
             tag,
             stage,
+            disk,
+            cdb: [0; 16],
             ordered: false,
             abort: None,
             action: Err(Sense::INVALID_INFORMATION_UNIT),
@@ -64,10 +73,15 @@ impl Task {
         }
     }
 
-    pub(crate) fn for_command(command: Command, unit: &Unit) -> Self {
-        let mut task = Self { ordered: command.ordered, ..Self::new(command.tag, Stage::Waiting) };
+    pub(crate) fn for_command(
+        command: Command,
+        disk: Option<usize>,
+        action: Result<Action, Sense>,
+    ) -> Self {
+        let Command { tag, ordered, cdb, .. } = command;
+        let mut task = Self { ordered, cdb, ..Self::new(tag, disk, Stage::Waiting) };
         let Some((data_out, data_in)) = command.buffers else { return task };
-        task.action = unit.decode(command.lun, &command.cdb);
+        task.action = action;
         let (taken, given) = match &task.action {
             Ok(Action::Reply(bytes)) => (0, bytes.len()),
             Ok(Action::Access(access)) => (access.data_out(), access.data_in()),
@@ -97,6 +111,11 @@ impl Task {
             _ => 0,
         };
         Pool::capacity_for(moved).max(work) + self.data.ranges() * (RANGE_COST + DESCRIPTOR_LEN)
+    }
+
+    /// Its disk, as a set.
+    pub(crate) fn disks(&self) -> DiskSet {
+        self.disk.map_or(0, |disk| 1 << disk)
     }
 
     /// Whether it has started, and has not been answered.

@@ -14,6 +14,7 @@ mod plain;
 mod queue_pair;
 mod queues;
 mod region;
+mod service;
 mod shared;
 mod verbs;
 

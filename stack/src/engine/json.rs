@@ -3,6 +3,9 @@
 
 use std::fmt::{self, Display, Write};
 
+/// What a program serves: a key, and what gives its value as JSON.
+pub(crate) type Service = (&'static str, Box<dyn Fn() -> String + Send>);
+
 /// An object that is being written. It displays as JSON, on one line.
 #[derive(Default)]
 pub(crate) struct Object(String);

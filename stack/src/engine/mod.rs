@@ -20,6 +20,7 @@ use placewire_sys::inspect::Server;
 use slab::Slab;
 
 use self::burst::Burst;
+use self::json::Service;
 pub(crate) use self::objects::LinkId;
 use self::objects::{Link, Listening, Pair};
 pub(crate) use self::pairs::PairPlan;
@@ -89,6 +90,7 @@ pub(crate) struct Engine {
     last_id: u64,
     answerer: Option<Server>,
     answers_from: Time,
+    pub(crate) service: Option<Service>,
     /// Why a connection last failed, which outlives its queue pair for `placewire stat`.
     last_error: Option<Error>,
 }
@@ -122,6 +124,7 @@ impl Engine {
             last_id: 0,
             answerer: None,
             answers_from: Time::default(),
+            service: None,
             last_error: None,
         }
     }

@@ -67,7 +67,7 @@ impl Engine {
                 .text("reason", choice.reason())
         });
         let counters = self.counters();
-        Object::default()
+        let object = Object::default()
             .list("listeners", listeners)
             .with("queue_pairs", counters.queue_pairs)
             .with("regions", counters.regions)
@@ -76,7 +76,8 @@ impl Engine {
             .with("frames_dropped", counters.frames_dropped)
             .with("bad_checksums", counters.bad_checksums)
             .with("retransmissions", counters.retransmissions)
-            .text_or_null("last_error", self.last_error.as_ref())
+            .text_or_null("last_error", self.last_error.as_ref());
+        self.service.iter().fold(object, |object, (key, describe)| object.with(key, describe()))
     }
 }
 

@@ -1,16 +1,19 @@
 //! Logins, requests, descriptor tables and SCSI commands into the SRP target's parsers.
 #![no_main]
 
-use placewire_srp::limits::{MAX_DESCRIPTORS, MAX_REQUEST, MAX_TRANSFER};
-use placewire_srp::scsi::{Action, BLOCK, Unit, Verb};
+use placewire_srp::limits::{MAX_DESCRIPTORS, MAX_DISKS, MAX_REQUEST, MAX_TRANSFER};
+use placewire_srp::scsi::{Action, BLOCK, Unit, Verb, decode, unit_number};
 use placewire_srp::wire::{Data, Login, Request};
 
-const SIZES: [u64; 4] = [1, 4096, 1 << 33, i64::MAX as u64 / BLOCK];
+const SIZES: [u64; 5] = [0, 1, 4096, 1 << 33, i64::MAX as u64 / BLOCK];
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&[choices, offset], bytes)) = data.split_first_chunk() else { return };
-    let unit =
-        Unit { blocks: SIZES[usize::from(choices & 3)], read_only: choices & 4 != 0, serial: 1 };
+    let unit = Unit {
+        blocks: SIZES[usize::from(choices >> 4) % SIZES.len()],
+        read_only: choices & 4 != 0,
+        serial: 1,
+    };
     if let Ok(login) = Login::parse(bytes) {
         assert!(login.max_request <= MAX_REQUEST);
     }
@@ -28,8 +31,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             check_buffer(data_in, bytes);
             assert!(!matches!(data_in, Data::Immediate(_)));
         }
-        if let Ok(action) = unit.decode(command.lun, &command.cdb) {
-            check_action(&action, &unit, command.lun);
+        let units = [1, 2, 3, MAX_DISKS][usize::from(choices & 3)];
+        let exists = unit_number(command.lun, units).is_some();
+        if let Ok(action) = decode(exists.then_some(&unit), units, &command.cdb) {
+            check_action(&action, &unit, exists);
         }
     }
 });
@@ -49,11 +54,11 @@ fn check_buffer(data: &Data, bytes: &[u8]) {
 }
 
 /// Whatever reaches the medium is within it, within the limits, and permitted.
-fn check_action(action: &Action, unit: &Unit, lun: u64) {
+fn check_action(action: &Action, unit: &Unit, exists: bool) {
     match action {
         Action::Reply(bytes) => assert!(bytes.len() <= 4096),
         Action::Access(access) => {
-            assert!(lun == 0 && !(unit.read_only && access.writes()));
+            assert!(exists && !(unit.read_only && access.writes()));
             assert!(access.data_out() + access.data_in() <= MAX_TRANSFER);
             assert!(access.len > 0 || access.verb == Verb::Flush);
             let end = access.offset + access.len as u64;

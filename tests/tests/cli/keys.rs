@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use lab::{Host, Link, Pair, TwoLinks, assert_listing, wait_for, wait_until};
-use serde_json::Value;
+use lab::{Host, Link, Pair, Process, TwoLinks, assert_listing, wait_for, wait_until};
+use serde_json::{Value, json};
 
 use crate::rig::*;
 
@@ -50,6 +50,12 @@ fn of_perf() {
     wait_until("the bridge", || net.a.ip("link show br0").contains("state UP"));
     let _listener = listen(&net.b, "perf --listen 192.0.2.2 --transport mptcp");
     assert_keys("perf", &[passes(perf(&net.a, "192.0.2.2 --transport mptcp --latency"))]);
+    for (name, words) in
+        [("perf-sweep", "--sizes 1 --transport mptcp"), ("perf-compare", "--compare")]
+    {
+        let client = program(&net.a, "perf 192.0.2.2 --json --latency --seconds 0.01").words(words);
+        assert_keys(name, &[client.succeed().json()]);
+    }
 }
 
 #[test]
@@ -63,5 +69,24 @@ fn of_stat() {
         let connection = &answer["endpoints"][0]["connections"][0];
         (connection["state"] == "connected" && connection["paths"][0].is_object()).then_some(answer)
     });
-    assert_keys("stat", &[answer]);
+    let image = tempfile::NamedTempFile::new().unwrap();
+    image.as_file().set_len(512).unwrap();
+    let target = ready(program(&net.b, "srp --listen ::1 --allow ::1").arg(image.path()));
+    let _nfs_server = net.b.run(|| std::net::TcpListener::bind("[::1]:2049")).unwrap();
+    let gateway = listen(&net.b, "nfs --listen ::1 --server ::1 --allow ::1 --gateway-rights");
+    let _mount = net.b.run(|| {
+        let endpoint = placewire::Endpoint::new().unwrap();
+        let completions = endpoint.completion_queue(4).unwrap();
+        let pair = endpoint.protection_domain().queue_pair(&completions).unwrap();
+        pair.connect("[::1]:20049".parse().unwrap(), Vec::new()).map(|_| pair).unwrap()
+    });
+    let services = wait_for("a client of the gateway", || {
+        let stat =
+            |it: &Process| program(&net.b, &format!("stat --json {}", it.id())).output().json();
+        let (disks, nfs) = (stat(&target), stat(&gateway));
+        let (srp, nfs) = (&disks["endpoints"][0]["srp"], &nfs["endpoints"][0]["nfs"]);
+        (srp.is_object() && nfs["clients"][0].is_object())
+            .then(|| json!({"endpoints": [{"srp": srp, "nfs": nfs}]}))
+    });
+    assert_keys("stat", &[answer, services]);
 }

@@ -9,8 +9,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use lab::{
-    Bridge, Command, Host, Link, Output, Pair, Process, Signal, TwoLinks, placewire, wait_for,
-    wait_until,
+    Bridge, Command, Host, Link, Output, Pair, Process, Signal, TwoLinks, placewire,
+    prometheus_samples, wait_for, wait_until,
 };
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
@@ -240,4 +240,41 @@ fn no_answer_takes_much_memory() {
     assert_one_sentence(&shown(holding(&line(500_000)), ""), 1, "cannot be read");
     let output = shown(holding(&line(1000).repeat(500)), "--json").success();
     assert_eq!(output.stdout.matches(r#"{"":0}"#).count(), 500_000);
+}
+
+#[test]
+fn prometheus_gets_each_series_once_from_several_endpoints_of_one_process() {
+    let host = Host::new();
+    let server = listen(&host, "perf --listen 127.0.0.1 --threads 2");
+    let samples = wait_for("both endpoints", || {
+        let output = stat(&host, &server).arg("--prometheus").output();
+        (output.code == 0).then(|| prometheus_samples(&output.stdout))
+    });
+    let listeners = samples.iter().filter(|it| it.name == "placewire_listeners");
+    assert_eq!(Vec::from_iter(listeners.map(|it| &it.labels["endpoint"])), ["0", "1"]);
+
+    let output = program(&host, "stat --prometheus 2147483647").output();
+    assert!(output.code == 1 && prometheus_samples(&output.stdout)[0].value == 1, "{output}");
+    assert_one_sentence(&program(&host, "stat --prometheus --json").output(), 2, "cannot be used");
+}
+
+#[test]
+fn no_answer_breaks_the_metrics_or_reaches_the_terminal() {
+    let words = "\"} 1\nforged\\\u{1b}\u{9b}\u{202e}";
+    let claim = json!({"regions": "1\nforged 1", "srp": {"disks": [3, {"path": words, "size": 1}]}, "nfs": 7});
+    let connection = json!({"local": words, "bytes_sent": u64::MAX});
+    let answer = format!("{claim}\n{connection}\n{connection}");
+    for options in ["", "--json", "--prometheus"] {
+        let text = shown(holding(&answer), options).success().stdout;
+        assert!(text.contains("forged") && text.is_ascii() && !text.contains('\u{1b}'), "{text}");
+    }
+    let endpoint = &shown(holding(&answer), "--json").json()["endpoints"][0];
+    assert_eq!(endpoint["connections"][0]["local"], words);
+    let samples = prometheus_samples(&shown(holding(&answer), "--prometheus").stdout);
+    assert_eq!(Vec::from_iter(samples.iter().map(|it| it.value)), [0, 2, u64::MAX, 1]);
+
+    let line = |number| format!("{}\n", json!({"state": format!("{number:60000}")}));
+    let output = shown(holding(&String::from_iter((0..300).map(line))), "--prometheus");
+    assert!(output.code == 1 && output.stderr.contains("too many metrics"), "{output}");
+    assert_eq!(prometheus_samples(&output.stdout).len(), 1);
 }

@@ -1,6 +1,5 @@
 //! A killed target, a full disk and I/O errors: never a lost write, and never wrong data.
 
-use std::fs::File;
 use std::time::Duration;
 
 use lab::{Signal, placewire};
@@ -9,7 +8,7 @@ use placewire_srp::initiator::{self, Data, command};
 use placewire_srp::scsi::Sense;
 
 use crate::rig::{
-    Client, MIB, Rig, SERVE, SYNCHRONIZE_CACHE, TEST_UNIT_READY, noise, outcome,
+    CAPACITY_CHANGED, Client, MIB, Rig, SERVE, SYNCHRONIZE_CACHE, TEST_UNIT_READY, noise, outcome,
     serve_on_a_small_file_system,
 };
 
@@ -72,10 +71,10 @@ fn a_read_that_comes_up_short_is_an_error_and_sends_no_data() {
     let rig = Rig::new(2 * MIB);
     let (target, client) = (rig.start(), rig.log_in(1));
     client.write(0, &noise(1, 2 * MIB)).unwrap();
-    File::options().write(true).open(&rig.image.path).unwrap().set_len(MIB).unwrap();
-    assert_eq!(client.read(MIB - 512, 1024), Err(READ_ERROR));
+    rig.image.resize(MIB);
+    assert_eq!(client.read(MIB - 512, 1024), Err(CAPACITY_CHANGED));
     assert_eq!(client.bytes(client.span(0, 1024)), [0xee; 1024]);
-    target.wait_for_line("the image has shrunk");
+    target.wait_for_line("now has 1048576 bytes");
     assert_eq!(client.read(0, 512).unwrap(), noise(1, 512));
 }
 

@@ -82,6 +82,7 @@ fn linux_and_sg3_utils_meet_errors_resets_and_a_killed_target() {
     let net = Bridge::new(Link::default());
     let guest = boot(&net);
     sg3_utils_get_their_answers(&net, &guest);
+    two_disks_are_found_and_one_is_resized(&net, &guest);
     writes_go_on_after_kill_9(&net, &guest);
     a_full_disk_fails_the_write(&net, &guest);
     a_block_device_is_served_unless_it_is_mounted(&guest);
@@ -145,6 +146,46 @@ fn sg3_utils_get_their_answers(net: &Bridge, guest: &Guest) {
     ] {
         assert!(report.contains(expected), "no {expected:?} in {report}");
     }
+    target.stop(Signal::TERM).success();
+}
+
+fn two_disks_are_found_and_one_is_resized(net: &Bridge, guest: &Guest) {
+    let (first, second) = (Scratch::new(MIB), Scratch::new(2 * MIB));
+    let target = start(serve(&net.a, &first.path).arg(&second.path));
+    // Linux names the disks in any order.
+    let find = "for lun in 0 1; do
+                    until block=(/sys/class/scsi_disk/*:$lun/device/block/*); dev=/dev/${block##*/}
+                        [[ -b $dev ]] && { : <$dev; } 2>/dev/null; do sleep 0.02; done
+                    blocks[lun]=$block
+                done";
+    let sizes = "cat ${blocks[0]}/size ${blocks[1]}/size";
+    let write = |mib| {
+        format!(
+            "echo mark | dd of=$dev bs=4k seek=$(({mib} * 256)) oflag=direct conv=sync,nocreat,notrunc"
+        )
+    };
+    let line = line_for(&target, "192.");
+    let report =
+        run(guest, &format!("attach '{line}'; {find}; {sizes}; {}; sg_inq $dev", write(1)));
+    let own: TargetPort =
+        target.wait_for_line("LUN 1 is").rsplit(' ').next().unwrap().parse().unwrap();
+    assert!(
+        report.starts_with("2048\n4096\n") && report.contains(&format!("{:016x}", own.id_ext)),
+        "{report}"
+    );
+    assert_eq!(second.bytes(MIB, 4), b"mark");
+
+    second.resize(4 * MIB);
+    target.wait_for_line("LUN 1: the disk was resized");
+    let rescan = "echo 1 >$block/device/rescan";
+    let told = "dd if=$dev of=/dev/null count=1 iflag=direct; dmesg | grep -c ':1: Capacity data has changed'";
+    let report = run(guest, &format!("{find}; {told}; {rescan}; {sizes}; {}", write(3)));
+    assert_eq!((&*report, &*second.bytes(3 * MIB, 4)), ("1\n2048\n8192\n", &b"mark"[..]));
+
+    second.resize(MIB);
+    let report =
+        run(guest, &format!("{find}; {} || echo failed; {rescan}; {sizes}; detach", write(3)));
+    assert_eq!((&*report, second.size()), ("failed\n2048\n2048\n", MIB));
     target.stop(Signal::TERM).success();
 }
 

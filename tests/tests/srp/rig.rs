@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use lab::{Command, Link, Node, PATIENCE, Pair, Process, placewire};
 use placewire::{Endpoint, Span, Transport};
 use placewire_srp::TargetPort;
-use placewire_srp::initiator::{self, Data, Initiator, Response, command};
+use placewire_srp::initiator::{self, Data, Initiator, Response, command, for_unit};
 use placewire_srp::scsi::Sense;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
@@ -18,6 +18,9 @@ use tempfile::TempDir;
 pub const MIB: u64 = 1 << 20;
 pub const TEST_UNIT_READY: [u8; 6] = [0; 6];
 pub const SYNCHRONIZE_CACHE: [u8; 10] = [0x35, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+
+pub const CAPACITY_CHANGED: Sense = Sense(6, 0x2a, 9);
+pub const OUT_OF_RANGE: Sense = Sense(5, 0x21, 0);
 
 /// What every test's target is told, up to its image.
 pub const SERVE: &str =
@@ -35,6 +38,14 @@ impl Scratch {
         let path = directory.path().join("disk.img");
         File::create(&path).unwrap().set_len(size).unwrap();
         Self { path, directory }
+    }
+
+    pub fn resize(&self, size: u64) {
+        File::options().write(true).open(&self.path).unwrap().set_len(size).unwrap();
+    }
+
+    pub fn size(&self) -> u64 {
+        self.path.metadata().unwrap().len()
     }
 
     pub fn bytes(&self, offset: u64, len: usize) -> Vec<u8> {
@@ -151,8 +162,13 @@ impl Client {
 
     /// Runs a command with room for `len` bytes, and returns its data-in.
     pub fn take(&self, cdb: &[u8], len: u64) -> Result<Vec<u8>, Sense> {
+        self.take_from(0, cdb, len)
+    }
+
+    /// The same, of the logical unit `lun`.
+    pub fn take_from(&self, lun: u8, cdb: &[u8], len: u64) -> Result<Vec<u8>, Sense> {
         let span = self.stage(0, &vec![0xee; len as usize]);
-        let response = self.call(command(1, cdb, Data::In(span))).unwrap();
+        let response = self.call(for_unit(lun, command(1, cdb, Data::In(span)))).unwrap();
         outcome(&response)?;
         Ok(self.bytes(span.slice(0, len - response.residue.max(0) as u64)))
     }
@@ -163,6 +179,18 @@ impl Client {
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Sense> {
         self.give(&initiator::write(offset, bytes.len() as u64, false), bytes)
+    }
+
+    pub fn write_to(&self, lun: u8, offset: u64, bytes: &[u8]) -> Result<(), Sense> {
+        let (cdb, data) =
+            (initiator::write(offset, bytes.len() as u64, false), self.stage(0, bytes));
+        outcome(&self.call(for_unit(lun, command(1, &cdb, Data::Out(data)))).unwrap())
+    }
+
+    /// In bytes, by READ CAPACITY(10).
+    pub fn capacity(&self, lun: u8) -> Result<u64, Sense> {
+        let last = self.take_from(lun, &[0x25], 8)?[..4].try_into().unwrap();
+        Ok((u64::from(u32::from_be_bytes(last)) + 1) * 512)
     }
 
     pub fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>, Sense> {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use lab::{Host, wait_until};
-use placewire_srp::initiator::{self, Data, command};
+use placewire_srp::initiator::{self, Data, command, for_unit};
 use placewire_srp::scsi::Unit;
 use placewire_srp::{Medium, Target, TargetPort};
 
@@ -42,6 +42,14 @@ impl HeldDisk {
 impl Medium for HeldDisk {
     fn unit(&self) -> Unit {
         Unit { blocks: 1 << 20, read_only: false, serial: 1 }
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.unit().blocks * 512)
+    }
+
+    fn cached_size(&self) -> Option<u64> {
+        None
     }
 
     fn port(&self) -> TargetPort {
@@ -84,7 +92,9 @@ impl Bench {
         let (address, target) = host.run(|| {
             let endpoint = endpoint();
             let listener = endpoint.listen(([127, 0, 0, 1], 0).into()).unwrap();
-            (listener.address(), Target::new(&endpoint, listener, HeldDisk(state.clone())).unwrap())
+            // The second is never held, and only a login that names both gets it.
+            let disks = vec![HeldDisk(state.clone()), HeldDisk(Arc::default())];
+            (listener.address(), Target::new(&endpoint, listener, disks).unwrap())
         });
         let watched = state.clone();
         host.thread(move || target.run(|| watched.stopped.load(SeqCst), |_| ()));
@@ -279,4 +289,28 @@ fn a_request_without_a_credit_ends_the_channel() {
     assert_eq!(client.logout_reason(), 0);
     bench.release();
     bench.log_in(1, false).write(0, &[1; 512]).unwrap();
+}
+
+#[test]
+fn a_slow_disk_and_its_reset_neither_delay_nor_abort_another() {
+    const RESET: u8 = 0x08;
+    let bench = Bench::holding("write");
+    let login = initiator::login(TargetPort::of_list(&[PORT; 2]), 1, false);
+    let client = bench.host.run(|| Client::connect(&endpoint(), bench.address, &login)).unwrap();
+    let answer = |request| client.call(request).map(|it| (it.tag, it.status, it.code)).unwrap();
+    client.send(write(1, false)).unwrap();
+    bench.wait_for_calls(&["write"]);
+    assert_eq!(answer(for_unit(1, write(2, true))), (2, 0, None));
+    assert_eq!(answer(for_unit(1, management(3, RESET, 0))), (3, 0, Some(0)));
+    assert_eq!(answer(for_unit(1, management(4, ABORT_TASK, 1))), (4, 0, Some(0)));
+    bench.release();
+    assert_eq!(client.response().map(|it| (it.tag, it.status)).unwrap(), (1, 0));
+
+    *bench.state.held.lock().unwrap() = "write";
+    client.send(write(5, false)).unwrap();
+    bench.wait_for_calls(&["write", "write"]);
+    client.send(management(6, RESET, 0)).unwrap();
+    assert_eq!(answer(for_unit(1, management(7, RESET, 0))), (7, 0, Some(0)));
+    bench.release();
+    assert_eq!([(); 2].map(|()| client.response().unwrap().tag), [5, 6]);
 }

@@ -4,10 +4,10 @@
 use placewire::{Access as Rights, Buffer, MemoryRegion, Span, Work};
 
 use super::{Channel, Resources, State};
-use crate::disk::Job;
+use crate::disk::{Failure, Job};
 use crate::limits::CHANNEL_BUDGET;
 use crate::scsi::{Access, Action, Sense};
-use crate::task::{Abort, Stage};
+use crate::task::{Abort, Stage, Task};
 use crate::wire::{self, Data, Status};
 
 /// One core does one thing at a time, and more buffers would only leave its cache.
@@ -15,7 +15,7 @@ const ONE_CORE_BUDGET: usize = 9 << 18;
 
 impl Channel {
     pub(super) fn start_waiting(&mut self, resources: &mut Resources) {
-        let budget = if resources.disk.shares_one_core { ONE_CORE_BUDGET } else { CHANNEL_BUDGET };
+        let budget = if resources.disks.share_one_core { ONE_CORE_BUDGET } else { CHANNEL_BUDGET };
         while let Some(&key) = self.waiting.front().filter(|&&key| self.may_start(key, budget)) {
             self.waiting.pop_front();
             let task = &mut self.tasks[key];
@@ -45,6 +45,7 @@ impl Channel {
     /// Runs a command whose ranges are known.
     fn run(&mut self, key: usize, resources: &mut Resources) {
         let (task, pool) = (&mut self.tasks[key], &mut resources.pool);
+        self.units.interrupt(task);
         let access = match &task.action {
             Err(sense) => {
                 let status = Status::Check(*sense);
@@ -60,7 +61,7 @@ impl Channel {
             (0, 0, _) => self.submit(key, access, None, resources),
             (0, len, _) => {
                 let mut data = pool.take(len);
-                if resources.disk.read_cached(access, &mut data) {
+                if resources.disks.list[disk_of(task)].read_cached(access, &mut data) {
                     self.succeed(key, Some(data));
                 } else {
                     self.submit(key, access, Some(data), resources);
@@ -105,6 +106,11 @@ impl Channel {
             _ if self.end_if_aborted(key) => {}
             Ok(()) if access.data_in() > 0 => return self.succeed(key, data),
             Ok(()) => self.respond(key, Status::Good),
+            // The image has shrunk under it, which the initiator hears first.
+            Err(Failure { sense: Sense::OUT_OF_RANGE, .. }) => {
+                self.tasks[key].action = Err(Sense::OUT_OF_RANGE);
+                self.run(key, resources);
+            }
             Err(failure) => self.respond(key, Status::Check(failure.sense)),
         }
         resources.pool.give(data);
@@ -128,6 +134,7 @@ impl Channel {
         let credits = 1 + std::mem::take(&mut self.credits_due);
         self.credits += credits;
         task.stage = Stage::Responding;
+        self.units.count(task, status);
         let response = wire::response(task.tag, credits, status, task.lengths);
         self.outbox.push_back(Work::send(Buffer::from(response)).id(key as u64));
     }
@@ -153,8 +160,9 @@ impl Channel {
         resources: &mut Resources,
     ) {
         self.tasks[key].stage = Stage::AtDisk;
-        let channel = self.queue_pair.id();
-        resources.disk.submit(Job { channel, task: key, access, data, result: Ok(()) });
+        let (channel, disk) = (self.queue_pair.id(), disk_of(&self.tasks[key]));
+        let job = Job { channel, task: key, disk, access, data, result: Ok(()) };
+        resources.disks.list[disk].submit(job);
     }
 
     /// Lays `buffer` over the task's ranges, and queues what `work` makes of each local part, its
@@ -188,4 +196,8 @@ impl Channel {
         self.charged -= self.tasks.remove(key).charge;
         self.alone.take_if(|alone| *alone == key);
     }
+}
+
+fn disk_of(task: &Task) -> usize {
+    task.disk.expect("only a command for a disk comes to an access")
 }

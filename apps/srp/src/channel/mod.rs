@@ -1,9 +1,11 @@
 //! One RDMA channel: its requests, its credits and its end.
 
 mod commands;
+mod management;
+mod units;
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use placewire::{
     Buffer, Completion, CompletionQueue, Endpoint, Operation, ProtectionDomain, QueuePair,
@@ -11,12 +13,14 @@ use placewire::{
 };
 use slab::Slab;
 
-use crate::disk::Disk;
+pub(crate) use self::units::Units;
+use crate::attention::Nexus;
+use crate::disk::Disks;
 use crate::limits::{CHANNEL_BUDGET, CREDITS};
 use crate::polling::Transfers;
 use crate::pool::Pool;
-use crate::task::{Abort, RANGE_COST, Stage, Task};
-use crate::wire::{Login, Logout, Management, Request, Status};
+use crate::task::{Abort, DiskSet, RANGE_COST, Stage, Task};
+use crate::wire::{Login, Logout, Request};
 
 /// An initiator that takes its responses never has this many tasks. One that guesses at its
 /// credits without reading could have any number.
@@ -28,26 +32,10 @@ const SEND_DEPTH: usize = CHANNEL_BUDGET / RANGE_COST + MAX_TASKS + 1;
 /// The id of work that belongs to no task.
 const NO_TASK: u64 = u64::MAX;
 
-const ABORT_TASK: u8 = 0x01;
-const ABORT_TASK_SET: u8 = 0x02;
-const CLEAR_TASK_SET: u8 = 0x04;
-const LOGICAL_UNIT_RESET: u8 = 0x08;
-
-const FUNCTION_COMPLETE: u8 = 0x00;
-const FUNCTION_NOT_SUPPORTED: u8 = 0x04;
-const FUNCTION_FAILED: u8 = 0x05;
-
 /// What all channels share.
 pub(crate) struct Resources {
-    pub(crate) disk: Disk,
+    pub(crate) disks: Disks,
     pub(crate) pool: Pool,
-}
-
-/// Whose channel it is. The address counts because every siw host has the same port identifier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Nexus {
-    pub(crate) host: IpAddr,
-    pub(crate) ports: [u8; 32],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,10 +50,11 @@ pub(crate) struct Channel {
     pub(crate) queue_pair: QueuePair,
     pub(crate) peer: SocketAddr,
     pub(crate) nexus: Nexus,
-    /// It has asked to abort the tasks on all the channels of its nexus.
-    pub(crate) wants_reset: bool,
+    /// The disks whose tasks it has asked to abort, on all the channels of its nexus.
+    pub(crate) wants_reset: DiskSet,
     /// Why it ended, if that was not in good order.
     pub(crate) fault: Option<String>,
+    units: Units,
     domain: ProtectionDomain,
     state: State,
     immediate_offset: Option<usize>,
@@ -90,6 +79,7 @@ impl Channel {
         completions: &CompletionQueue,
         peer: SocketAddr,
         login: &Login,
+        units: Units,
     ) -> placewire::Result<Self> {
         // One more than the credits, so that a request too many is seen and not held back.
         let receives = CREDITS as usize + 1;
@@ -104,8 +94,9 @@ impl Channel {
             queue_pair,
             peer,
             nexus: Nexus { host: peer.ip(), ports: login.ports },
-            wants_reset: false,
+            wants_reset: 0,
             fault: None,
+            units,
             domain,
             state: State::Open,
             immediate_offset: login.immediate_offset,
@@ -173,43 +164,11 @@ impl Channel {
         self.tasks.retain(|_, task| task.stage == Stage::AtDisk);
     }
 
-    /// Aborts the commands with this tag, or all of them.
-    pub(crate) fn abort(&mut self, tag: Option<u64>, how: Abort) {
-        for (_, task) in &mut self.tasks {
-            let unanswered = task.is_running() || task.stage == Stage::Waiting;
-            if unanswered && tag.is_none_or(|tag| tag == task.tag) {
-                task.abort.get_or_insert(how);
-            }
-        }
-        for key in std::mem::take(&mut self.waiting) {
-            if !self.end_if_aborted(key) {
-                self.waiting.push_back(key);
-            }
-        }
-    }
-
-    /// Whether an aborted task could still touch the disk or the initiator's memory.
-    pub(crate) fn is_aborting(&self) -> bool {
-        self.tasks.iter().any(|(_, task)| task.abort.is_some() && task.is_running())
-    }
-
     /// Adds the buffers that are on their way to or from the initiator.
     pub(crate) fn count_transfers(&self, transfers: &mut Transfers) {
         for (_, task) in self.tasks.iter().take_while(|_| self.charged > 0) {
             if let Some(region) = &task.region {
                 transfers.add(region.span().len as usize, task.stage != Stage::Responding);
-            }
-        }
-    }
-
-    pub(crate) fn is_managing(&self) -> bool {
-        !self.managing.is_empty()
-    }
-
-    pub(crate) fn answer_management(&mut self) {
-        for key in std::mem::take(&mut self.managing) {
-            if let Stage::Managing(code) = self.tasks[key].stage {
-                self.respond(key, Status::Managed(code));
             }
         }
     }
@@ -244,7 +203,7 @@ impl Channel {
             }
             Ok(Request::Command(command)) => {
                 self.credits -= 1;
-                let task = Task::for_command(command, resources.disk.unit());
+                let task = self.units.task_for(command, &resources.disks);
                 self.waiting.push_back(self.tasks.insert(task));
             }
             Ok(Request::Management(request)) => {
@@ -252,22 +211,5 @@ impl Channel {
                 self.manage(request);
             }
         }
-    }
-
-    fn manage(&mut self, Management { tag, lun, function, task }: Management) {
-        let code = match function {
-            _ if lun != 0 => FUNCTION_FAILED,
-            ABORT_TASK => {
-                self.abort(Some(task), Abort::Silently);
-                FUNCTION_COMPLETE
-            }
-            // Each initiator has a task set of its own, and the unit has no other state to reset.
-            ABORT_TASK_SET | CLEAR_TASK_SET | LOGICAL_UNIT_RESET => {
-                self.wants_reset = true;
-                FUNCTION_COMPLETE
-            }
-            _ => FUNCTION_NOT_SUPPORTED,
-        };
-        self.managing.push(self.tasks.insert(Task::new(tag, Stage::Managing(code))));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::job::Job;
-use crate::scsi::{Access, Unit, Verb};
+use crate::scsi::{Access, BLOCK, Unit, Verb};
 
 /// A change whose connection is lost still reaches the disk. A read must not pass it, or the
 /// initiator would see those bytes change later with no write.
@@ -17,6 +17,8 @@ pub(super) struct Changes {
 impl Changes {
     pub(super) fn begin(&mut self, job: &Job, unit: &Unit) {
         let range = if job.access.verb == Verb::Unmap {
+            // The disk may have grown by the time that the job runs.
+            let unit = Unit { blocks: u64::MAX / BLOCK, ..*unit };
             let listed = unit.unmap_ranges(job.data.as_deref().unwrap_or(&[])).unwrap_or_default();
             let around = |a: Range<u64>, b: Range<u64>| a.start.min(b.start)..a.end.max(b.end);
             listed.into_iter().reduce(around).unwrap_or_default()

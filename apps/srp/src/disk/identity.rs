@@ -9,13 +9,18 @@ use std::time::UNIX_EPOCH;
 
 use rustix::fs::{major, minor};
 
+use crate::fnv1a;
+
 /// Where Linux's block drivers say, in sysfs, what is behind a device. The first one set counts.
 const DEVICE_NAMES: [&str; 7] =
     ["wwid", "device/wwid", "dm/uuid", "dm/name", "md/uuid", "serial", "loop/backing_file"];
 
 /// The unit's serial number, from the machine's identity and the path.
 pub(super) fn serial(path: &Path) -> io::Result<u64> {
-    let machine = first_set(["/etc/machine-id", "/proc/sys/kernel/hostname"]);
+    // A blank line counts as an identity here: serial numbers that were made from one have to stay.
+    let mut sources =
+        ["/etc/machine-id", "/proc/sys/kernel/hostname"].into_iter().flat_map(fs::read);
+    let machine = sources.find(|bytes| !bytes.is_empty()).unwrap_or_default();
     Ok(fnv1a(&[&machine, fs::canonicalize(path)?.as_os_str().as_bytes()]))
 }
 
@@ -43,10 +48,4 @@ fn device_guid(sysfs: &Path) -> u64 {
 fn first_set(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<u8> {
     let mut contents = paths.into_iter().filter_map(|path| fs::read(path).ok());
     contents.find(|bytes| !bytes.trim_ascii().is_empty()).unwrap_or_default()
-}
-
-fn fnv1a(parts: &[&[u8]]) -> u64 {
-    parts.iter().copied().flatten().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
 }

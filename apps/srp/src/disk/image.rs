@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{FallocateFlags, OFlags, fallocate, fcntl_setfl};
+use rustix::fs::{AtFlags, FallocateFlags, FileType, OFlags, StatxFlags};
+use rustix::fs::{fallocate, fcntl_setfl, seek, statx};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use super::identity;
@@ -15,7 +16,7 @@ use super::write_back::WriteBack;
 use crate::TargetPort;
 use crate::scsi::{BLOCK, Unit};
 
-/// A file whose bytes are the disk's, one for one. Its size is fixed when it is opened.
+/// A file whose bytes are the disk's, one for one. Others may resize it meanwhile.
 #[derive(Debug)]
 pub struct Image {
     file: File,
@@ -85,6 +86,19 @@ impl Medium for Image {
         self.unit
     }
 
+    fn size(&self) -> io::Result<u64> {
+        // This seek finds nothing, but most file systems take the file's lock for it. Without it, a
+        // truncation that was waiting for our last write would come between this look and the next.
+        let _ = seek(&self.file, rustix::fs::SeekFrom::Data(i64::MAX as u64));
+        (&self.file).seek(SeekFrom::End(0))
+    }
+
+    fn cached_size(&self) -> Option<u64> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let status = statx(&self.file, "", flags, StatxFlags::TYPE | StatxFlags::SIZE).ok()?;
+        FileType::from_raw_mode(status.stx_mode.into()).is_file().then_some(status.stx_size)
+    }
+
     fn port(&self) -> TargetPort {
         TargetPort { id_ext: self.unit.serial, ioc_guid: self.guid }
     }
@@ -101,10 +115,7 @@ impl Medium for Image {
         if self.needs_flush(offset, out.len()) {
             self.write_back.flush()?;
         }
-        self.file.read_exact_at(out, offset).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => io::Error::other("the image has shrunk"),
-            _ => error,
-        })?;
+        self.file.read_exact_at(out, offset)?;
         self.write_back.check()
     }
 

@@ -8,6 +8,8 @@ use crate::scsi::{Access, Sense};
 pub(crate) struct Job {
     pub(crate) channel: u64,
     pub(crate) task: usize,
+    /// Its place in the target's list.
+    pub(crate) disk: usize,
     pub(crate) access: Access,
     pub(crate) data: Option<Buffer>,
     pub(crate) result: Result<(), Failure>,

@@ -7,8 +7,14 @@ use crate::scsi::Unit;
 
 /// What holds the disk's bytes. Offsets and lengths are whole blocks within its size.
 pub trait Medium: Send + Sync + 'static {
-    /// Its size and identity.
+    /// Its identity, and its size at the start.
     fn unit(&self) -> Unit;
+
+    /// Its size now, in bytes. It waits for a resize that is under way.
+    fn size(&self) -> io::Result<u64>;
+
+    /// The same, if that needs no wait. The network's thread calls it.
+    fn cached_size(&self) -> Option<u64>;
 
     /// What a login has to name.
     fn port(&self) -> TargetPort;

@@ -1,4 +1,4 @@
-//! The threads that wait for the disk, so that the network's never does.
+//! The target's disks. Jobs go to the threads of each, and come back through one queue.
 
 mod changes;
 mod identity;
@@ -6,167 +6,62 @@ mod image;
 mod job;
 mod medium;
 mod priority;
+mod state;
 mod store;
 mod unflushed;
 mod waker;
+mod workers;
 mod write_back;
 
-use std::io;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::{io, thread};
 
-use crossbeam::channel::{Receiver, Sender, unbounded};
+use crossbeam::channel::{Receiver, unbounded};
 use placewire::{CompletionQueue, Endpoint};
 
-use self::changes::Changes;
 pub use self::image::Image;
 pub(crate) use self::job::{Failure, Job};
 pub use self::medium::Medium;
-use self::store::Store;
+pub(crate) use self::state::State;
 use self::waker::Waker;
-use crate::scsi::{Access, Unit, Verb};
+use self::workers::Disk;
 
-/// How many reads can wait for the disk at once.
-const READERS: usize = 16;
-
-/// Copying more than this out of the page cache costs the network's thread more than a hand-off.
-const SHORT_READ: usize = 64 << 10;
-
-struct Shared {
-    store: Store,
-    finished: Sender<Job>,
-    waker: Waker,
-}
-
-/// The queues have no limit of their own: each job counts against its channel's budget.
-pub(crate) struct Disk {
-    shared: Arc<Shared>,
-    reads: Sender<Job>,
-    /// One thread serves it. The kernel takes a file's buffered writes one at a time anyway, and
-    /// this way a write from a lost connection cannot land on top of a later one.
-    writes: Sender<Job>,
-    changes: Changes,
-    /// Its threads can run only while the network's does not.
-    pub(crate) shares_one_core: bool,
-    flushes: Sender<Job>,
+pub(crate) struct Disks {
+    pub(crate) list: Vec<Disk>,
+    /// Their threads can run only while the network's does not.
+    pub(crate) share_one_core: bool,
     finished: Receiver<Job>,
-    threads: Vec<JoinHandle<()>>,
+    waker: Arc<Waker>,
 }
 
-impl Disk {
+impl Disks {
     /// Finished jobs end a wait on `completions`.
     pub(crate) fn start(
-        medium: Box<dyn Medium>,
+        media: Vec<impl Medium>,
         endpoint: &Endpoint,
         completions: &CompletionQueue,
     ) -> io::Result<Self> {
-        let [reads, writes, flushes, finished] = [(); 4].map(|()| unbounded());
-        let waker = Waker::new(endpoint, completions)?;
-        let shared = Arc::new(Shared { store: Store::new(medium), finished: finished.0, waker });
-        let mut threads = Vec::new();
-        for (name, jobs, count) in [("srp-read", reads.1, READERS), ("srp-write", writes.1, 1)] {
-            for _ in 0..count {
-                let (shared, jobs, flushes) = (shared.clone(), jobs.clone(), flushes.0.clone());
-                let work = move || shared.perform_each(&jobs, &flushes);
-                threads.push(thread::Builder::new().name(name.into()).spawn(work)?);
-            }
-        }
-        let flusher = Arc::clone(&shared);
-        let work = move || flusher.flush_for(&flushes.1);
-        threads.push(thread::Builder::new().name("srp-flush".into()).spawn(work)?);
-        let (reads, writes, flushes, finished) = (reads.0, writes.0, flushes.0, finished.1);
-        let shares_one_core = thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-        Ok(Self {
-            shared,
-            shares_one_core,
-            reads,
-            writes,
-            changes: Changes::default(),
-            flushes,
-            finished,
-            threads,
-        })
-    }
-
-    pub(crate) fn unit(&self) -> &Unit {
-        &self.shared.store.unit
-    }
-
-    /// Does a read on this thread, if it needs no wait and a hand-off would gain nothing.
-    pub(crate) fn read_cached(&self, access: Access, out: &mut [u8]) -> bool {
-        access.verb == Verb::Read
-            && (access.len <= SHORT_READ || self.shares_one_core)
-            && !access.durable
-            && !self.changes.overlap(access)
-            && self.shared.store.read_cached(access.offset, out)
-    }
-
-    pub(crate) fn submit(&mut self, job: Job) {
-        let queue = match job.access {
-            Access { verb: Verb::Flush, .. } => &self.flushes,
-            access if access.writes() => {
-                self.changes.begin(&job, &self.shared.store.unit);
-                &self.writes
-            }
-            access if self.changes.overlap(access) => &self.writes,
-            _ => &self.reads,
-        };
-        queue.send(job).expect("the disk's threads run until it stops");
+        let (waker, (sender, finished)) =
+            (Arc::new(Waker::new(endpoint, completions)?), unbounded());
+        let share_one_core = thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+        let start = |it| Disk::start(Box::new(it), sender.clone(), waker.clone(), share_one_core);
+        let list = media.into_iter().map(start).collect::<io::Result<_>>()?;
+        Ok(Self { list, share_one_core, finished, waker })
     }
 
     pub(crate) fn take_finished(&mut self) -> Option<Job> {
         let job = self.finished.try_recv().ok()?;
-        if job.access.writes() {
-            self.changes.end(&job);
-        }
+        self.list[job.disk].note_finished(&job);
         Some(job)
     }
 
     /// Runs `wait`, a wait on the completion queue, unless a job has finished already.
     pub(crate) fn unless_finished(&self, wait: impl FnOnce()) {
-        self.shared.waker.sleep_unless(|| !self.finished.is_empty(), wait);
+        self.waker.sleep_unless(|| !self.finished.is_empty(), wait);
     }
 
-    /// Finishes the jobs that were submitted, and flushes.
-    pub(crate) fn stop(self) -> io::Result<()> {
-        drop((self.reads, self.writes, self.flushes));
-        for thread in self.threads {
-            thread.join().map_err(|_| io::Error::other("a disk thread has panicked"))?;
-        }
-        self.shared.store.flush().map_err(|Failure { message, .. }| {
-            let earlier = "a flush of the disk has failed, so written data may be lost";
-            io::Error::other(message.unwrap_or(earlier.into()))
-        })
-    }
-}
-
-impl Shared {
-    fn perform_each(&self, jobs: &Receiver<Job>, flushes: &Sender<Job>) {
-        priority::never_preempt();
-        for mut job in jobs {
-            job.result = self.store.perform(job.access, job.data.as_deref_mut().unwrap_or(&mut []));
-            if job.access.durable && job.result.is_ok() {
-                flushes.send(job).expect("the flushing thread ends last");
-            } else {
-                self.finish(job);
-            }
-        }
-    }
-
-    /// One flush serves all the jobs that were waiting when it began.
-    fn flush_for(&self, jobs: &Receiver<Job>) {
-        for first in jobs {
-            let waiting: Vec<_> = std::iter::once(first).chain(jobs.try_iter()).collect();
-            let result = self.store.flush();
-            for job in waiting {
-                self.finish(Job { result: result.clone(), ..job });
-            }
-        }
-    }
-
-    fn finish(&self, job: Job) {
-        if self.finished.send(job).is_ok() {
-            self.waker.wake();
-        }
+    /// Finishes the jobs that were submitted, and flushes. It tells how that went for each disk.
+    pub(crate) fn stop(self) -> Vec<io::Result<()>> {
+        self.list.into_iter().map(Disk::stop).collect()
     }
 }

@@ -21,11 +21,10 @@ const BLOCK_LIMITS: u8 = 0xb0;
 const CHARACTERISTICS: u8 = 0xb1;
 const PROVISIONING: u8 = 0xb2;
 
-pub(super) fn answer(unit: &Unit, exists: bool, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
+pub(super) fn answer(unit: Option<&Unit>, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
     match (cdb[1] & 1 != 0, cdb[2]) {
-        (false, 0) => Ok(standard(exists)),
-        (true, page) if exists => vital_product_data(unit, page),
-        (true, _) => Err(Sense::NO_SUCH_UNIT),
+        (false, 0) => Ok(standard(unit.is_some())),
+        (true, page) => vital_product_data(unit.ok_or(Sense::NO_SUCH_UNIT)?, page),
         (false, _) => Err(Sense::INVALID_FIELD),
     }
 }

@@ -1,6 +1,7 @@
 //! The commands of a disk (SPC-4, SBC-3). Nothing here does I/O: a command becomes an [`Action`].
 
 mod inquiry;
+mod luns;
 mod mode;
 mod opcodes;
 mod sense;
@@ -8,6 +9,7 @@ mod unit;
 
 use std::ops::Range;
 
+pub use self::luns::unit_number;
 use self::opcodes::Cdb;
 pub use self::sense::Sense;
 pub use self::unit::{BLOCK, Unit};
@@ -83,18 +85,38 @@ const DONE: Action = Action::Reply(Vec::new());
 const FLUSH: Action =
     Action::Access(Access { verb: Verb::Flush, offset: 0, len: 0, durable: true });
 
+/// Checks a command for `unit`, which is one of `units` or does not exist, and says what to do.
+///
+/// # Errors
+///
+/// With the sense data of its CHECK CONDITION.
+pub fn decode(unit: Option<&Unit>, units: usize, cdb: &Cdb) -> Result<Action, Sense> {
+    use opcodes::{INQUIRY, REPORT_LUNS, REQUEST_SENSE};
+    if !matches!(cdb[0], INQUIRY | REQUEST_SENSE | REPORT_LUNS) {
+        return unit.ok_or(Sense::NO_SUCH_UNIT)?.decode(cdb);
+    }
+    opcodes::check(cdb)?;
+    Ok(match cdb[0] {
+        INQUIRY => reply(inquiry::answer(unit, cdb)?, &cdb[3..5]),
+        REPORT_LUNS => reply(luns::report(units, cdb[2])?, &cdb[6..10]),
+        // Sense data goes with each response, so none is ever left to ask for.
+        _ => request_sense(unit.map_or(Sense::NO_SUCH_UNIT, |_| Sense::NONE), cdb),
+    })
+}
+
+/// What a command comes to instead while the initiator has yet to hear of a resize, unless it is
+/// one that runs all the same (SAM-5 §5.14). `is_valid` says that it would have succeeded.
+pub(crate) fn tell_of_resize(cdb: &Cdb, is_valid: bool) -> Option<Result<Action, Sense>> {
+    match cdb[0] {
+        opcodes::INQUIRY | opcodes::REPORT_LUNS => None,
+        opcodes::REQUEST_SENSE => is_valid.then(|| Ok(request_sense(Sense::CAPACITY_CHANGED, cdb))),
+        _ => Some(Err(Sense::CAPACITY_CHANGED)),
+    }
+}
+
 impl Unit {
-    /// Checks a command for logical unit `lun`, and says what to do about it.
-    ///
-    /// # Errors
-    ///
-    /// With the sense data of its CHECK CONDITION.
-    pub fn decode(&self, lun: u64, cdb: &Cdb) -> Result<Action, Sense> {
+    fn decode(&self, cdb: &Cdb) -> Result<Action, Sense> {
         use opcodes::*;
-        let exists = lun == 0;
-        if !exists && !matches!(cdb[0], INQUIRY | REQUEST_SENSE | REPORT_LUNS) {
-            return Err(Sense::NO_SUCH_UNIT);
-        }
         check(cdb)?;
         let fua = cdb[1] & 0x08 != 0;
         match cdb[0] {
@@ -111,14 +133,14 @@ impl Unit {
             UNMAP => self.unmap(number(&cdb[7..9]) as usize),
             SYNCHRONIZE_CACHE_10 | SYNCHRONIZE_CACHE_16 => self.bytes(extent(cdb)).map(|_| FLUSH),
             START_STOP_UNIT => Ok(FLUSH),
+            TEST_UNIT_READY | READ_CAPACITY_10 | READ_CAPACITY_16 if self.blocks == 0 => {
+                Err(Sense::NO_MEDIUM)
+            }
             TEST_UNIT_READY | PREVENT_ALLOW_REMOVAL | SEND_DIAGNOSTIC => Ok(DONE),
-            REQUEST_SENSE => Ok(reply(request_sense(exists, cdb), &cdb[4..5])),
-            INQUIRY => Ok(reply(inquiry::answer(self, exists, cdb)?, &cdb[3..5])),
             MODE_SENSE_6 => Ok(reply(mode::sense(self, cdb, false)?, &cdb[4..5])),
             MODE_SENSE_10 => Ok(reply(mode::sense(self, cdb, true)?, &cdb[7..9])),
             READ_CAPACITY_10 => Ok(Action::Reply(self.short_capacity())),
             READ_CAPACITY_16 => Ok(reply(self.long_capacity(), &cdb[10..14])),
-            REPORT_LUNS => Ok(reply(report_luns(cdb[2])?, &cdb[6..10])),
             REPORT_OPCODES => Ok(reply(report(cdb)?, &cdb[6..10])),
             _ => Err(Sense::INVALID_OPCODE),
         }
@@ -215,17 +237,8 @@ fn reply(mut data: Vec<u8>, allocation_length: &[u8]) -> Action {
     Action::Reply(data)
 }
 
-/// Sense data goes with each response, so none is ever left to ask for.
-fn request_sense(exists: bool, cdb: &Cdb) -> Vec<u8> {
-    let sense = if exists { Sense::NONE } else { Sense::NO_SUCH_UNIT };
-    if cdb[1] & 1 == 0 { sense.encode().into() } else { sense.encode_as_descriptors().into() }
-}
-
-fn report_luns(selection: u8) -> Result<Vec<u8>, Sense> {
-    const WELL_KNOWN_ONLY: u8 = 1;
-    match selection {
-        0 | 2 => Ok([[0, 0, 0, 8, 0, 0, 0, 0], [0; 8]].concat()),
-        WELL_KNOWN_ONLY => Ok(vec![0; 8]),
-        _ => Err(Sense::INVALID_FIELD),
-    }
+fn request_sense(sense: Sense, cdb: &Cdb) -> Action {
+    let is_fixed = cdb[1] & 1 == 0;
+    let data = if is_fixed { sense.encode().into() } else { sense.encode_as_descriptors().into() };
+    reply(data, &cdb[4..5])
 }

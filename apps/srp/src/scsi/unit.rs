@@ -1,4 +1,4 @@
-//! The logical unit, and the limits that it tells initiators of.
+//! A logical unit, and the limits that it tells initiators of.
 
 /// The size of a logical block, in bytes.
 pub const BLOCK: u64 = 512;
@@ -10,10 +10,10 @@ pub(super) const MAX_FILL_BLOCKS: u64 = 0xffff;
 pub(super) const MAX_UNMAP_BLOCKS: u64 = (1 << 30) / BLOCK;
 pub(super) const MAX_UNMAP_RANGES: usize = 64;
 
-/// The one logical unit, number 0.
+/// A logical unit: one disk.
 #[derive(Clone, Copy, Debug)]
 pub struct Unit {
-    /// Its size, in blocks. Never 0.
+    /// Its size, in blocks. It is 0 while its file is cut down to less than one.
     pub blocks: u64,
     /// Whether it refuses all changes.
     pub read_only: bool,
