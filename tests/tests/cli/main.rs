@@ -1,9 +1,11 @@
 //! The `placewire` program, run as its users run it.
 
 mod capabilities;
+mod compare;
 mod demo;
 mod dpdk;
 mod errors;
+mod hints;
 mod keys;
 mod listeners;
 mod networks;
@@ -11,7 +13,9 @@ mod options;
 mod pcap;
 mod perf;
 mod ping;
+mod progress;
 mod rig;
 mod stat;
+mod sweep;
 mod troubleshooting;
 mod typing;
