@@ -43,8 +43,17 @@ async fn serve(address: &str, path: &str) -> Result<()> {
     Ok(client.closed().await?)
 }
 
+/// A host name stays one, so that all its addresses are tried.
+fn with_port(address: &str) -> Result<String> {
+    Ok(match address.matches(':').count() {
+        0 => format!("{address}:{PORT}"),
+        1 => address.into(),
+        _ => resolve(address, PORT)?.to_string(),
+    })
+}
+
 async fn fetch(address: &str, path: &str) -> Result<()> {
-    let server = Arc::new(Connection::connect(resolve(address, PORT)?).await?);
+    let server = Arc::new(Connection::connect(with_port(address)?).await?);
     let remote = Span::from_bytes(&server.receive().await?.ok_or("the server has left")?)?;
     let mut file = File::create(path)?;
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?;

@@ -1,6 +1,6 @@
 //! `placewire nfs`: a gateway from NFS over RDMA to any NFS server over TCP.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 
 use placewire_nfs::{Gateway, Report, Server, Traffic, mount_command};
 use serde_json::{Value, json};
@@ -9,6 +9,7 @@ use crate::failure::{Failure, Result};
 use crate::listening;
 use crate::options::{self, EndpointOptions};
 use crate::output::{note, print};
+use crate::timing::SERVER_PROBE;
 
 const RDMA_PORT: u16 = 20049;
 const TCP_PORT: u16 = 2049;
@@ -47,7 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ));
     }
     let listen = options::address(&arguments.listen, RDMA_PORT)?;
-    let server = options::address(&arguments.server, TCP_PORT)?;
+    let server = answering(&options::addresses(&arguments.server, TCP_PORT)?);
     if server.ip().is_unspecified() || server.port() == 0 {
         return Err(Failure::usage(format_args!("--server needs a host and a port, not {server}")));
     }
@@ -68,6 +69,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let stop = listening::announce(listener.address(), listener.transport())?;
     Ok(gateway.run(|| stop.is_requested(), |notice| note(notice))?)
+}
+
+/// The first of a name's addresses on which the server listens. If it is not up yet, the first of all.
+fn answering(addresses: &[SocketAddr]) -> SocketAddr {
+    let answers = |address: &&SocketAddr| TcpStream::connect_timeout(address, SERVER_PROBE).is_ok();
+    *addresses.iter().filter(|_| addresses.len() > 1).find(answers).unwrap_or(&addresses[0])
 }
 
 fn arrange(arguments: &Arguments, server: SocketAddr, listen: SocketAddr) -> Result<Server> {

@@ -28,15 +28,18 @@ pub struct Role {
 }
 
 impl Role {
-    pub fn address(&self, default_port: u16) -> Result<SocketAddr> {
-        address(
-            self.listen.as_ref().or(self.peer.as_ref()).map_or("", String::as_str),
-            default_port,
-        )
+    /// At least one. A client tries them all, and a listener takes the first.
+    pub fn addresses(&self, default_port: u16) -> Result<Vec<SocketAddr>> {
+        addresses(self.listen.as_ref().or(self.peer.as_ref()).map_or("", String::as_str), default_port)
     }
 }
 
-/// Reads an address that the user typed.
+/// Reads an address that the user typed, or all those of a name.
+pub fn addresses(text: &str, default_port: u16) -> Result<Vec<SocketAddr>> {
+    placewire::resolve_all(text, default_port).map_err(Failure::of_input)
+}
+
+/// Reads an address to listen on.
 pub fn address(text: &str, default_port: u16) -> Result<SocketAddr> {
     placewire::resolve(text, default_port).map_err(Failure::of_input)
 }

@@ -27,6 +27,9 @@ pub const DEMO_TEST: Duration = Duration::from_millis(300);
 /// `demo` has no `--timeout`, and this is ample for a peer in the same process.
 pub const DEMO_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How long `nfs` tries each address of its server's name, which is enough for one lost SYN.
+pub const SERVER_PROBE: Duration = Duration::from_secs(2);
+
 /// How long `stat` waits for a process, which may be stopped.
 pub const STAT_TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -77,7 +77,7 @@ pub(crate) fn inherited() -> io::Error {
     io::Error::new(ErrorKind::ResourceBusy, why)
 }
 
-fn locked_memory_limit() -> u64 {
+pub(crate) fn locked_memory_limit() -> u64 {
     getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX)
 }
 

@@ -3,12 +3,13 @@
 use std::fs;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::program::Variant;
-use super::settings::XdpSettings;
+use super::settings::{Config, XdpSettings};
 use crate::bpf::Object;
 use crate::host::Interface;
-use crate::port::error::{Cause, PortError, Usage, check_interface, check_unstacked};
+use crate::port::error::{Cause, PortError, Usage, check_interface, check_unstacked, locked_memory_limit};
 
 /// Whether [`XdpPort::open`](super::XdpPort::open) should give a port that all frames reach.
 ///
@@ -19,6 +20,7 @@ pub fn assess(interface: &Interface) -> Result<(), PortError> {
         check_unstacked(interface)?;
         check_interface(interface)?;
         load(Variant::Portable, interface)?;
+        check_locked_memory(interface)?;
         if interface.has_xdp_program { Err(Cause::ProgramAttached) } else { Ok(()) }
     };
     checks().map_err(|cause| cause.on(interface, Usage::Xdp))
@@ -49,6 +51,14 @@ pub fn warnings(interface: &Interface, settings: &XdpSettings) -> Vec<String> {
         ));
     }
     warnings
+}
+
+/// Against the whole limit. What the user's other processes hold of it cannot be seen.
+fn check_locked_memory(interface: &Interface) -> Result<(), Cause> {
+    let needed = Config::new(interface, &XdpSettings::default(), 1)?.locked_memory();
+    let is_exempt = capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+    let fits = is_exempt || needed as u64 <= locked_memory_limit();
+    if fits { Ok(()) } else { Err(Cause::LockedMemory { needed }) }
 }
 
 /// By trying, since in a user namespace capabilities promise more than they give.

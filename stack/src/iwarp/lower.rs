@@ -176,6 +176,9 @@ pub(crate) trait LowerLayer {
     /// From now on, asks for a prompt ACK only where [`LowerLayer::request_ack`] has.
     fn hurry_only_requested_acks(&mut self) {}
 
+    /// The peer acknowledges as soon as it gets to it, so a late ACK means only that it is busy.
+    fn expect_prompt_acks(&mut self) {}
+
     /// From now on, what a kernel socket has taken counts as acknowledged.
     fn trust_the_kernel(&mut self) {}
 

@@ -67,6 +67,7 @@ impl LowerLayer for AnyLower<'_> {
         fn shutdown(self: &mut Self);
         fn request_ack(self: &mut Self) -> u64;
         fn hurry_only_requested_acks(self: &mut Self);
+        fn expect_prompt_acks(self: &mut Self);
         fn trust_the_kernel(self: &mut Self);
         fn acknowledged(self: &mut Self) -> u64;
         fn tcp_traits(self: &Self) -> TcpTraits;
@@ -94,6 +95,7 @@ impl ByteStream for AnyStream<'_> {
         fn shutdown(self: &mut Self);
         fn request_ack(self: &mut Self) -> u64;
         fn hurry_only_requested_acks(self: &mut Self);
+        fn expect_prompt_acks(self: &mut Self);
         fn trust_the_kernel(self: &mut Self);
         fn acknowledged(self: &mut Self) -> u64;
         fn tcp_traits(self: &Self) -> TcpTraits;

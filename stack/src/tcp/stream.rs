@@ -122,6 +122,10 @@ impl ByteStream for Stream<'_> {
         self.flow.sender.request_ack()
     }
 
+    fn expect_prompt_acks(&mut self) {
+        self.flow.sender.expect_prompt_acks();
+    }
+
     fn hurry_only_requested_acks(&mut self) {
         self.flow.sender.pushes_only_awaited = true;
     }

@@ -8,13 +8,25 @@ const PACKET: &str = ",+net_raw,+net_admin";
 const TAKEOVER: &str = ",+net_raw,+net_admin,+bpf,+perfmon";
 const ALL_FIVE: &str = ",+net_raw,+net_admin,+bpf,+perfmon,+ipc_lock";
 
-/// A ping by a container's root, who has only these capabilities and can lock almost no memory.
-fn ping(host: &Host, capabilities: &str, transport: &str) -> lab::Command {
+/// The program as a container's root, who has only these capabilities and can lock almost no memory.
+fn confined(host: &Host, capabilities: &str) -> lab::Command {
     host.command("prlimit")
         .words("--memlock=65536 setpriv --no-new-privs --inh-caps -all --bounding-set")
         .arg(format!("-all{capabilities}"))
         .arg(placewire())
-        .words(&format!("ping 192.0.2.2 --count 1 --transport {transport}"))
+}
+
+fn ping(host: &Host, capabilities: &str, transport: &str) -> lab::Command {
+    confined(host, capabilities).words(&format!("ping 192.0.2.2 --count 1 --transport {transport}"))
+}
+
+#[test]
+fn info_names_what_is_missing() {
+    let net = Pair::new(Link::default());
+    let info = |capabilities| confined(&net.a, capabilities).arg("info").succeed().stdout;
+    assert!(info(TAKEOVER).contains("of locked memory") && !info(ALL_FIVE).contains("locked memory"));
+    let fallback = info(",+net_raw,+net_admin,+bpf");
+    assert!(fallback.contains("CAP_NET_RAW, CAP_BPF and CAP_PERFMON"), "{fallback}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! The ignored tests build from a fresh clone, which takes minutes: `make test-manual` runs them.
 
 mod clone;
+mod names;
 mod pages;
 mod programs;
 mod reader;

@@ -78,7 +78,7 @@ fn measure_all(endpoint: &Endpoint, listener: &Listener, show: bool) -> Result<V
     };
     let measure = |op, latency, size| -> Result<Report> {
         let plan = Plan { verify: true, ..Plan::new(op, latency, Some(size), 1) };
-        let client = Client::connect(endpoint, listener.address(), plan, DEMO_TIMEOUT)?;
+        let client = Client::connect(endpoint, &[listener.address()], plan, DEMO_TIMEOUT)?;
         Ok(client.measure(DEMO_TEST, &Stop::default()))
     };
     note("");

@@ -39,11 +39,12 @@ pub struct Client {
 impl Client {
     pub fn connect(
         endpoint: &Endpoint,
-        address: SocketAddr,
+        addresses: &[SocketAddr],
         plan: Plan,
         timeout: Duration,
     ) -> Result<Self> {
-        let (mut control, reply) = Control::open(endpoint, address, plan, timeout)?;
+        let (mut control, reply) = Control::open(endpoint, addresses, plan, timeout)?;
+        let address = control.info.remote;
         let limit = memory_limit() / endpoint.engines().len();
         plan.check_memory(Side::Client, limit, limit).map_err(Failure::new)?;
         let traffic: Box<dyn Traffic> = match (reply, plan.op) {

@@ -29,13 +29,16 @@ pub struct Control {
 impl Control {
     pub fn open(
         endpoint: &Endpoint,
-        address: SocketAddr,
+        addresses: &[SocketAddr],
         plan: Plan,
         timeout: Duration,
     ) -> Result<(Self, Reply)> {
         let completions = endpoint.completion_queue(4)?;
-        let pair = endpoint.protection_domain().queue_pair(&completions)?;
-        let info = pair.connect(address, Request::Open(plan).to_bytes()).map_err(with_reason)?;
+        let connected = placewire::try_addresses(addresses, |address| {
+            let pair = endpoint.protection_domain().queue_pair(&completions)?;
+            pair.connect(address, Request::Open(plan).to_bytes()).map(|info| (pair, info, address))
+        });
+        let (pair, info, address) = connected.map_err(with_reason)?;
         let reply = Reply::parse(&info.private_data).ok_or_else(|| {
             Failure::new(format_args!("{address} is not `placewire perf --listen`"))
         })?;

@@ -49,7 +49,8 @@ use crate::{listening, options};
 const DEFAULT_PORT: u16 = 18515;
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (address, plans) = (arguments.role.address(DEFAULT_PORT)?, arguments.plans()?);
+    let (addresses, plans) = (arguments.role.addresses(DEFAULT_PORT)?, arguments.plans()?);
+    let address = addresses[0];
     port_of_thread(address, arguments.threads - 1)?;
     if arguments.role.listen.is_some() {
         let endpoint = options::open(runner::builder(&arguments.endpoint, arguments.threads))?;
@@ -59,7 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         compare::check(&arguments.endpoint)?;
     }
     let file = arguments.report.as_deref().map(ReportFile::create).transpose()?;
-    let (runner, mut outcome) = (Runner::new(arguments, address), Outcome::default());
+    let (runner, mut outcome) = (Runner::new(arguments, addresses), Outcome::default());
     let ran = if arguments.compare {
         compare::run(&runner, plans[0], &mut outcome)
     } else if arguments.swept().is_some() {

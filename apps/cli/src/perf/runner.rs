@@ -26,14 +26,14 @@ pub fn builder(options: &EndpointOptions, threads: usize) -> EndpointBuilder {
 
 pub struct Runner<'a> {
     pub arguments: &'a Arguments,
-    pub address: SocketAddr,
+    addresses: Vec<SocketAddr>,
     /// Until there is something to report, a signal just ends the process.
     stop: OnceCell<Stop>,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(arguments: &'a Arguments, address: SocketAddr) -> Self {
-        Self { arguments, address, stop: OnceCell::new() }
+    pub fn new(arguments: &'a Arguments, addresses: Vec<SocketAddr>) -> Self {
+        Self { arguments, addresses, stop: OnceCell::new() }
     }
 
     pub fn is_interrupted(&self) -> bool {
@@ -42,11 +42,11 @@ impl<'a> Runner<'a> {
 
     /// A client for each thread. From here on, a signal only ends the test early.
     pub fn connect(&self, endpoint: &Endpoint, plan: Plan) -> Result<Vec<Client>> {
-        let (address, threads) = (self.address, self.arguments.threads);
+        let (addresses, threads) = (&self.addresses, self.arguments.threads);
         let timeout = self.arguments.endpoint.timeout;
         let clients = on_each(endpoint, (0..threads).collect(), |engine, thread| {
-            let address = port_of_thread(address, thread)?;
-            Client::connect(engine, address, plan, timeout).map_err(|mut failure| {
+            let addresses = addresses.iter().map(|&address| port_of_thread(address, thread));
+            Client::connect(engine, &addresses.collect::<Result<Vec<_>>>()?, plan, timeout).map_err(|mut failure| {
                 if thread > 0 && failure.kind == Some(ErrorKind::Refused) {
                     failure.cause += &format!(" (give the listener --threads {threads} too)");
                 }
@@ -98,6 +98,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn note_connected(&self, clients: &[Client]) {
-        note(format_args!("connected to {} over {}", self.address, clients[0].info().transport));
+        let info = clients[0].info();
+        note(format_args!("connected to {} over {}", info.remote, info.transport));
     }
 }

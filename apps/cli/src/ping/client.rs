@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use placewire::{Access, Buffer, CompletionQueue, Endpoint, QueuePair, Span, Work};
+use placewire::{Access, Buffer, CompletionQueue, Endpoint, QueuePair, Span, Work, try_addresses};
 
 use super::wire::{MESSAGE_LEN, advertise, handshake};
 use crate::failure::{Failure, Result, with_reason};
@@ -35,7 +35,7 @@ impl Connection {
 /// A `count` of 0 goes on until a signal.
 pub fn run(
     endpoint: &Endpoint,
-    peer: SocketAddr,
+    addresses: &[SocketAddr],
     count: usize,
     size: usize,
     timeout: Duration,
@@ -43,8 +43,11 @@ pub fn run(
     let (domain, completions) = (endpoint.protection_domain(), endpoint.completion_queue(4)?);
     let source = domain.register(Buffer::zeroed(size), Access::REMOTE_READ)?;
     let sink = domain.register(Buffer::zeroed(size), Access::REMOTE_WRITE)?;
-    let pair = domain.queue_pair(&completions)?;
-    let info = pair.connect(peer, handshake()).map_err(with_reason)?;
+    let connected = try_addresses(addresses, |peer| {
+        let pair = domain.queue_pair(&completions)?;
+        pair.connect(peer, handshake()).map(|info| (pair, info, peer))
+    });
+    let (pair, info, peer) = connected.map_err(with_reason)?;
     let stop = Stop::on_signals()?;
     let crc = if info.crc { "on" } else { "off" };
     let framing = match info.transport.transport() {

@@ -35,16 +35,16 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let address = arguments.role.address(DEFAULT_PORT)?;
+    let addresses = arguments.role.addresses(DEFAULT_PORT)?;
     if arguments.role.listen.is_none() {
         // The background thread keeps the connection alive while standard output blocks.
         let endpoint = options::open(arguments.endpoint.builder())?;
         let Arguments { count, size, .. } = *arguments;
-        return client::run(&endpoint, address, count, size, arguments.endpoint.timeout);
+        return client::run(&endpoint, &addresses, count, size, arguments.endpoint.timeout);
     }
     let builder = arguments.endpoint.builder().background(false);
     let endpoint = options::open(builder.max_connections(listener::MAX_CLIENTS))?;
-    let listener = endpoint.listen(address).map_err(Failure::of_input)?;
+    let listener = endpoint.listen(addresses[0]).map_err(Failure::of_input)?;
     let stop = listening::announce(listener.address(), listener.transport())?;
     listener::serve(&endpoint, &listener, &stop)
 }

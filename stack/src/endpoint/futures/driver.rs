@@ -4,9 +4,11 @@
 //! and no thread has to be woken. When it finds nothing to do for a while, it leaves the engine to the
 //! background thread. That also takes over if the runtime is blocked.
 
+use std::future::poll_fn;
 use std::sync::Weak;
 use std::task::{Context, Poll, ready};
 
+use placewire_sys::Time;
 use tokio::runtime::Handle;
 use tokio::task::{coop, yield_now};
 
@@ -80,27 +82,37 @@ struct Driver {
 impl Driver {
     async fn run(self) {
         let mut worked_at = None;
-        while let Some(shared) = self.shared.upgrade() {
-            {
-                let mut engine = shared.lock();
-                if engine.driver() != Some(self.number) {
-                    return;
-                }
-                let busy = engine.round_for_tasks();
-                let now = engine.last_round();
-                let since = *worked_at.insert(worked_at.filter(|_| !busy).unwrap_or(now));
-                if now > since + TASK_SPIN {
-                    return;
-                }
-                if !busy && engine.should_yield() {
-                    drop(engine);
-                    std::thread::yield_now();
-                }
-            }
-            drop(shared);
-            yield_now().await;
+        while let Some(has_woken_tasks) = self.round(&mut worked_at) {
+            if has_woken_tasks { queue_behind_them().await } else { yield_now().await }
         }
     }
+
+    /// Whether it has woken tasks, or `None` if it is time to end.
+    fn round(&self, worked_at: &mut Option<Time>) -> Option<bool> {
+        let shared = self.shared.upgrade()?;
+        let mut engine = Some(shared.lock()).filter(|it| it.driver() == Some(self.number))?;
+        let busy = engine.round_for_tasks();
+        let (now, has_woken_tasks) = (engine.last_round(), engine.resources.waiters.has_tasks_due());
+        let since = *worked_at.insert(worked_at.filter(|_| !busy).unwrap_or(now));
+        if !busy && engine.should_yield() {
+            drop(engine);
+            std::thread::yield_now();
+        }
+        (now <= since + TASK_SPIN).then_some(has_woken_tasks)
+    }
+}
+
+/// Unlike tokio's yield, this lets every task that is ready run first, and makes no system call.
+async fn queue_behind_them() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }
 
 impl Drop for Driver {

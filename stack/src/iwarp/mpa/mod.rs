@@ -239,6 +239,10 @@ impl<S: ByteStream> LowerLayer for MpaLayer<'_, S> {
         self.stream.request_ack()
     }
 
+    fn expect_prompt_acks(&mut self) {
+        self.stream.expect_prompt_acks();
+    }
+
     fn trust_the_kernel(&mut self) {
         self.stream.trust_the_kernel();
     }

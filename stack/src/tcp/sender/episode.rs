@@ -48,6 +48,8 @@ pub(super) struct Recovery {
     pub probed: bool,
     /// Whether the peer has been asked for its ACK since then.
     pub hurried: bool,
+    /// It holds no ACK back for long, so asking for one would only add to its load.
+    pub peer_is_prompt: bool,
     /// The next segment goes whatever the congestion window, or however small the peer's.
     pub urgent: bool,
     pub timer_start: Time,
@@ -65,6 +67,7 @@ impl Recovery {
             probe: None,
             probed: false,
             hurried: false,
+            peer_is_prompt: false,
             urgent: false,
             timer_start: Time::NEVER,
             expiries: 0,

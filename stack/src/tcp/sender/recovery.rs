@@ -225,6 +225,10 @@ impl Sender {
         timer_start + wait + ack_delay
     }
 
+    pub(in crate::tcp) fn expect_prompt_acks(&mut self) {
+        self.recovery.peer_is_prompt = true;
+    }
+
     /// When to ask for an awaited ACK. With the round trip that this takes, the wait stays within
     /// three. Only the last bytes can be left waiting: more would draw the ACK by themselves.
     #[inline]
@@ -232,6 +236,9 @@ impl Sender {
         let is_awaited = self.acknowledged < self.awaited && self.awaited <= self.next;
         if !is_awaited || self.recovery.hurried || !self.is_lone() {
             return Time::NEVER;
+        }
+        if self.recovery.peer_is_prompt {
+            return self.recovery.timer_start + 2 * self.rtt.timeout();
         }
         let rtt = self.rtt.least();
         self.recovery.timer_start + rtt + (rtt / 4).max(BULK_DELAY)

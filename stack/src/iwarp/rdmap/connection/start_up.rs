@@ -193,6 +193,9 @@ impl Connection {
         if !self.session.requester.waits_for_acks {
             lower.hurry_only_requested_acks();
         }
+        if !self.quirks.delays_acks() {
+            lower.expect_prompt_acks();
+        }
         if self.has_mailbox || self.quirks.delays_acks() {
             lower.trust_the_kernel();
         }
