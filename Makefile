@@ -29,9 +29,9 @@ check: lint
 	cargo test --locked --workspace --lib --bins --test api --test descriptors --test layout --test loopback \
 		--test signals --test simulation --test tokio
 
-test: lint
+test: test-tools
 	mkdir -p "$${XDG_CACHE_HOME:-$$HOME/.cache}"
-	scripts/as-root tests/siw-guest prepare
+	scripts/as-root tests/siw-guest prepare & $(MAKE) lint; linted=$$?; wait $$! && exit $$linted
 	cargo build --locked --workspace --features placewire-cli/dpdk
 	cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 

@@ -11,6 +11,7 @@ pub mod packet;
 pub mod sctp;
 pub mod shared_memory;
 pub mod socket;
+pub mod socket_batch;
 pub mod tcp_info;
 pub mod tcp_repair;
 pub mod thread;

@@ -30,7 +30,10 @@ pub struct Role {
 impl Role {
     /// At least one. A client tries them all, and a listener takes the first.
     pub fn addresses(&self, default_port: u16) -> Result<Vec<SocketAddr>> {
-        addresses(self.listen.as_ref().or(self.peer.as_ref()).map_or("", String::as_str), default_port)
+        addresses(
+            self.listen.as_ref().or(self.peer.as_ref()).map_or("", String::as_str),
+            default_port,
+        )
     }
 }
 

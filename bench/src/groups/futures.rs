@@ -1,6 +1,6 @@
 //! A request and reply service on the futures, beside the same on `tokio::net`.
 
-use placewire::Transport::{Auto, Kernel};
+use placewire::Transport::{Auto, Kernel, Xdp};
 
 use crate::plan::Target::AtLeast;
 use crate::plan::{Figure, Plan};
@@ -25,4 +25,8 @@ pub(super) fn add(plan: &mut Plan) {
         let [ours, theirs] = figures(1, "one task");
         plan.other_row(&format!("async-{name}-alone"), &ours, &theirs, None);
     }
+    let [ours, theirs] = [Some(Xdp), None]
+        .map(|transport| Requests { transport, is_local: false, tasks: 64 }.rate());
+    let ours = Figure::new("`xdp`: requests a second, 64 tasks", ours, MessageRate);
+    plan.row("async-xdp", &ours, &Figure::new("`tokio::net`", theirs, MessageRate), None);
 }

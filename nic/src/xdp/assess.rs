@@ -9,7 +9,9 @@ use super::program::Variant;
 use super::settings::{Config, XdpSettings};
 use crate::bpf::Object;
 use crate::host::Interface;
-use crate::port::error::{Cause, PortError, Usage, check_interface, check_unstacked, locked_memory_limit};
+use crate::port::error::{
+    Cause, PortError, Usage, check_interface, check_unstacked, locked_memory_limit,
+};
 
 /// Whether [`XdpPort::open`](super::XdpPort::open) should give a port that all frames reach.
 ///
@@ -56,7 +58,8 @@ pub fn warnings(interface: &Interface, settings: &XdpSettings) -> Vec<String> {
 /// Against the whole limit. What the user's other processes hold of it cannot be seen.
 fn check_locked_memory(interface: &Interface) -> Result<(), Cause> {
     let needed = Config::new(interface, &XdpSettings::default(), 1)?.locked_memory();
-    let is_exempt = capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+    let is_exempt =
+        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
     let fits = is_exempt || needed as u64 <= locked_memory_limit();
     if fits { Ok(()) } else { Err(Cause::LockedMemory { needed }) }
 }

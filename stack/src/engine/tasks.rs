@@ -11,6 +11,7 @@ impl Engine {
     /// A round between two turns of the tasks. If it wakes any, its output waits for the next, so that
     /// their replies share frames with each other and with the ACKs.
     pub(crate) fn round_for_tasks(&mut self) -> bool {
+        self.network.batch_system_calls();
         self.send_queued();
         let now = self.now();
         let busy = self.take_input(now, false, true);

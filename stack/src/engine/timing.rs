@@ -19,10 +19,10 @@ pub(crate) const LEASE: [Duration; 2] = [BURST_WAIT.saturating_mul(2), Duration:
 pub(crate) const LEASE_BACKOFF: [Duration; 2] =
     [Duration::from_millis(1), Duration::from_millis(16)];
 
-/// How long a runtime goes on driving the engine after its last work, before it sleeps. Waking it again
-/// takes about as long.
+/// How long a runtime goes on driving the engine after its last work, before it sleeps: the least, which is
+/// about what waking it takes, and the most, which outlasts a busy peer's turn.
 #[cfg(feature = "tokio")]
-pub(crate) const TASK_SPIN: Duration = Duration::from_micros(50);
+pub(crate) const TASK_SPIN: [Duration; 2] = [Duration::from_micros(50), Duration::from_micros(500)];
 
 /// In a ping-pong of Writes, how soon each end has to answer. It is the most that a poll waits.
 pub(crate) const TURN: Duration = Duration::from_micros(100);

@@ -63,6 +63,11 @@ impl ByteQueue {
         &mut self.block[self.start..self.end]
     }
 
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.block[self.start..self.end]
+    }
+
     /// All the room after the bytes, which is at least `len` unless that passes the limit.
     #[inline]
     pub(crate) fn room(&mut self, len: usize, pool: &mut Pool) -> &mut [u8] {

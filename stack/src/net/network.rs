@@ -21,7 +21,7 @@ use super::bypass::{Attachment, Bypass};
 use super::channel::{Backend, Candidate, Channel, Families, Service, Signal};
 use super::dispatch::{AnyLower, AnyStream};
 use super::kernel::mptcp::Multipath;
-use super::kernel::{AckTimers, KernelIo, KernelStream, Socket, keep_alive};
+use super::kernel::{AckTimers, Batch, KernelIo, KernelStream, Socket, keep_alive};
 use super::poller::{Poller, Source};
 use super::port_mapper::Answerer;
 use super::sctp::Sctp;
@@ -94,6 +94,9 @@ pub(crate) struct Network {
     stream_pool: Pool,
     mpa_pool: Pool,
     ack_timers: AckTimers,
+    batch: Batch,
+    /// The kernel streams of the latest events.
+    stirred: Vec<usize>,
     kernel_check_at: Time,
     /// While the ports' descriptors are watched: how many more polls, with no sleeper, end that.
     ports_watched_for: Option<u32>,
@@ -132,6 +135,8 @@ impl Network {
             stream_pool: Pool::default(),
             mpa_pool: Pool::default(),
             ack_timers: AckTimers::new(),
+            batch: Batch::default(),
+            stirred: Vec::with_capacity(64),
             kernel_check_at: Time::default(),
             ports_watched_for: None,
             namespace: None,
@@ -311,6 +316,11 @@ impl Network {
         }
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn batch_system_calls(&mut self) {
+        self.batch.is_wanted = true;
+    }
+
     /// Whether work has completed on the kernel's word, which a reset would break.
     pub(crate) fn delivers_alone(&self, channel: &Channel) -> bool {
         matches!(channel.backend, Backend::Kernel(key) if self.streams[key].is_trusted)
@@ -411,6 +421,7 @@ impl Network {
                 Source::Stream(key) => {
                     if let Some(stream) = self.streams.get_mut(key) {
                         stream.note(flags);
+                        self.stirred.push(key);
                         stream.shrink(&mut self.stream_pool);
                         self.signals.push_back(Signal::Ready(stream.token));
                     }
@@ -436,6 +447,8 @@ impl Network {
                 Source::Port | Source::Alarm => {}
             }
         }
+        self.batch.receive(&self.stirred, &mut self.streams, &mut self.stream_pool);
+        self.stirred.clear();
         if now >= self.ack_timers.deadline() {
             let wake = |token| self.signals.push_back(Signal::Ready(token));
             self.ack_timers.on_timer(now, &mut self.streams, wake);
@@ -473,6 +486,7 @@ impl Network {
     #[inline(always)]
     pub(crate) fn transmit(&mut self, now: Time) {
         self.shm.transmit();
+        self.batch.send(&self.touched, &mut self.streams);
         for key in self.touched.drain(..) {
             let Some(stream) = self.streams.get_mut(key) else { continue };
             stream.listed = false;

@@ -246,3 +246,30 @@ async fn what_was_sent_reaches_a_reader_that_is_slower_than_the_timeout() {
         assert_eq!(next(&far).await.len(), 50_000);
     }
 }
+
+/// Enough of them for the kernel's sockets to be read and written in batches.
+#[tokio::test]
+async fn many_connections_keep_their_messages_apart_and_one_that_ends_harms_none() {
+    let (ends, mut tasks) = (Ends::new(builder(Transport::Kernel)).await, JoinSet::new());
+    let mut connections = Vec::new();
+    for _ in 0..100 {
+        connections.push(ends.connect().await);
+    }
+    for (number, (near, far)) in connections.into_iter().enumerate() {
+        tasks.spawn(async move {
+            while let Some(message) = far.receive().await.unwrap() {
+                far.send(message).await.unwrap();
+            }
+        });
+        tasks.spawn(async move {
+            // Around the length of a batch's room, with its framing.
+            for len in
+                (0..number).map(|turn| [turn, 2000 + turn, 64, 70_000 * (turn % 2)][turn % 4])
+            {
+                let sent = near.send(patterned(number + len, len)).await.unwrap();
+                assert!(next(&near).await == sent);
+            }
+        });
+    }
+    soon(tasks.join_all()).await;
+}

@@ -24,7 +24,9 @@ fn ping(host: &Host, capabilities: &str, transport: &str) -> lab::Command {
 fn info_names_what_is_missing() {
     let net = Pair::new(Link::default());
     let info = |capabilities| confined(&net.a, capabilities).arg("info").succeed().stdout;
-    assert!(info(TAKEOVER).contains("of locked memory") && !info(ALL_FIVE).contains("locked memory"));
+    assert!(
+        info(TAKEOVER).contains("of locked memory") && !info(ALL_FIVE).contains("locked memory")
+    );
     let fallback = info(",+net_raw,+net_admin,+bpf");
     assert!(fallback.contains("CAP_NET_RAW, CAP_BPF and CAP_PERFMON"), "{fallback}");
 }

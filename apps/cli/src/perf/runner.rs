@@ -46,12 +46,14 @@ impl<'a> Runner<'a> {
         let timeout = self.arguments.endpoint.timeout;
         let clients = on_each(endpoint, (0..threads).collect(), |engine, thread| {
             let addresses = addresses.iter().map(|&address| port_of_thread(address, thread));
-            Client::connect(engine, &addresses.collect::<Result<Vec<_>>>()?, plan, timeout).map_err(|mut failure| {
-                if thread > 0 && failure.kind == Some(ErrorKind::Refused) {
-                    failure.cause += &format!(" (give the listener --threads {threads} too)");
-                }
-                failure
-            })
+            Client::connect(engine, &addresses.collect::<Result<Vec<_>>>()?, plan, timeout).map_err(
+                |mut failure| {
+                    if thread > 0 && failure.kind == Some(ErrorKind::Refused) {
+                        failure.cause += &format!(" (give the listener --threads {threads} too)");
+                    }
+                    failure
+                },
+            )
         });
         let clients = clients.into_iter().collect::<Result<_>>()?;
         if self.stop.get().is_none() {

@@ -17,6 +17,9 @@ use crate::endpoint::shared::{Guard, Shared};
 use crate::engine::Engine;
 use crate::engine::timing::TASK_SPIN;
 
+/// A driver waits for more work for this part of the time that it has run.
+const SPIN_SHARE: u32 = 8;
+
 /// What a poll has left for the engine to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
@@ -67,7 +70,13 @@ fn get_going(endpoint: &Endpoint, mut engine: Guard<'_>, context: &Context<'_>, 
     }
     engine.send_queued();
     let Ok(runtime) = Handle::try_current() else { return engine.hand_over() };
-    let driver = Driver { shared: endpoint.downgrade(), number: engine.appoint_driver() };
+    let (number, now) = (engine.appoint_driver(), engine.now());
+    let driver = Driver {
+        shared: endpoint.downgrade(),
+        number,
+        started_at: now,
+        ends_at: now + TASK_SPIN[0],
+    };
     // A runtime that is shutting down drops the task at once.
     drop(engine);
     runtime.spawn(driver.run());
@@ -77,28 +86,33 @@ fn get_going(endpoint: &Endpoint, mut engine: Guard<'_>, context: &Context<'_>, 
 struct Driver {
     shared: Weak<Shared>,
     number: u64,
+    started_at: Time,
+    ends_at: Time,
 }
 
 impl Driver {
-    async fn run(self) {
-        let mut worked_at = None;
-        while let Some(has_woken_tasks) = self.round(&mut worked_at) {
+    async fn run(mut self) {
+        while let Some(has_woken_tasks) = self.round() {
             if has_woken_tasks { queue_behind_them().await } else { yield_now().await }
         }
     }
 
     /// Whether it has woken tasks, or `None` if it is time to end.
-    fn round(&self, worked_at: &mut Option<Time>) -> Option<bool> {
+    fn round(&mut self) -> Option<bool> {
         let shared = self.shared.upgrade()?;
         let mut engine = Some(shared.lock()).filter(|it| it.driver() == Some(self.number))?;
         let busy = engine.round_for_tasks();
-        let (now, has_woken_tasks) = (engine.last_round(), engine.resources.waiters.has_tasks_due());
-        let since = *worked_at.insert(worked_at.filter(|_| !busy).unwrap_or(now));
+        let (now, has_woken_tasks) =
+            (engine.last_round(), engine.resources.waiters.has_tasks_due());
+        if busy {
+            let spin = ((now - self.started_at) / SPIN_SHARE).clamp(TASK_SPIN[0], TASK_SPIN[1]);
+            self.ends_at = now + spin;
+        }
         if !busy && engine.should_yield() {
             drop(engine);
             std::thread::yield_now();
         }
-        (now <= since + TASK_SPIN).then_some(has_woken_tasks)
+        (now <= self.ends_at).then_some(has_woken_tasks)
     }
 }
 

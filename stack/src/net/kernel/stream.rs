@@ -14,12 +14,18 @@ use socket2::MsgHdr;
 use super::acks::{Acks, take_reports};
 use super::socket::Socket;
 use crate::Transport;
-use crate::memory::pool::{ByteQueue, LONG_BLOCK, Pool};
+use crate::memory::pool::{ByteQueue, LONG_BLOCK, Pool, SHORT_BLOCK};
 use crate::stream::{ByteStream, RECORD_TAIL, StreamError, StreamStatus, TcpTraits};
 use crate::tcp::capture::{Sender, SyntheticCapture};
 
 /// The segment size follows the path and the peer's window, so it is read again this often.
 const SENDS_PER_MSS_CHECK: u32 = 64;
+
+/// The end-of-record mark makes the next call start a segment, and so an FPDU.
+pub(super) const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL | libc::MSG_EOR;
+
+/// Up to this, a read or write costs mostly its system call.
+pub(super) const SHORT: usize = SHORT_BLOCK;
 
 /// RFC 9293 §3.7.1.
 const DEFAULT_MSS: usize = 536;
@@ -41,6 +47,7 @@ pub(crate) struct KernelStream {
     sends: u32,
     /// What the last edges and calls have shown.
     readable: bool,
+    has_read_little: bool,
     writable: bool,
     hung_up: bool,
     got_fin: bool,
@@ -69,6 +76,7 @@ impl KernelStream {
             mss: DEFAULT_MSS,
             sends: 0,
             readable: true,
+            has_read_little: false,
             writable: true,
             hung_up: false,
             got_fin: false,
@@ -108,8 +116,7 @@ impl KernelStream {
     /// Hands the queued bytes to the kernel. True if none is left.
     pub(in crate::net) fn flush(&mut self) -> bool {
         while self.has_output() && self.writable && self.status == StreamStatus::Open {
-            // The end-of-record mark makes the next call start a segment, and so an FPDU.
-            let (bytes, flags) = (&*self.output.waiting(), libc::MSG_NOSIGNAL | libc::MSG_EOR);
+            let (bytes, flags) = (&*self.output.waiting(), SEND_FLAGS);
             let sent = if self.acks.wants_report() {
                 let buffers = [IoSlice::new(bytes)];
                 let message = MsgHdr::new().with_buffers(&buffers);
@@ -117,21 +124,7 @@ impl KernelStream {
             } else {
                 self.socket.send_with_flags(bytes, flags)
             };
-            match sent {
-                Ok(len) => {
-                    self.acks.note_write(len);
-                    if let Some(capture) = &mut self.capture {
-                        capture.data(Sender::Us, &self.output.waiting()[..len]);
-                    }
-                    self.output.consume(len);
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.writable = false,
-                Err(error) => self.fail(&error),
-            }
-            self.sends = self.sends.wrapping_add(1);
-            if self.sends.is_multiple_of(SENDS_PER_MSS_CHECK) {
-                self.read_mss();
-            }
+            self.note_sent(sent);
         }
         if self.wants_fin && !self.sent_fin && !self.has_output() {
             self.sent_fin = true;
@@ -140,6 +133,60 @@ impl KernelStream {
             self.record(|capture| capture.fin(Sender::Us));
         }
         !self.has_output()
+    }
+
+    #[inline]
+    pub(super) fn note_sent(&mut self, sent: io::Result<usize>) {
+        match sent {
+            Ok(len) => {
+                self.acks.note_write(len);
+                if let Some(capture) = &mut self.capture {
+                    capture.data(Sender::Us, &self.output.waiting()[..len]);
+                }
+                self.output.consume(len);
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.writable = false,
+            Err(error) => self.fail(&error),
+        }
+        self.sends = self.sends.wrapping_add(1);
+        if self.sends.is_multiple_of(SENDS_PER_MSS_CHECK) {
+            self.read_mss();
+        }
+    }
+
+    #[inline]
+    pub(super) fn output(&self) -> &[u8] {
+        self.output.bytes()
+    }
+
+    #[inline]
+    pub(super) fn has_short_output(&self) -> bool {
+        (1..=SHORT).contains(&self.output.len())
+            && self.writable
+            && self.status == StreamStatus::Open
+            && !self.acks.wants_report()
+    }
+
+    #[inline]
+    pub(super) fn expects_short_input(&self) -> bool {
+        self.has_read_little
+            && self.readable
+            && self.input.len() == 0
+            && self.status == StreamStatus::Open
+    }
+
+    /// Takes what was read into `room` for it.
+    #[inline]
+    pub(super) fn take_short_input(
+        &mut self,
+        room: &[u8],
+        read: io::Result<usize>,
+        pool: &mut Pool,
+    ) {
+        if let Ok(len @ 1..) = read {
+            self.input.room(len, pool)[..len].copy_from_slice(&room[..len]);
+        }
+        self.note_read(read, room.len());
     }
 
     pub(in crate::net) fn was_reset(&self) -> bool {
@@ -214,6 +261,11 @@ impl KernelStream {
 
     fn fill(&mut self, pool: &mut Pool) {
         let read = (&*self.socket).read(self.input.room(LONG_BLOCK, pool));
+        self.note_read(read, LONG_BLOCK);
+    }
+
+    #[inline]
+    fn note_read(&mut self, read: io::Result<usize>, room: usize) {
         self.acks.note_read(*read.as_ref().unwrap_or(&0));
         match read {
             Ok(0) => {
@@ -224,12 +276,12 @@ impl KernelStream {
             }
             Ok(len) => {
                 self.input.commit(len);
+                self.has_read_little = len < SHORT;
                 if let Some(capture) = &mut self.capture {
                     capture.data(Sender::Peer, self.input.waiting());
                 }
                 // A short read has emptied the socket, bar the end of the stream.
-                self.readable =
-                    len == LONG_BLOCK || self.hung_up || self.status != StreamStatus::Open;
+                self.readable = len == room || self.hung_up || self.status != StreamStatus::Open;
             }
             Err(error) => {
                 if error.kind() != io::ErrorKind::WouldBlock {
