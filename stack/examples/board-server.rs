@@ -14,8 +14,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         let client = server.accept().await?;
         println!("a client has come over {}", client.info().transport);
         tokio::spawn(async move {
-            client.send(span.to_bytes()).await?;
-            client.closed().await
+            // If this fails, the connection has ended, and `closed` tells why.
+            let _ = client.send(span.to_bytes()).await;
+            if let Err(error) = client.closed().await {
+                println!("{error}");
+            }
         });
     }
 }

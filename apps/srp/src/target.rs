@@ -265,7 +265,10 @@ impl Target {
             }
         });
         self.give_turns();
-        let from_host = self.channels.values().filter(|channel| channel.nexus.host == host);
+        // One that a hung disk keeps from ending must not keep the host from the other disks.
+        let disks = named.clone().fold(0, |disks, disk| disks | 1 << disk);
+        let counts = |it: &&Channel| it.nexus.host == host && !it.only_waits_for_other_than(disks);
+        let from_host = self.channels.values().filter(counts);
         if from_host.count() >= MAX_CHANNELS_PER_HOST {
             return Err(Refusal::ChannelLimit);
         }

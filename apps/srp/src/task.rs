@@ -44,6 +44,7 @@ pub(crate) struct Task {
     pub(crate) disk: Option<usize>,
     pub(crate) cdb: [u8; 16],
     pub(crate) ordered: bool,
+    pub(crate) tells_of_resize: bool,
     pub(crate) abort: Option<Abort>,
     pub(crate) action: Result<Action, Sense>,
     /// The initiator's buffer for the direction that the action uses.
@@ -64,6 +65,7 @@ impl Task {
             disk,
             cdb: [0; 16],
             ordered: false,
+            tells_of_resize: false,
             abort: None,
             action: Err(Sense::INVALID_INFORMATION_UNIT),
             data: Data::Spans(Vec::new()),

@@ -23,7 +23,7 @@ pub(super) fn add(plan: &mut Plan) {
         let [ours, theirs] = figures(64, "64 tasks");
         plan.row(&format!("async-{name}"), &ours, &theirs, AtLeast(target));
         let [ours, theirs] = figures(1, "one task");
-        plan.other_row(&format!("async-{name}-alone"), &ours, &theirs, None);
+        plan.other_row(&format!("async-alone-{name}"), &ours, &theirs, None);
     }
     let [ours, theirs] = [Some(Xdp), None]
         .map(|transport| Requests { transport, is_local: false, tasks: 64 }.rate());

@@ -25,6 +25,8 @@ pub(super) enum Workaround {
 
 pub(super) struct Quirks {
     is_siw: bool,
+    /// Neither siw nor an adapter.
+    pub(super) is_placewire: bool,
     /// The end of the peer's silence, or that of the FIN's wait.
     due_at: Time,
     silences: usize,
@@ -33,14 +35,15 @@ pub(super) struct Quirks {
 
 impl Quirks {
     pub(super) const NONE: Self =
-        Self { is_siw: false, due_at: Time::NEVER, silences: 0, fin_at: None };
+        Self { is_siw: false, is_placewire: false, due_at: Time::NEVER, silences: 0, fin_at: None };
 
     /// siw runs on Linux's TCP, and an adapter has its own. And it has neither markers nor the Send
     /// form of ready-to-receive, which tells it from placewire.
     pub(super) fn of_peer(lower: &impl LowerLayer, has_send_rtr: bool) -> Self {
         let (framing, tcp) = (lower.framing(), lower.tcp_traits());
         let is_other = has_send_rtr || framing.sends_markers || framing.receives_markers;
-        Self { is_siw: tcp.peer_is_a_host && !is_other, ..Self::NONE }
+        let [is_siw, is_placewire] = [!is_other, is_other].map(|it| it && tcp.peer_is_a_host);
+        Self { is_siw, is_placewire, ..Self::NONE }
     }
 
     /// Its host holds an ACK back for 40 ms, and only more bytes would draw it out of a kernel socket.

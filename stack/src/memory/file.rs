@@ -88,6 +88,7 @@ impl MappedFile {
     ///
     /// If the range does not lie within it.
     #[must_use]
+    #[track_caller]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,

@@ -22,9 +22,12 @@ impl Span {
     ///
     /// If they do not lie within it.
     #[must_use]
+    #[track_caller]
     pub fn slice(self, start: u64, len: u64) -> Self {
-        self.get(start, len)
-            .unwrap_or_else(|| panic!("{len} bytes at {start} do not fit a span of {}", self.len))
+        let Some(part) = self.get(start, len) else {
+            panic!("{len} bytes at {start} do not fit a span of {}", self.len)
+        };
+        part
     }
 
     /// Like [`Span::slice`], with `None` in place of a panic: for a span that a peer has sent.

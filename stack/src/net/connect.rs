@@ -66,7 +66,15 @@ impl Network {
             Selection::Kernel(plan) => {
                 self.connect_kernel(socket, remote, token, &plan).map_err(failed)
             }
-            Selection::Local => self.connect_local(socket, remote, token),
+            Selection::Local => match self.connect_local(socket, remote, token)? {
+                Some(channel) => Ok(channel),
+                None => self.connect(
+                    now,
+                    (remote, Origin { address: source, traffic_class }),
+                    service,
+                    token,
+                ),
+            },
             Selection::Bypass(index) => {
                 // The socket keeps the port from anyone else. The kernel sees a packet port's frames
                 // too, and would reset the connection if nothing listened.

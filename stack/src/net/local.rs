@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::channel::{Backend, Candidate};
 use super::kernel::Socket;
 use super::network::{Acceptor, KernelPlan};
+use super::shm::has_listener;
 use super::siblings::locked;
 use super::{Channel, Network, Signal};
 use crate::stream::{ByteStream, StreamError, StreamStatus};
@@ -28,18 +29,22 @@ fn passed_over(cause: impl Display) -> TransportChoice {
 }
 
 impl Network {
-    /// Connects `socket` to an address of this host.
+    /// Connects `socket` to an address of this host. `None` if it has to be done again, with a new socket.
     pub(super) fn connect_local(
         &mut self,
         socket: Socket,
         remote: SocketAddr,
         token: u64,
-    ) -> Result<Channel> {
+    ) -> Result<Option<Channel>> {
+        let mut found_nobody = false;
         let is_named = self.settings.transport == Transport::Shm;
         let failed = |error| Error::system(format_args!("connect to {remote}"), error);
         let (offer, choice) = match self.shm.offer((socket.as_fd(), remote), token, &self.poller) {
             Ok(Some(key)) => (Some(key), shared()),
-            Ok(None) => (None, passed_over("the kernel knew of no listener at that address")),
+            Ok(None) => {
+                found_nobody = true;
+                (None, passed_over("the kernel knew of no listener at that address"))
+            }
             Err(error) if is_named => {
                 let attempt = format!("connect to {remote} by shared memory");
                 let is_unfit = error.kind() == std::io::ErrorKind::Other;
@@ -54,10 +59,15 @@ impl Network {
             offer.into_iter().for_each(|key| self.shm.remove(key, false, &self.poller));
             failed(error)
         })?;
+        // One that has started in between has had no offer, and would leave the connection on TCP.
+        if found_nobody && has_listener(remote) {
+            self.abort(channel);
+            return Ok(None);
+        }
         if let (true, None, Backend::Kernel(key)) = (is_named, offer, channel.backend) {
             self.streams[key].fail_with(StreamError::Refused);
         }
-        Ok(channel)
+        Ok(Some(channel))
     }
 
     /// Decides on an initiator's channel, once the listener has. True if it has moved.

@@ -21,10 +21,10 @@ fn every_type_is_send_sync_unpin_and_debug() {
         ($($type:ty)*) => { [$(name::<$type>()),*] };
     }
     let checked = names!(
-        Access Buffer Buffers Completion CompletionQueue ConnectionInfo ConnectionRequest Counters
-        Dpdk Endpoint EndpointBuilder Error ErrorKind Event EventQueue Grant Handshake
-        InterfaceReport Listener MemoryRegion MemoryWindow Notify Operation PathInfo PostError
-        ProtectionDomain QueuePair QueuePairOptions ReadDepths ReadyToReceive ScatterList
+        Access Buffer Buffers Completion CompletionQueue Connection ConnectionInfo ConnectionRequest
+        Counters Dpdk Endpoint EndpointBuilder Error ErrorKind Event EventQueue Grant Handshake
+        InterfaceReport Listener MappedFile MemoryRegion MemoryWindow Notify Operation PathInfo PostError
+        ProtectionDomain QueuePair QueuePairOptions ReadDepths ReadyToReceive ScatterList Server
         SharedReceiveQueue Span State Stream StreamListener Subnet Terminate Transport
         TransportChoice Work
     );

@@ -192,3 +192,39 @@ fn allow_keeps_a_local_peer_out() {
     failure(&Side::new(&host, Transport::Auto), listener.address());
     assert!(listener.poll().is_none());
 }
+
+/// The listener starts at each moment of the client's first try, as two programs that start together do.
+#[test]
+fn a_listener_that_starts_while_the_client_connects_still_shares_memory() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::time::{Duration, Instant};
+
+    let host = lab::Host::new();
+    let (near, far) = (Side::new(&host, Transport::Auto), Side::new(&host, Transport::Auto));
+    for turn in 0..400u16 {
+        let address = ([127, 0, 0, 1], 7000 + turn).into();
+        let (ready, client, server) =
+            ([(); 2].map(|()| AtomicBool::new(false)), near.end(), far.end());
+        let start = |end: usize, delay: u16| {
+            host.enter();
+            ready[end].store(true, SeqCst);
+            while !ready[1 - end].load(SeqCst) {
+                std::thread::yield_now();
+            }
+            let at = Instant::now() + Duration::from_micros(delay.into());
+            while Instant::now() < at {}
+        };
+        let info = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                start(0, turn);
+                server.accept(&far.endpoint.listen(address).unwrap());
+            });
+            let dialling = scope.spawn(|| {
+                start(1, 200);
+                client.connect(address, placewire::Handshake::new().retry_refused(lab::PATIENCE))
+            });
+            dialling.join().unwrap().unwrap()
+        });
+        assert_eq!(info.transport.transport(), Transport::Shm, "{}", info.transport);
+    }
+}

@@ -83,22 +83,24 @@ struct Bench {
     host: Host,
     address: SocketAddr,
     state: Arc<State>,
+    second: Arc<State>,
 }
 
 impl Bench {
     fn holding(call: &'static str) -> Self {
         let (host, state) = (Host::new(), Arc::new(State::default()));
+        let second = Arc::new(State::default());
         *state.held.lock().unwrap() = call;
         let (address, target) = host.run(|| {
             let endpoint = endpoint();
             let listener = endpoint.listen(([127, 0, 0, 1], 0).into()).unwrap();
             // The second is never held, and only a login that names both gets it.
-            let disks = vec![HeldDisk(state.clone()), HeldDisk(Arc::default())];
+            let disks = vec![HeldDisk(state.clone()), HeldDisk(second.clone())];
             (listener.address(), Target::new(&endpoint, listener, disks).unwrap())
         });
         let watched = state.clone();
         host.thread(move || target.run(|| watched.stopped.load(SeqCst), |_| ()));
-        Self { host, address, state }
+        Self { host, address, state, second }
     }
 
     fn log_in(&self, port: u64, joins: bool) -> Client {
@@ -313,4 +315,17 @@ fn a_slow_disk_and_its_reset_neither_delay_nor_abort_another() {
     assert_eq!(answer(for_unit(1, management(7, RESET, 0))), (7, 0, Some(0)));
     bench.release();
     assert_eq!([(); 2].map(|()| client.response().unwrap().tag), [5, 6]);
+}
+
+#[test]
+fn a_disk_that_hangs_keeps_no_other_from_its_last_flush() {
+    let bench = Bench::holding("flush");
+    let login = initiator::login(TargetPort::of_list(&[PORT; 2]), 1, false);
+    let client = bench.host.run(|| Client::connect(&endpoint(), bench.address, &login)).unwrap();
+    for unit in [0, 1] {
+        client.call(for_unit(unit, write(1, false))).unwrap();
+    }
+    drop(client);
+    bench.state.stopped.store(true, SeqCst);
+    wait_until("the second disk's flush", || bench.second.calls.lock().unwrap().contains(&"flush"));
 }

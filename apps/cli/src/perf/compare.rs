@@ -91,6 +91,10 @@ fn measure(
     outcome: &mut Outcome,
 ) -> Result<ConnectionInfo> {
     let report = runner.measure(&endpoint, clients, plan, "");
+    if report.totals.messages == 0 && report.errors() == 0 {
+        // It was interrupted while it warmed up.
+        return Ok(report.info);
+    }
     let head = outcome.reports.is_empty().then(|| [report.title(), table::heading(plan.latency)]);
     let lines = head.into_iter().flatten().chain([table::row(&report)]).collect();
     let info = report.info.clone();

@@ -120,6 +120,11 @@ impl Channel {
         self.state == State::Closed && self.tasks.is_empty()
     }
 
+    /// Whether it has closed, and none of `disks` holds anything of it.
+    pub(crate) fn only_waits_for_other_than(&self, disks: DiskSet) -> bool {
+        self.state == State::Closed && self.tasks.iter().all(|(_, task)| task.disks() & disks == 0)
+    }
+
     pub(crate) fn complete(&mut self, completion: Completion, resources: &mut Resources) {
         if self.state == State::Closed {
             return;
@@ -183,7 +188,10 @@ impl Channel {
         self.waiting.clear();
         self.managing.clear();
         self.outbox.clear();
-        self.tasks.iter_mut().for_each(|(_, task)| task.abort = Some(Abort::Silently));
+        for (_, task) in &mut self.tasks {
+            task.abort = Some(Abort::Silently);
+            self.units.note_unanswered(task);
+        }
     }
 
     fn receive(&mut self, completion: Completion, resources: &Resources) {

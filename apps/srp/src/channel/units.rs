@@ -50,8 +50,15 @@ impl Units {
         if self.attention.is_due(disk, resizes)
             && let Some(action) = scsi::tell_of_resize(&task.cdb, task.action.is_ok())
         {
-            task.action = action;
+            (task.action, task.tells_of_resize) = (action, true);
             self.attention.note_told(disk, resizes);
+        }
+    }
+
+    /// Its response may never arrive, so the initiator has to be told again.
+    pub(super) fn note_unanswered(&self, task: &mut Task) {
+        if let Some(disk) = task.disk.filter(|_| std::mem::take(&mut task.tells_of_resize)) {
+            self.attention.note_told(disk, u64::MAX);
         }
     }
 

@@ -62,6 +62,10 @@ impl Disks {
 
     /// Finishes the jobs that were submitted, and flushes. It tells how that went for each disk.
     pub(crate) fn stop(self) -> Vec<io::Result<()>> {
-        self.list.into_iter().map(Disk::stop).collect()
+        // All at once, so that a disk that hangs keeps no other from its flush.
+        let stopping =
+            Vec::from_iter(self.list.into_iter().map(|disk| thread::spawn(|| disk.stop())));
+        let panicked = |_| Err(io::Error::other("a disk thread has panicked"));
+        stopping.into_iter().map(|thread| thread.join().unwrap_or_else(panicked)).collect()
     }
 }

@@ -37,7 +37,7 @@ impl Code {
     pub(super) fn meaning(self) -> Option<&'static str> {
         Some(match self.0 {
             0x0000..=0x00ff | 0x1000 | 0x2005 => "a local failure",
-            0x0100 => "invalid STag",
+            0x0100 => "invalid STag, as of a region that was dropped",
             0x1100 => "invalid STag, or no right to write",
             0x0101 | 0x1101 => "the range is out of bounds",
             0x0102 => "the access rights forbid it",

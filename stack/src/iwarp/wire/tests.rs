@@ -45,7 +45,7 @@ fn a_terminate_in_the_form_of_linux_siw_still_reads_rightly() {
         ("02020000", "the CRC is wrong (Terminate 0/2/02)"),
         (
             "10000700 0000 4141 00*4 00000001 00*3 40 00*32",
-            "invalid STag (Terminate 1/0/00), in a Read",
+            "invalid STag, as of a region that was dropped (Terminate 1/0/00), in a Read",
         ),
     ] {
         assert_eq!(Terminate::parse(&hex(body)).to_string(), words);

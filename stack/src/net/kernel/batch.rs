@@ -53,6 +53,8 @@ impl Batch {
             let sends =
                 keys.iter().map(|&key| (streams[key].socket.as_fd(), streams[key].output()));
             for (&key, sent) in keys.iter().zip(sockets.send(sends, SEND_FLAGS)) {
+                // A failure to send may come with no event.
+                streams[key].acks.has_news |= sent.is_err();
                 streams[key].note_sent(sent);
             }
         }

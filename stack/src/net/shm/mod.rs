@@ -8,4 +8,4 @@ mod rendezvous;
 
 pub(super) use self::connections::Shm;
 pub(crate) use self::layer::ShmLayer;
-pub(super) use self::rendezvous::Offers;
+pub(super) use self::rendezvous::{Offers, has_listener};

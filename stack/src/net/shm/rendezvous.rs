@@ -50,6 +50,12 @@ fn find(
     }
 }
 
+pub(in crate::net) fn has_listener(address: SocketAddr) -> bool {
+    let look =
+        |mut sockets: TcpSockets| find(address, |interface| sockets.listener(address, interface));
+    matches!(TcpSockets::open().and_then(look), Ok(Some(_)))
+}
+
 /// Offers new rings to the listener at `remote`, which `tcp` is about to connect to. `None` if
 /// nothing listens there.
 pub(super) fn offer(

@@ -193,7 +193,7 @@ impl Connection {
         if !self.session.requester.waits_for_acks {
             lower.hurry_only_requested_acks();
         }
-        if !self.quirks.delays_acks() {
+        if self.quirks.is_placewire {
             lower.expect_prompt_acks();
         }
         if self.has_mailbox || self.quirks.delays_acks() {
