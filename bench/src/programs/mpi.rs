@@ -97,7 +97,8 @@ impl Job {
                     "env WM_PROJECT_DIR=/usr/share/openfoam icoFoam -parallel -case cavity";
                 // Its log of each step would otherwise go through the launcher.
                 let quiet = ["sh", "-c", r#"exec "$@" >/dev/null"#, "sh"];
-                let mpirun = mpirun.args(quiet).args(["time", "-f", "peak=%M"]);
+                // By itself `time` writes a character at a time, which mixes the two ranks' lines.
+                let mpirun = mpirun.args(quiet).words("time -a -o /dev/stderr -f peak=%M");
                 mpirun.words(solver).timeout(Duration::from_secs(600))
             })?;
             let (fields, first) = (cluster.cavity_fields("cavity"), rig.scratch().join("fields"));
