@@ -228,3 +228,16 @@ fn a_listener_that_starts_while_the_client_connects_still_shares_memory() {
         assert_eq!(info.transport.transport(), Transport::Shm, "{}", info.transport);
     }
 }
+
+#[test]
+fn a_listener_on_one_interface_shares_memory_whichever_thread_drives_the_client() {
+    let net = lab::Pair::new(lab::Link::default());
+    let side = Side::with(&net.b, builder(Transport::Auto).interface("eth0").background(false));
+    let (listener, client, server) = (side.listen(net.b.v4), side.end(), side.end());
+    net.b.run(|| client.start_connect(listener.address(), ())).unwrap();
+    // No interface of this host has the listener's address.
+    lab::Host::new().run(|| {
+        server.accept(&listener);
+        assert_eq!(client.wait_connected().unwrap().transport.transport(), Transport::Shm);
+    });
+}

@@ -5,14 +5,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use placewire_nic::host::TcpSockets;
 use placewire_sys::Time;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use slab::Slab;
 
 use super::layer::ShmLayer;
-use super::rendezvous::{Doorbell, Offers, has_arrived, offer};
+use super::rendezvous::{Destination, Doorbell, Offers, offer};
 use crate::iwarp::lower::LowerLayer;
 use crate::iwarp::wire::startup::Side;
 use crate::memory::rings::Rings;
@@ -31,8 +30,7 @@ struct Connection {
     doorbell: Doorbell,
     /// A responder's TCP connection, which stays until the initiator has seen where it led.
     tcp: Option<Socket>,
-    /// An initiator's means to see that.
-    sockets: Option<Box<TcpSockets>>,
+    destination: Option<Box<Destination>>,
     token: u64,
     /// The lists that it is on.
     is_polled: bool,
@@ -81,7 +79,7 @@ impl Shm {
             layer,
             doorbell,
             tcp: None,
-            sockets: None,
+            destination: None,
             token,
             is_polled,
             is_touched,
@@ -251,20 +249,19 @@ impl Shm {
         token: u64,
         poller: &Poller,
     ) -> io::Result<Option<usize>> {
-        let mut sockets = Box::new(TcpSockets::open()?);
-        let Some(parts) = offer(&mut sockets, tcp, remote)? else { return Ok(None) };
+        let Some((parts, destination)) = offer(tcp, remote)? else { return Ok(None) };
         let key = self.add(parts, Side::Initiator, token, poller)?;
-        self.connections[key].sockets = Some(sockets);
+        self.connections[key].destination = Some(Box::new(destination));
         Ok(Some(key))
     }
 
-    /// See [`has_arrived`]. It can be asked once.
+    /// See [`Destination::has_arrived`]. It can be asked once.
     pub(in crate::net) fn has_arrived(
         &mut self,
         key: usize,
         ends: (SocketAddr, SocketAddr),
     ) -> bool {
-        self.connections[key].sockets.take().is_some_and(|mut it| has_arrived(&mut it, ends))
+        self.connections[key].destination.take().is_some_and(|it| it.has_arrived(ends))
     }
 
     /// Takes the rings that the peer of an accepted connection has offered, if it has.

@@ -39,11 +39,13 @@ fn socket_named_after(tcp: BorrowedFd<'_>) -> io::Result<Private<OwnedFd>> {
     Ok(socket)
 }
 
-/// Local packets count as arriving by the interface that has their address.
-fn find(
+/// The listener at `address`, and the interface to name when asking for its connections. Local packets
+/// count as arriving by the interface that has their address.
+fn find_listener(
+    sockets: &mut TcpSockets,
     address: SocketAddr,
-    mut ask: impl FnMut(u32) -> io::Result<Option<TcpSocket>>,
-) -> io::Result<Option<TcpSocket>> {
+) -> io::Result<Option<(TcpSocket, u32)>> {
+    let mut ask = |interface| Ok(sockets.listener(address, interface)?.zip(Some(interface)));
     match ask(0)? {
         None => owner_of(address).map_or(Ok(None), ask),
         found => Ok(found),
@@ -51,21 +53,31 @@ fn find(
 }
 
 pub(in crate::net) fn has_listener(address: SocketAddr) -> bool {
-    let look =
-        |mut sockets: TcpSockets| find(address, |interface| sockets.listener(address, interface));
-    matches!(TcpSockets::open().and_then(look), Ok(Some(_)))
+    matches!(TcpSockets::open().and_then(|mut it| find_listener(&mut it, address)), Ok(Some(_)))
+}
+
+/// An initiator's means to see where its TCP connection has led, from whichever thread drives it.
+pub(super) struct Destination {
+    sockets: TcpSockets,
+    interface: u32,
+}
+
+impl Destination {
+    /// Whether the connection has reached the address that it was made to, past the firewall and with
+    /// no NAT. Only then may its initiator believe the listener at that address.
+    pub(super) fn has_arrived(mut self, (local, remote): (SocketAddr, SocketAddr)) -> bool {
+        matches!(self.sockets.connection((remote, local), self.interface), Ok(Some(_)))
+    }
 }
 
 /// Offers new rings to the listener at `remote`, which `tcp` is about to connect to. `None` if
 /// nothing listens there.
 pub(super) fn offer(
-    sockets: &mut TcpSockets,
     tcp: BorrowedFd<'_>,
     remote: SocketAddr,
-) -> io::Result<Option<(Rings, Doorbell)>> {
-    let Some(listener) = find(remote, |interface| sockets.listener(remote, interface))? else {
-        return Ok(None);
-    };
+) -> io::Result<Option<((Rings, Doorbell), Destination)>> {
+    let mut sockets = TcpSockets::open()?;
+    let Some((listener, interface)) = find_listener(&mut sockets, remote)? else { return Ok(None) };
     let doorbell = socket_named_after(tcp)?;
     net::connect(&*doorbell, &name_of(listener.cookie)?).map_err(|error| match error {
         rustix::io::Errno::CONNREFUSED => {
@@ -78,20 +90,7 @@ pub(super) fn offer(
     }
     let (rings, file) = Rings::create()?;
     unix::send_descriptors(doorbell.as_fd(), &[file.as_fd()])?;
-    Ok(Some((rings, doorbell)))
-}
-
-/// Whether a TCP connection has reached the address that it was made to, past the firewall and with no
-/// NAT. Only then may its initiator believe the listener at that address.
-pub(super) fn has_arrived(sockets: &mut TcpSockets, ends: (SocketAddr, SocketAddr)) -> bool {
-    matches!(other_end(sockets, ends), Ok(Some(_)))
-}
-
-fn other_end(
-    sockets: &mut TcpSockets,
-    (local, remote): (SocketAddr, SocketAddr),
-) -> io::Result<Option<TcpSocket>> {
-    find(remote, |interface| sockets.connection((remote, local), interface))
+    Ok(Some(((rings, doorbell), Destination { sockets, interface })))
 }
 
 /// Where a listener gets its offers.
@@ -117,7 +116,11 @@ impl Offers {
         if self.early.is_empty() && !self.accept()? {
             return Ok(None);
         }
-        let Some(peer) = other_end(&mut self.sockets, (local, remote))? else { return Ok(None) };
+        // Only a link-local address binds the socket of a peer that makes an offer to an interface.
+        let interface = if let SocketAddr::V6(remote) = remote { remote.scope_id() } else { 0 };
+        let Some(peer) = self.sockets.connection((remote, local), interface)? else {
+            return Ok(None);
+        };
         let name = Some(name_of(peer.cookie)?);
         for _ in 0..LONGEST_BACKLOG {
             let at = self.early.iter().rposition(|early| early.0 == name);
