@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lab::{Bridge, Guest, Host, Link, PATIENCE, Pair, alone, play, resident, role, wait_until};
 use placewire::{Access, Dpdk, Event, MemoryRegion, Span, Transport, Work};
@@ -12,15 +12,18 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::common::*;
 
-/// The resident memory once the endpoints have been quiet for long enough to give some back.
-fn settled_resident() -> usize {
+/// The resident memory once the endpoints have been quiet for long enough to give some back. On a
+/// busy machine they get to that late, so it waits for as long as there is more than `expected`.
+fn settled_resident(expected: usize) -> usize {
     // A connection's watchdog looks once more, an eighth of the timeout after its last work.
     thread::sleep(PATIENCE / 8 + Duration::from_secs(4));
-    let mut last = usize::MAX;
+    let (mut last, give_up_at) = (usize::MAX, Instant::now() + PATIENCE);
     loop {
         thread::sleep(Duration::from_millis(500));
         let now = resident();
-        if now >= std::mem::replace(&mut last, now) {
+        if now >= std::mem::replace(&mut last, now)
+            && (now < expected || Instant::now() > give_up_at)
+        {
             return now;
         }
     }
@@ -194,10 +197,12 @@ fn measure<T>(
     let _first = connect(1, MIB);
     let base = resident();
     let connections = connect(count, len);
-    let each = || settled_resident().saturating_sub(base) / (ends * count);
-    let idle = each();
+    let each = |expected| {
+        settled_resident(base + expected * ends * count).saturating_sub(base) / (ends * count)
+    };
+    let idle = each(32 * KIB);
     close(connections);
-    let closed = each();
+    let closed = each(idle / 4);
     eprintln!("{transport}: {idle} resident bytes for each of {count}, {closed} once closed");
     // glibc keeps up to 64 MiB at the top of a thread's arena, which `malloc_trim` leaves alone.
     assert!(idle < 32 * KIB && closed < idle / 4, "{idle}, then {closed}");
