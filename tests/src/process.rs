@@ -161,10 +161,14 @@ fn move_child(namespace: i32, unprivileged: bool) -> io::Result<()> {
     // SAFETY: each pointer is a C string literal, or null where the call allows that.
     unsafe {
         check(libc::setns(namespace, libc::CLONE_NEWNET))?;
-        // /sys shows the interfaces of whoever mounted it, so the child gets a private one.
+        // /sys shows the interfaces of whoever mounted it, so the child gets a private one. In the
+        // namespace that the tests began in, the one that is there is the right one.
         check(libc::unshare(libc::CLONE_NEWNS))?;
         check(libc::mount(null(), c"/".as_ptr(), null(), libc::MS_SLAVE | libc::MS_REC, null()))?;
-        check(libc::mount(sysfs, c"/sys".as_ptr(), sysfs, 0, null()))?;
+        match check(libc::mount(sysfs, c"/sys".as_ptr(), sysfs, 0, null())) {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {}
+            mounted => mounted?,
+        }
         // A test started in the background of a shell inherits these as ignored.
         libc::signal(libc::SIGINT, libc::SIG_DFL);
         libc::signal(libc::SIGQUIT, libc::SIG_DFL);
