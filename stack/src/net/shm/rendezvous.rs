@@ -39,6 +39,11 @@ fn socket_named_after(tcp: BorrowedFd<'_>) -> io::Result<Private<OwnedFd>> {
     Ok(socket)
 }
 
+/// The interface to which both ends of a connection to a link-local address are bound. Otherwise 0.
+fn scope_of(address: SocketAddr) -> u32 {
+    if let SocketAddr::V6(address) = address { address.scope_id() } else { 0 }
+}
+
 /// The listener at `address`, and the interface to name when asking for its connections. Local packets
 /// count as arriving by the interface that has their address.
 fn find_listener(
@@ -46,7 +51,7 @@ fn find_listener(
     address: SocketAddr,
 ) -> io::Result<Option<(TcpSocket, u32)>> {
     let mut ask = |interface| Ok(sockets.listener(address, interface)?.zip(Some(interface)));
-    match ask(0)? {
+    match ask(scope_of(address))? {
         None => owner_of(address).map_or(Ok(None), ask),
         found => Ok(found),
     }
@@ -116,9 +121,7 @@ impl Offers {
         if self.early.is_empty() && !self.accept()? {
             return Ok(None);
         }
-        // Only a link-local address binds the socket of a peer that makes an offer to an interface.
-        let interface = if let SocketAddr::V6(remote) = remote { remote.scope_id() } else { 0 };
-        let Some(peer) = self.sockets.connection((remote, local), interface)? else {
+        let Some(peer) = self.sockets.connection((remote, local), scope_of(remote))? else {
             return Ok(None);
         };
         let name = Some(name_of(peer.cookie)?);
