@@ -127,7 +127,9 @@ fn a_listener_that_tcp_does_not_reach_is_not_believed() {
         end.start_connect((Ipv4Addr::LOCALHOST, 7001).into(), ()).unwrap();
         let mut doorbell = offers.accept().unwrap().0;
         let file = File::from(receive_descriptor(doorbell.as_fd()).unwrap().unwrap());
-        file.write_all_at(&[1], 0).and_then(|()| doorbell.write_all(&[0])).unwrap();
+        file.write_all_at(&[1], 0).unwrap();
+        // An initiator that polls may have seen that, and hung up already.
+        let _ = doorbell.write_all(&[0]);
         doorbell.set_read_timeout(Some(PATIENCE)).unwrap();
         let end_of_offer = doorbell.read(&mut [0]).map_err(|error| error.kind());
         assert!(matches!(end_of_offer, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)));
