@@ -40,6 +40,8 @@ pub(crate) struct Mailbox {
     receivers: VecDeque<(u64, Waker)>,
     /// The buffers of those that brought one.
     offered: VecDeque<(u64, Buffer)>,
+    /// That of a message that came early and was copied, for the next such.
+    spare: Option<Buffer>,
     left: VecDeque<Buffer>,
     left_bytes: usize,
     /// The first failure of work that had no future to tell.
@@ -56,6 +58,7 @@ impl Mailbox {
             message_bytes: 0,
             receivers,
             offered,
+            spare: None,
             left,
             left_bytes: 0,
             unseen_failure: None,
@@ -134,7 +137,10 @@ impl Mailbox {
     #[inline]
     pub(super) fn take_receive(&mut self) -> Option<Receive> {
         (self.message_bytes < INBOX_BYTES).then(|| {
-            let (id, buffer) = self.offered.pop_front().unwrap_or_default();
+            let (id, buffer) = self
+                .offered
+                .pop_front()
+                .unwrap_or_else(|| (0, self.spare.take().unwrap_or_default()));
             Receive { id, memory: buffer.into() }
         })
     }
@@ -171,6 +177,12 @@ impl Mailbox {
 
     pub(crate) fn offer(&mut self, ticket: u64, buffer: Buffer) {
         self.offered.push_back((ticket, buffer));
+    }
+
+    #[inline]
+    pub(crate) fn keep_as_spare(&mut self, mut buffer: Buffer) {
+        buffer.set_len(0);
+        self.spare = Some(buffer);
     }
 
     /// The oldest message.

@@ -127,3 +127,19 @@ async fn a_copy_that_was_only_to_be_sent_can_be_received_into() {
     let message = near.receive_into(refusal.into_buffers().next().unwrap()).await.unwrap();
     assert_eq!(message.unwrap()[..], *b"short");
 }
+
+#[tokio::test]
+async fn short_messages_that_come_before_their_buffers_show_nothing_of_each_other() {
+    let (near, far) = connected(Transport::Shm).await;
+    let region = far.register(vec![0; 8], Access::REMOTE_READ).unwrap();
+    let mut own = Vec::with_capacity(2000);
+    let address = own.as_ptr();
+    for (start, len) in [100, 3, 0, 1024, 1025, 7].into_iter().enumerate() {
+        far.send(patterned(start, len)).await.unwrap();
+        soon(near.read(region.span())).await.unwrap();
+        own = soon(near.receive_into(own)).await.unwrap().unwrap();
+        assert_eq!((&own, own.as_ptr()), (&patterned(start, len), address));
+    }
+    far.send("x").await.unwrap();
+    assert_eq!(next(&near).await, b"x");
+}

@@ -8,6 +8,9 @@ use crate::endpoint::QueuePair;
 use crate::engine::Engine;
 use crate::{Buffer, Result};
 
+/// A message up to this size is copied under the engine's lock, which lets the next one reuse its memory.
+const SHORT: usize = 1024;
+
 /// It takes a message only in the poll that returns it.
 pub(super) struct Receiving<'a> {
     pair: &'a QueuePair,
@@ -31,9 +34,15 @@ impl<'a> Receiving<'a> {
         context: &Context<'_>,
     ) -> (Poll<Result<Option<Buffer>>>, Output) {
         let (mailbox, waiters) = engine.resources.mailbox(self.mailbox);
-        if let Some(message) = mailbox.take_message() {
+        if let Some(mut message) = mailbox.take_message() {
             if let Some(ticket) = self.ticket.take() {
                 self.buffer = mailbox.withdraw(ticket, waiters);
+            }
+            if message.footprint() <= SHORT
+                && let Some(mut own) = self.buffer.take()
+            {
+                own.replace_with(&message);
+                mailbox.keep_as_spare(std::mem::replace(&mut message, own));
             }
             let was_held = engine.deliver_held(self.pair.key);
             return (
@@ -61,7 +70,7 @@ impl Future for Receiving<'_> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         let found = driver::poll(&this.pair.endpoint, context, |engine, it| this.look(engine, it));
-        // The message came before the buffer did.
+        // A long message came before the buffer did.
         found.map_ok(|message| {
             message.map(|message| match this.buffer.take() {
                 Some(mut own) => {
