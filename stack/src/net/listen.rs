@@ -61,33 +61,11 @@ impl Network {
             Selection::Kernel(choice.into())
         } else {
             // The port comes first: nothing is attached for a listener that cannot start.
-            let failed =
-                move |error: io::Error| Error::system(format_args!("listen on {local}"), error);
-            self.multipath.free_port(local.port());
-            // The other paths of a multipath connection come by other interfaces.
-            let device = self
-                .settings
-                .device_for(local)
-                .filter(|_| self.settings.transport != Transport::Mptcp);
-            self.closed_listeners.retain(|(_, socket)| socket.strong_count() > 0);
-            let closed = self.closed_listeners.iter().position(|closed| closed.0 == local);
-            socket = closed.and_then(|index| self.closed_listeners.swap_remove(index).1.upgrade());
-            if socket.is_none() {
-                // The first to bind does not offer to share, and so finds any other program there.
-                joins = siblings.as_ref().is_some_and(|all| all.iter().any(|it| it.local == local))
-                    && self.acceptors.iter().all(|(_, own)| own.local != local);
-                let mut bound =
-                    bound_socket((local, families), self.settings.transport, device, joins)
-                        .map_err(failed)?;
-                local = bound_address(&bound).map_err(failed)?;
-                if self.settings.transport == Transport::Mptcp && families == Families::Both {
-                    bound = open_to_joins(bound);
-                }
-                if siblings.is_some() {
-                    bound.set_reuse_port(true).map_err(failed)?;
-                }
-                socket = Some(Arc::new(bound));
-            }
+            joins = siblings.as_ref().is_some_and(|all| all.iter().any(|it| it.local == local))
+                && self.acceptors.iter().all(|(_, own)| own.local != local);
+            let bound = self.reserve_port((local, families), joins);
+            let bound = bound.map_err(|it| Error::system(format_args!("listen on {local}"), it))?;
+            (socket, local) = (Some(bound.0), bound.1);
             self.select_listening(local)?
         };
         let (bypass, plan) = match selection {
@@ -153,6 +131,35 @@ impl Network {
             self.unlisten(key, Time::NEVER);
             Error::system(format_args!("listen on {local}"), error)
         })
+    }
+
+    /// A socket that is bound to the address, and that address with its port. Only one that `joins` a
+    /// sibling offers to share the port, so the first to bind finds any other program there.
+    fn reserve_port(
+        &mut self,
+        (local, families): (SocketAddr, Families),
+        joins: bool,
+    ) -> io::Result<(Arc<Socket>, SocketAddr)> {
+        let transport = self.settings.transport;
+        self.multipath.free_port(local.port());
+        self.closed_listeners.retain(|(_, socket)| socket.strong_count() > 0);
+        let closed = self.closed_listeners.iter().position(|closed| closed.0 == local);
+        if let Some(socket) =
+            closed.and_then(|at| self.closed_listeners.swap_remove(at).1.upgrade())
+        {
+            return Ok((socket, local));
+        }
+        // The other paths of a multipath connection come by other interfaces.
+        let device = self.settings.device_for(local).filter(|_| transport != Transport::Mptcp);
+        let mut socket = bound_socket((local, families), transport, device, joins)?;
+        let local = bound_address(&socket)?;
+        if transport == Transport::Mptcp && families == Families::Both {
+            socket = open_to_joins(socket);
+        }
+        if self.siblings.is_some() {
+            socket.set_reuse_port(true)?;
+        }
+        Ok((Arc::new(socket), local))
     }
 
     /// Whether a multipath listener takes a first path to this address.
