@@ -57,6 +57,21 @@ fn auto_moves_at_every_address_of_the_host_and_leaves_no_tcp_connection() {
 }
 
 #[test]
+fn a_global_source_shares_memory_with_a_link_local_address() {
+    let net = Pair::new(Link::default());
+    let side = Side::new(&net.a, Transport::Auto);
+    let (listener, near, far) = (side.listen(Ipv6Addr::UNSPECIFIED), side.end(), side.end());
+    let address = net.a.link_local_of(&net.a, listener.address().port());
+    net.a.run(|| {
+        near.start_connect(address, placewire::Handshake::new().source((net.a.v6, 0).into()))
+            .unwrap();
+        far.accept(&listener);
+        near.wait_connected().unwrap();
+    });
+    assert_carries(&near, &far, &side, Transport::Shm);
+}
+
+#[test]
 fn an_endpoint_reaches_itself() {
     for transport in [Transport::Auto, Transport::Shm] {
         let side = Side::new(&Host::new(), transport);

@@ -121,9 +121,7 @@ impl Offers {
         if self.early.is_empty() && !self.accept()? {
             return Ok(None);
         }
-        let Some(peer) = self.sockets.connection((remote, local), scope_of(remote))? else {
-            return Ok(None);
-        };
+        let Some(peer) = self.peer_socket((local, remote))? else { return Ok(None) };
         let name = Some(name_of(peer.cookie)?);
         for _ in 0..LONGEST_BACKLOG {
             let at = self.early.iter().rposition(|early| early.0 == name);
@@ -142,6 +140,18 @@ impl Offers {
             }
         }
         Ok(None)
+    }
+
+    /// It is bound to an interface if either address is link-local, but only `remote` carries a scope.
+    fn peer_socket(
+        &mut self,
+        (local, remote): (SocketAddr, SocketAddr),
+    ) -> io::Result<Option<TcpSocket>> {
+        let mut ask = |interface| self.sockets.connection((remote, local), interface);
+        match ask(scope_of(remote))? {
+            None if local.is_ipv6() => owner_of(local).map_or(Ok(None), ask),
+            found => Ok(found),
+        }
     }
 
     /// Drops the offers of connections that were refused or led elsewhere. Each holds a file, which
