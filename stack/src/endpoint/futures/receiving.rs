@@ -38,7 +38,7 @@ impl<'a> Receiving<'a> {
             if let Some(ticket) = self.ticket.take() {
                 self.buffer = mailbox.withdraw(ticket, waiters);
             }
-            if message.footprint() <= SHORT
+            if message.is_vec_within(SHORT)
                 && let Some(mut own) = self.buffer.take()
             {
                 own.replace_with(&message);

@@ -59,6 +59,13 @@ impl Buffer {
         if self.0.is_read_only { Self::default() } else { self }
     }
 
+    /// Whether it is all of a `Vec` of at most `len` bytes, so that keeping it holds nothing else alive.
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub(crate) fn is_vec_within(&self, len: usize) -> bool {
+        matches!(&self.0.owner, Owner::Vec(bytes) if bytes.capacity() <= len)
+    }
+
     /// How much memory it keeps allocated.
     pub(crate) fn footprint(&self) -> usize {
         match &self.0.owner {
