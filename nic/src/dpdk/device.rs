@@ -41,7 +41,8 @@ pub(super) struct Device {
     /// The length of the last reservation.
     reserved: Option<usize>,
     pending: u32,
-    stalled_since: Option<Instant>,
+    /// With the [peer's number](BurstLock::peer), since the next peer gets the whole time.
+    stalled_since: Option<(Instant, u32)>,
     memif: Option<BurstLock>,
     generation: u32,
     owner: PortOwner,
@@ -316,11 +317,12 @@ impl Device {
     #[cold]
     fn is_dead(&mut self) -> bool {
         if !self.link_is_up() {
-            // The next peer gets the whole time.
             self.stalled_since = None;
             return true;
         }
-        self.stalled_since.get_or_insert_with(Instant::now).elapsed() > TX_TIMEOUT
+        let peer = self.memif.as_ref().map_or(0, BurstLock::peer);
+        self.stalled_since.take_if(|stall| stall.1 != peer);
+        self.stalled_since.get_or_insert_with(|| (Instant::now(), peer)).0.elapsed() > TX_TIMEOUT
     }
 }
 

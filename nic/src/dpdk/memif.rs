@@ -8,7 +8,7 @@
 
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
@@ -29,6 +29,7 @@ pub(super) struct BurstLock {
 
 struct Shared {
     is_link_up: AtomicBool,
+    peer: AtomicU32,
     burst: Mutex<()>,
     is_closing: AtomicBool,
     wake: EventFd,
@@ -48,6 +49,7 @@ impl BurstLock {
     pub unsafe fn new(device: *mut shim::pw_device, socket_name: &str) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             is_link_up: AtomicBool::new(false),
+            peer: AtomicU32::new(0),
             burst: Mutex::new(()),
             is_closing: AtomicBool::new(false),
             wake: EventFd::new()?,
@@ -60,6 +62,11 @@ impl BurstLock {
     #[inline]
     pub fn is_link_up(&self) -> bool {
         self.shared.is_link_up.load(Ordering::Acquire)
+    }
+
+    /// A number that changes each time the link comes up.
+    pub fn peer(&self) -> u32 {
+        self.shared.peer.load(Ordering::Relaxed)
     }
 
     /// The rings stay mapped while the guard lives. `None` means that the link is down.
@@ -105,10 +112,11 @@ impl Alarm {
     }
 
     fn hold_until_needed(&self) {
-        let Shared { is_link_up, burst, wake, .. } = &*self.shared;
+        let Shared { is_link_up, peer, burst, wake, .. } = &*self.shared;
         let sockets = self.sockets().chain([wake.as_fd()]);
         let mut waits =
             Vec::from_iter(sockets.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        peer.fetch_add(1, Ordering::Relaxed);
         is_link_up.store(true, Ordering::Release);
         let _ = poll(&mut waits, None);
         is_link_up.store(false, Ordering::Release);

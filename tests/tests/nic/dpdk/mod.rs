@@ -8,7 +8,7 @@ mod vhost;
 use std::env;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lab::{Host, Link, Pair, Process, Signal, alone, play, role, wait_for, wait_until};
 use placewire_nic::dpdk::{DpdkPort, DpdkSettings};
@@ -241,6 +241,25 @@ fn a_memif_server_outlives_its_clients() {
             link.run_client_with("client", ",zero-copy=yes");
             assert!(link.server.is_running());
         }
+    }
+}
+
+/// A zero-copy client gives its server no room until it first receives.
+#[test]
+fn a_memif_server_waits_afresh_for_the_client_after_one_that_stalled() {
+    match role().as_deref() {
+        Some("server") => Memif::serve(1500),
+        Some(_) => {
+            let (mut port, flow) = Memif::connect(1500);
+            send(&mut port, &flow.frame(0, 100));
+            std::thread::sleep(Duration::from_millis(1500));
+            drop(port);
+            let (mut port, flow) = Memif::connect(1500);
+            send(&mut port, &flow.frame(1, 100));
+            std::thread::sleep(Duration::from_millis(50));
+            assert_eq!(receive(&mut port)[0][54..], flow.frame(1, 100)[54..]);
+        }
+        None => Memif::start().run_client_with("client", ",zero-copy=yes"),
     }
 }
 
