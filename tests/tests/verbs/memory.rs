@@ -90,3 +90,15 @@ fn a_program_may_watch_its_regions_with_its_own_userfaultfd() {
 fn a_forked_child_watches_its_own_memory() {
     case("forked");
 }
+
+/// Registration caches write up to 24 bytes over the start of each.
+#[test]
+fn the_calls_that_mpi_libraries_hook_have_room_for_the_hook() {
+    let nm = Host::new().command("nm").words("--dynamic --defined-only --print-size --radix=d");
+    let symbols = nm.arg(lab::built("libplacewire_verbs.so")).succeed().stdout;
+    for call in ["mmap", "mmap64", "munmap", "mremap", "madvise", "shmat", "shmdt"] {
+        let line = symbols.lines().find(|line| line.ends_with(&format!(" {call}"))).expect(call);
+        let size: usize = line.split(' ').nth(1).unwrap().parse().unwrap();
+        assert!(size >= 24, "{line}");
+    }
+}
