@@ -12,7 +12,7 @@ use crate::endpoint::{CompletionQueue, ProtectionDomain, QueuePair, QueuePairOpt
 use crate::queues::Mailbox;
 use crate::{
     Buffer, Buffers, Completion, ConnectionInfo, Endpoint, Error, ErrorKind, Grant, MappedFile,
-    MemoryRegion, PostError, Result, Span, Work,
+    MemoryRegion, PostError, Result, ScatterList, Span, Work,
 };
 
 /// The most operations that may be under way, those whose futures were dropped included.
@@ -115,8 +115,7 @@ impl Connection {
     /// See [`Connection`].
     #[inline]
     pub async fn send<M: Memory>(&self, message: M) -> Result<M, PostError> {
-        let (local, kept) = message.lend();
-        Ok(M::restore(kept, self.operation(Work::send(local)).await?.into_buffers()))
+        self.with(message, Work::send).await
     }
 
     /// Sends a message without waiting for it, unless about a megabyte is on its way. For a stream of
@@ -197,15 +196,14 @@ impl Connection {
     /// See [`Connection`]. It is refused if `memory` is read-only, is longer than `remote`, or is empty
     /// while `remote` is not.
     pub async fn read_into<M: Memory>(&self, memory: M, remote: Span) -> Result<M, PostError> {
-        let (local, kept) = memory.lend();
-        let work = match local.len() {
+        self.with(memory, |local| match local.len() {
             0 if remote.len > 0 => Work::refused(
                 "the memory to read into is empty: it needs a length, not only a capacity",
                 local,
             ),
             _ => Work::read(local, remote),
-        };
-        Ok(M::restore(kept, self.operation(work).await?.into_buffers()))
+        })
+        .await
     }
 
     /// Writes `memory` to the start of `remote`. It completes as [`Connection::send`] does, which may be
@@ -216,8 +214,7 @@ impl Connection {
     ///
     /// See [`Connection`]. It is refused if `memory` is longer than `remote`.
     pub async fn write<M: Memory>(&self, memory: M, remote: Span) -> Result<M, PostError> {
-        let (local, kept) = memory.lend();
-        Ok(M::restore(kept, self.operation(Work::write(local, remote)).await?.into_buffers()))
+        self.with(memory, |local| Work::write(local, remote)).await
     }
 
     /// Adds to the 8-byte aligned word at the start of `remote`, and returns its old value.
@@ -313,5 +310,15 @@ impl Connection {
     #[inline]
     fn operation(&self, work: Work) -> Operation<'_> {
         Operation::new(&self.pair, self.mailbox, work)
+    }
+
+    #[inline]
+    async fn with<M: Memory>(
+        &self,
+        memory: M,
+        work: impl FnOnce(ScatterList) -> Work,
+    ) -> Result<M, PostError> {
+        let (local, kept) = memory.lend();
+        Ok(M::restore(kept, self.operation(work(local)).await?.into_buffers()))
     }
 }

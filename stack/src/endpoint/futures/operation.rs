@@ -44,11 +44,9 @@ impl<'a> Operation<'a> {
 
     #[inline]
     fn post(&mut self, engine: &mut Engine) -> Result<u64, PostError> {
+        let work = self.work.take().expect("it is not polled after its end");
         let id = engine.resources.mailbox(self.mailbox).0.begin();
-        // In place, since work is large to move.
-        let work = self.work.as_mut().expect("it is not polled after its end");
-        (work.id, work.signalled) = (id, true);
-        let posted = engine.queue(self.pair.key, self.work.take().expect("it is there"));
+        let posted = engine.queue(self.pair.key, work.id(id).signalled(true));
         posted.map(|()| id).inspect_err(|_| engine.resources.mailbox(self.mailbox).0.forget(id))
     }
 }
