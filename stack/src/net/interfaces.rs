@@ -35,12 +35,15 @@ pub(crate) fn interface_named(name: &str) -> Result<Interface> {
     Err(Error::invalid(format!("no interface is named {name:?}; this host has {names}")))
 }
 
+/// The index of the interface that a link-local address names. Otherwise 0.
+pub(super) fn scope_of(address: SocketAddr) -> u32 {
+    if let SocketAddr::V6(address) = address { address.scope_id() } else { 0 }
+}
+
 /// The index of the interface that has this address.
 pub(super) fn owner_of(local: SocketAddr) -> Result<u32> {
-    if let SocketAddr::V6(scoped) = local
-        && scoped.scope_id() != 0
-    {
-        return Ok(scoped.scope_id());
+    if let scope @ 1.. = scope_of(local) {
+        return Ok(scope);
     }
     let owns = |interface: &Interface| {
         interface.addresses.contains(&local.ip())

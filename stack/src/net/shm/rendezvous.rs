@@ -15,7 +15,7 @@ use rustix::net::sockopt::socket_cookie;
 use rustix::net::{self, SocketAddrUnix};
 
 use crate::memory::rings::Rings;
-use crate::net::interfaces::owner_of;
+use crate::net::interfaces::{owner_of, scope_of};
 
 /// The number is that of the rings' layout.
 const PREFIX: &str = "placewire/shm/1/";
@@ -37,11 +37,6 @@ fn socket_named_after(tcp: BorrowedFd<'_>) -> io::Result<Private<OwnedFd>> {
     let socket = Private::open(unix::new_socket)?;
     net::bind(&*socket, &name_of(socket_cookie(tcp)?)?)?;
     Ok(socket)
-}
-
-/// The interface to which both ends of a connection to a link-local address are bound. Otherwise 0.
-fn scope_of(address: SocketAddr) -> u32 {
-    if let SocketAddr::V6(address) = address { address.scope_id() } else { 0 }
 }
 
 /// The listener at `address`, and the interface to name when asking for its connections. Local packets
